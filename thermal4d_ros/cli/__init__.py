@@ -1,0 +1,1 @@
+"""The thermal4d command."""

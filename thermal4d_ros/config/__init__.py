@@ -1,0 +1,42 @@
+"""One typed, documented tree: the source of ROS parameters, flags and the reference page."""
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from thermal4d_ros.config.hazard import HazardConfig
+from thermal4d_ros.config.model import FlamesConfig, SurfacesConfig, TrainingConfig
+from thermal4d_ros.config.outputs import OutputsConfig, ViewConfig
+from thermal4d_ros.config.section import Section
+from thermal4d_ros.config.sensing import CameraConfig, SensingConfig
+
+
+class Config(Section):
+    """Every setting. The defaults suit a ground robot indoors."""
+
+    world_frame: str = "map"
+    """The fixed TF frame of the model and of every output, with z up."""
+    floor_z_m: float = 0.0
+    """Height of the floor in the world frame."""
+    ambient_k: PositiveFloat | None = None
+    """Temperature of the air and the surroundings. Unset: estimated from the images."""
+    kelvin_per_count: PositiveFloat | None = None
+    """Scale of every camera's counts. With no scale, a camera runs in relative mode."""
+    cameras: tuple[str, ...] = ()
+    """Names of the cameras to use, at most 8. Empty: they are found in the source."""
+    camera: dict[str, CameraConfig] = {}
+    """Settings of each camera, by name."""
+    views: tuple[str, ...] = ("chase",)
+    """Names of the views to render and publish."""
+    view: dict[str, ViewConfig] = {}
+    """Settings of each view, by name."""
+    device: str = "auto"
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    threads: PositiveInt | None = None
+    """Threads for Numba, torch and OpenCV. Unset: the cores that the process may use, up to 8."""
+    seed: NonNegativeInt = 0
+    """Seed of every random choice in training."""
+    sensing: SensingConfig = SensingConfig()
+    training: TrainingConfig = TrainingConfig()
+    surfaces: SurfacesConfig = SurfacesConfig()
+    flames: FlamesConfig = FlamesConfig()
+    hazard: HazardConfig = HazardConfig()
+    outputs: OutputsConfig = OutputsConfig()

@@ -1,0 +1,1 @@
+"""What a scene means to a robot: temperatures, velocities, hot regions, heat sources."""

@@ -1,0 +1,40 @@
+"""The fields that are published. Positions are in the world frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class TemperatureField:
+    """Apparent temperature on solids and gas temperature in flame; counts in relative mode."""
+
+    points_m: NDArray[np.float64]  # [N, 3]
+    temperature_k: NDArray[np.float32]  # [N]
+
+
+@dataclass(frozen=True, eq=False)
+class FlameVelocity:
+    """How the flames move."""
+
+    points_m: NDArray[np.float64]  # [N, 3]
+    velocity_m_s: NDArray[np.float32]  # [N, 3]
+    temperature_k: NDArray[np.float32]  # [N]
+    confidence: NDArray[np.float32]  # [N], 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class HotRegion:
+    """One fire or hot object."""
+
+    id: int
+    """Stays with the region for as long as it lasts."""
+    centre_m: NDArray[np.float64]  # [3]
+    extent_m: NDArray[np.float64]  # [3]
+    peak_k: float
+    power_w: float
+    gas_velocity_m_s: NDArray[np.float64]  # [3]
+    spread_velocity_m_s: NDArray[np.float64]  # [3]
+    saturated: bool
+    flame: bool

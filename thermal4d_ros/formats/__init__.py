@@ -1,0 +1,1 @@
+"""Files: bags, image folders and the report."""

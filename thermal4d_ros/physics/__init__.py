@@ -1,0 +1,1 @@
+"""Radiation and heat: formulas that know nothing of cameras or models."""

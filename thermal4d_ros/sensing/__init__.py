@@ -1,0 +1,1 @@
+"""From camera counts and transforms to posed, undistorted, matched frames."""

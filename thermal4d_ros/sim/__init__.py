@@ -1,0 +1,1 @@
+"""A ray-traced robot and fire with known truth, for the demo and the tests."""

@@ -1,0 +1,1 @@
+"""Seeding, losses, keyframes and the online reconstructor."""
