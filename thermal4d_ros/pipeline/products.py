@@ -1,0 +1,94 @@
+"""What a pipeline makes, and the sink that takes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.fields.types import FlameVelocity, HotRegion, TemperatureField
+from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.sensing.frame import Camera
+
+if TYPE_CHECKING:
+    from thermal4d_ros.hazard.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """The model's state at one moment, in the world frame."""
+
+    stamp_ns: int
+    temperature: TemperatureField
+    velocity: FlameVelocity
+    regions: tuple[HotRegion, ...]
+    """Empty in relative mode."""
+    radiometric: bool = True
+    """False in relative mode, where temperatures are plain counts."""
+
+
+@dataclass(frozen=True, eq=False)
+class RenderedView:
+    """One configured view at one moment."""
+
+    name: str
+    stamp_ns: int
+    frame_id: str
+    """The view's own optical frame. It is in no TF tree until the sink broadcasts
+    `world_from_camera` for it."""
+    camera: Camera
+    world_from_camera: NDArray[np.float64]  # [4, 4]
+    image: NDArray[np.float32]
+    """[H, W] apparent kelvin, or counts if not `radiometric`. NaN where never observed."""
+    depth_m: NDArray[np.float32]  # [H, W]
+    radiometric: bool
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A snapshot of a pipeline's health. Frames count single images, not matched sets."""
+
+    frames_received: int = 0
+    frames_screened: int = 0
+    """Seen by the detector. None are in relative mode."""
+    frames_trained: int = 0
+    frames_skipped: int = 0
+    """Passed over by training because newer ones had arrived."""
+    frames_unscreened: int = 0
+    """Lost because the detector's queue was full."""
+    resets: int = 0
+    received_stamp_ns: int | None = None
+    """Of the newest frame received."""
+    trained_stamp_ns: int | None = None
+    """Of the newest frame in the model."""
+    radiometric: bool = True
+    gaussians: Mapping[str, int] = field(default_factory=dict)
+    """By layer."""
+    warnings: tuple[str, ...] = ()
+    """What is degraded now, such as a view whose frame is not in TF."""
+    errors: tuple[str, ...] = ()
+    """Stages whose last run failed, each with its cause. Healthy only if empty."""
+
+
+class Sink(Protocol):
+    """Where products go. Live, `heat_sources` is called from two threads."""
+
+    def heat_sources(self, sources: HeatSources) -> None:
+        """From the detector for every set of frames, and from the model with `fields`."""
+
+    def fields(self, fields: Fields) -> None:
+        """At `outputs.fields_rate_hz`."""
+
+    def view(self, view: RenderedView) -> None:
+        """For each view, at `outputs.views_rate_hz`."""
+
+
+class RecordingSink(Sink, Protocol):
+    """A sink that also takes what, live, comes from the `hazard` node and from timers."""
+
+    def grids(self, hazard: "Grid", observed: "Grid") -> None:
+        """The hazard map and the observed map, made from fresh data: a heartbeat is due too."""
+
+    def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
+        """Once a second of data time."""
