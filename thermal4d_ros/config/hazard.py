@@ -1,6 +1,6 @@
 """Settings of the detector and the hazard grid."""
 
-from pydantic import PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from thermal4d_ros.config.section import Section
 
@@ -12,5 +12,33 @@ class HazardConfig(Section):
     """Incident radiant flux at which a cell is lethal."""
     caution_w_m2: PositiveFloat = 1000.0
     """Incident radiant flux at which a cell starts to cost."""
+    lethal_k: PositiveFloat = 373.0
+    """Temperature from which touching gas or a surface is lethal, whatever it radiates."""
     hot_k: PositiveFloat = 333.0
     """Apparent temperature from which anything is a heat source and a hot region."""
+    robot_height_m: PositiveFloat = 1.0
+    """A cell holds the worst between the floor and this height above it."""
+    margin_m: NonNegativeFloat = 0.1
+    """Every source counts as this much nearer to every cell. Nav2 adds the robot's radius."""
+    horizon_s: NonNegativeFloat = 2.0
+    """How far ahead the margin anticipates a leaning or spreading fire."""
+    hold_s: PositiveFloat = 2.0
+    """How long a peak is held, and how long a fire's place must be seen cold to clear it."""
+    max_range_m: PositiveFloat = 15.0
+    """Farthest that a source of unknown depth is assumed to be, and that space counts as seen."""
+    resolution_m: float = Field(0.1, ge=0.02, le=1.0)
+    """Cell size of the grids, unless they copy `map_topic`."""
+    map_topic: str = "/map"
+    """OccupancyGrid whose geometry the grids copy once it arrives, as Nav2 needs. Empty: none."""
+    min_size_m: NonNegativeFloat = 20.0
+    """Without `map_topic`, the grids are padded to at least this width and height."""
+    rate_hz: PositiveFloat = 2.0
+    """Rate of the grids. A new lethal cell is published at once."""
+    stale_s: PositiveFloat = 1.0
+    """Age of the newest picture at which the heartbeat stops."""
+
+    @model_validator(mode="after")
+    def _caution_comes_first(self) -> "HazardConfig":
+        if self.caution_w_m2 >= self.lethal_w_m2:
+            raise ValueError("hazard.caution_w_m2 must be below hazard.lethal_w_m2")
+        return self

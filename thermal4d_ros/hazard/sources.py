@@ -32,6 +32,11 @@ class Emitter:
     range_interval_m: tuple[float, float] | None = None
     """Nearest and farthest that it can be from `seen_from_m`. Extent and power hold at
     `position_m`, and grow with range and its square."""
+    normal: Vector = field(default_factory=lambda: np.zeros(3))
+    """[3] unit vector that a flat surface faces, such as down for a ceiling: all its power goes
+    to that side. Zero for whatever radiates all round."""
+    partial: bool = False
+    """Cut by the edge of the picture, so it cannot show that a fire has become smaller."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,3 +70,5 @@ class HeatSources:
     emitters: tuple[Emitter, ...] = ()
     occluders: Occluders = field(default_factory=Occluders)
     sights: tuple[Sight, ...] = ()
+    radiometric: bool = True
+    """False if no camera measured kelvin. Finding no emitter then says nothing about safety."""
