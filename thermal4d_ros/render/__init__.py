@@ -1,0 +1,58 @@
+"""One differentiable rasterizer: gsplat on CUDA, Numba kernels elsewhere."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.conventions import BLUR_PX2, NEAR_M
+from thermal4d_ros.render.cpu import CpuRasterizer
+from thermal4d_ros.sensing.frame import Camera
+
+
+class Raster(NamedTuple):
+    """Sums over the splats of each pixel, weighted by alpha and transmittance, over black."""
+
+    colors: Tensor  # [C, H, W]
+    depth_m: Tensor  # [H, W]; divide by alpha for the expected depth
+    alpha: Tensor  # [H, W]
+    visible: Tensor  # [N] bool: the Gaussian's bounding box touches the picture
+
+
+def rasterize(
+    means_m: Tensor,  # [N, 3]
+    quats: Tensor,  # [N, 4] wxyz, of any length
+    scales_m: Tensor,  # [N, 3] standard deviations
+    opacities: Tensor,  # [N]
+    colors: Tensor,  # [N, C], of any sign
+    camera_from_world: Tensor,  # [4, 4]
+    camera: Camera,
+) -> Raster:
+    """Blend float32 Gaussians by depth. Every tensor argument gets a gradient."""
+    tensors = means_m, quats, scales_m, opacities, colors, camera_from_world
+    # gsplat divides by the number of Gaussians in C++, which would kill the process.
+    if len(means_m) == 0:
+        planes = colors.new_zeros(colors.shape[1] + 2, camera.height, camera.width)
+        planes = planes + sum(tensor.sum() for tensor in tensors) * 0
+        return Raster(planes[:-2], planes[-2], planes[-1], opacities > 0)
+    if not means_m.is_cuda:
+        planes, radii_px = CpuRasterizer.apply(camera, *tensors)
+        return Raster(planes[:-2], planes[-2], 1 - planes[-1], radii_px[:, 0] > 0)
+
+    from gsplat import rasterization
+
+    k = torch.tensor(camera.k, dtype=torch.float32)
+    k[:2, 2] += 0.5
+    pixels, alphas, meta = rasterization(
+        *tensors[:5],
+        camera_from_world[None],
+        k[None].to(means_m.device),
+        camera.width,
+        camera.height,
+        near_plane=NEAR_M,
+        eps2d=BLUR_PX2,
+        packed=False,
+        render_mode="RGB+D",
+    )
+    planes = pixels[0].permute(2, 0, 1)
+    return Raster(planes[:-1], planes[-1], alphas[0, ..., 0], (meta["radii"][0] > 0).all(-1))
