@@ -1,0 +1,82 @@
+"""A furnished workshop of boxes and upright cylinders. Every surface is a black body."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.sim.fire import Fire
+from thermal4d_ros.sim.kernels import PLAIN, RIBBED, SHELL, VENTED
+
+AMBIENT_K = 293.0
+PAN_K = 380.0
+
+
+class Solid(NamedTuple):
+    """A box, or the upright cylinder inside it."""
+
+    low_m: tuple[float, float, float]
+    high_m: tuple[float, float, float]
+    kelvin: float
+    mottle_k: float = 0.6
+    finish: int = PLAIN
+    round: bool = False
+
+
+ROOM = Solid((-1.5, -2.5, 0.0), (8.5, 5.5, 3.0), AMBIENT_K, 0.7, SHELL)
+CABINET = Solid((7.7, 1.6, 0.0), (8.5, 2.6, 1.7), 335.0, 1.0, VENTED)
+
+
+def _drum(x_m: float, y_m: float, kelvin: float) -> Solid:
+    return Solid(
+        (x_m - 0.3, y_m - 0.3, 0), (x_m + 0.3, y_m + 0.3, 0.9), kelvin, 0.5, RIBBED, round=True
+    )
+
+
+def _rack(x_m: float, box_k: tuple[float, ...]) -> list[Solid]:
+    posts = [Solid((x, 4.9, 0), (x + 0.08, 5.5, 2.1), 298.5) for x in (x_m, x_m + 1.92)]
+    shelves = [Solid((x_m, 4.9, z), (x_m + 2, 5.5, z + 0.07), 299.5) for z in (0.65, 1.35, 2.05)]
+    places = [(0.2, 0.0, 0.5), (1.1, 0.72, 0.45), (0.25, 0.72, 0.3), (0.7, 1.42, 0.4)]
+    boxes = [
+        Solid((x_m + x, 4.95, z), (x_m + x + 0.6, 5.45, z + height), kelvin)
+        for (x, z, height), kelvin in zip(places, box_k, strict=True)
+    ]
+    return posts + shelves + boxes
+
+
+FURNITURE = (
+    CABINET,
+    *_rack(2.4, (289.0, 302.0, 290.0, 297.0)),
+    *_rack(5.2, (301.0, 288.5, 304.0, 290.5)),
+    _drum(7.6, 4.5, 287.0),
+    _drum(7.9, 3.7, 303.0),
+    Solid((7.2, -0.9, 0.0), (8.2, 0.1, 0.7), 297.5, 0.9, RIBBED),  # crates
+    Solid((7.4, -0.7, 0.7), (8.0, -0.1, 1.2), 289.5, 0.9),
+    Solid((0.2, 4.6, 0.0), (1.4, 5.5, 0.9), 297.0, 0.9, RIBBED),
+    Solid((2.5, -2.5, 0.2), (4.5, -2.35, 0.9), 312.0, 0.8, RIBBED),  # radiator
+    Solid((-1.5, 1.0, 0.0), (-1.45, 2.0, 2.1), 289.0),  # door
+    Solid((8.45, -0.6, 1.5), (8.5, 0.9, 2.4), 286.5, 0.3),  # window
+    Solid((-1.5, 5.3, 2.5), (8.5, 5.42, 2.62), 314.0, 1.2),  # heating pipes
+    Solid((8.3, -2.5, 2.5), (8.42, 5.5, 2.62), 314.0, 1.2),
+    Solid((8.3, 2.04, 1.7), (8.42, 2.16, 2.5), 318.0, 1.2),
+    Solid((3.0, 3.4, 2.92), (4.2, 3.55, 3.0), 318.0),  # lamps
+    Solid((6.0, 3.4, 2.92), (7.2, 3.55, 3.0), 318.0),
+    Solid((6.0, 0.4, 2.92), (7.2, 0.55, 3.0), 318.0),
+)
+
+
+def solids(fire: Fire | None, burning: bool) -> NDArray[np.float32]:
+    """The table that the kernels read, one row a solid. A pan is hot only while it burns."""
+    rows = [ROOM, *FURNITURE]
+    if fire is not None:
+        upright = fire.axes[0, 2] > 0.9
+        # A pan lies under a pool fire; a jet's nozzle is on a post behind it.
+        radius_m = fire.radius_m + 0.03 if upright else 0.08
+        x, y, z = fire.base_m - (0 if upright else radius_m) * fire.axes[0]
+        low_m = (x - radius_m, y - radius_m, 0.0)
+        high_m = (x + radius_m, y + radius_m, z if upright else z + fire.radius_m)
+        kelvin, mottle_k = (PAN_K, 4.0) if burning and upright else (AMBIENT_K + 3, 0.5)
+        rows.append(Solid(low_m, high_m, kelvin, mottle_k, round=True))
+    return np.array(
+        [(*s.low_m, *s.high_m, s.round, s.kelvin, s.mottle_k, s.finish) for s in rows], np.float32
+    )
