@@ -1,0 +1,72 @@
+"""The output topics, written to a rosbag2 instead of published."""
+
+import posixpath
+import threading
+from pathlib import Path
+from typing import Any
+
+from rosbags.interfaces import (
+    Connection,
+    Qos,
+    QosDurability,
+    QosHistory,
+    QosLiveliness,
+    QosReliability,
+    QosTime,
+)
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.messages.outgoing import LATCHED_TOPICS, NAMESPACE, MessageSink
+from thermal4d_ros.messages.types import Message, serialize, typestore
+
+_LATCHED = Qos(
+    history=QosHistory.KEEP_LAST,
+    depth=1,
+    reliability=QosReliability.RELIABLE,
+    durability=QosDurability.TRANSIENT_LOCAL,
+    deadline=QosTime(0, 0),
+    lifespan=QosTime(0, 0),
+    liveliness=QosLiveliness.AUTOMATIC,
+    liveliness_lease_duration=QosTime(0, 0),
+    avoid_ros_namespace_conventions=False,
+)
+
+
+class OutputBag(MessageSink):
+    """A pipeline's sink that writes `folder/outputs`, in MCAP. Use it in a `with` block.
+
+    Each message is recorded at the stamp of its data. Any thread may write.
+    """
+
+    def __init__(self, folder: Path, config: Config) -> None:
+        super().__init__(config, self._write)
+        path = folder / "outputs"
+        if path.exists():
+            raise InputError(f"{path} exists already")
+        # Humble cannot read the metadata of version 9.
+        self._writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
+        self._writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
+        self._connections: dict[str, Connection] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "OutputBag":
+        self._writer.open()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._writer.close()
+
+    def _write(self, topic: str, stamp_ns: int, message: Message) -> None:
+        data = serialize(message)
+        with self._lock:
+            if topic not in self._connections:
+                self._connections[topic] = self._writer.add_connection(
+                    posixpath.join(NAMESPACE, topic),
+                    message.__msgtype__,
+                    typestore=typestore(),
+                    offered_qos_profiles=[_LATCHED] if topic in LATCHED_TOPICS else [],
+                )
+            self._writer.write(self._connections[topic], stamp_ns, data)

@@ -1,0 +1,35 @@
+"""The one colour scale of pictures and markers."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config.outputs import OutputsConfig
+
+UNKNOWN_RGB = (58, 68, 78)
+"""A grey that is on no part of the scale."""
+PALETTE = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO)[:, 0, ::-1]
+"""[256, 3] rgb, from cold to hot."""
+# The scale is linear up to about this far above its cold end and logarithmic beyond, so that one
+# picture shows both a kelvin of wall texture and the inside of a flame.
+_KNEE_K = 8.0
+
+
+def position_on_scale(temperature_k: NDArray, outputs: OutputsConfig) -> NDArray:
+    """0 at the cold end of the fixed scale, and 1 at the hot end."""
+    span_k = outputs.color_max_k - outputs.color_min_k
+    rise_k = np.clip(temperature_k - outputs.color_min_k, 0, span_k)
+    return np.log1p(rise_k / _KNEE_K) / np.log1p(span_k / _KNEE_K)
+
+
+def colorize(values: NDArray, outputs: OutputsConfig, radiometric: bool) -> NDArray[np.uint8]:
+    """[..., 3] rgb. Kelvin go on the fixed scale; counts have none, and are stretched to fit."""
+    known = np.isfinite(values)
+    if radiometric:
+        position = position_on_scale(values, outputs)
+    else:
+        low, high = np.percentile(values[known], [0.5, 99.5]) if known.any() else (0.0, 1.0)
+        position = np.clip((values - low) / max(high - low, 1e-6), 0, 1)
+    rgb = PALETTE[np.rint(np.where(known, position, 0) * 255).astype(np.uint8)]
+    rgb[~known] = UNKNOWN_RGB
+    return rgb

@@ -1,0 +1,130 @@
+"""Velocity arrows and region outlines, in the form that RViz draws fastest and never rejects.
+
+All arrows are one line list and all outlines another. Every array holds the same (ns, id) pairs,
+each once, as an ADD or a DELETE, so nothing stale stays on screen even if a message is lost.
+"""
+
+from itertools import combinations, product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.fields.types import FlameVelocity, HotRegion
+from thermal4d_ros.messages.colors import colorize
+from thermal4d_ros.messages.types import Message, build, header, point, pose, vector
+from thermal4d_ros.pipeline.products import Fields
+
+ARROW_S = 0.1
+"""An arrow is as long as the gas travels in this time."""
+MAX_ARROWS = 150
+MAX_LABELS = 8
+_ARROW_SPACING_M = 0.15
+_ADD, _DELETE = 0, 2
+_LINE_LIST, _TEXT_VIEW_FACING = 5, 9
+_FLAME_RGB, _SOLID_RGB = (255, 80, 60), (90, 200, 255)
+_BOX_EDGES = np.array(  # [12, 2, 3], of the unit cube
+    [
+        pair
+        for pair in combinations(product((-0.5, 0.5), repeat=3), 2)
+        if np.abs(np.subtract(*pair)).sum() == 1
+    ]
+)
+
+
+def marker_array(fields: Fields, config: Config) -> Message:
+    # One NaN makes RViz reject a whole marker.
+    regions = [r for r in fields.regions if np.isfinite([r.centre_m, r.extent_m]).all()]
+    regions.sort(key=lambda region: -region.power_w)
+    labels: list[dict] = [_label(region) for region in regions[:MAX_LABELS]]
+    labels += [{"action": _DELETE}] * (MAX_LABELS - len(labels))
+    parts = [
+        ("velocity", 0, _arrows(fields, config)),
+        ("outlines", 0, _outlines(regions)),
+        *(("labels", index, label) for index, label in enumerate(labels)),
+    ]
+    common = {"header": header(fields.stamp_ns, config.world_frame), "pose": pose(np.eye(4))}
+    markers = [
+        build("visualization_msgs/msg/Marker", ns=ns, id=index, **(common | part))
+        for ns, index, part in parts
+    ]
+    return build("visualization_msgs/msg/MarkerArray", markers=markers)
+
+
+def _arrows(fields: Fields, config: Config) -> dict:
+    flow = fields.velocity
+    chosen = _spread_out(flow)
+    tail_m = flow.points_m[chosen]
+    shaft_m = flow.velocity_m_s[chosen] * ARROW_S
+    tip_m = tail_m + shaft_m
+    # Four barbs, so that the head shows from every side.
+    length_m = np.linalg.norm(shaft_m, axis=1, keepdims=True)
+    side = np.cross(shaft_m, np.eye(3)[np.abs(shaft_m).argmin(axis=1)])
+    side /= np.linalg.norm(side, axis=1, keepdims=True)
+    across_m = 0.09 * np.stack([side * length_m, np.cross(shaft_m, side)], axis=1)
+    barbs_m = (tip_m - 0.25 * shaft_m)[:, None] + np.concatenate([across_m, -across_m], axis=1)
+    starts_m = np.concatenate([tail_m[:, None], barbs_m], axis=1)  # [N, 5, 3]
+    lines_m = np.stack([starts_m, np.broadcast_to(tip_m[:, None], starts_m.shape)], axis=2)
+    rgb = colorize(flow.temperature_k[chosen], config.outputs, fields.radiometric)
+    alpha = 0.35 + 0.65 * flow.confidence[chosen]
+    return _line_list(lines_m, list(map(_color, rgb, alpha)), width_m=0.01)
+
+
+def _spread_out(flow: FlameVelocity) -> NDArray[np.intp]:
+    """The most confident point of each cell, with cells just large enough for MAX_ARROWS."""
+    values = np.column_stack([flow.points_m, flow.velocity_m_s, flow.confidence])
+    moving = np.linalg.norm(flow.velocity_m_s, axis=1) > 0.05
+    chosen = np.flatnonzero(np.isfinite(values).all(axis=1) & moving)
+    chosen = chosen[np.argsort(-flow.confidence[chosen], kind="stable")]
+    spacing_m = _ARROW_SPACING_M
+    while True:
+        cells = np.floor(flow.points_m[chosen] / spacing_m)
+        first = np.unique(cells, axis=0, return_index=True)[1]
+        if len(first) <= MAX_ARROWS:
+            return chosen[first]
+        spacing_m *= 1.3
+
+
+def _outlines(regions: list[HotRegion]) -> dict:
+    lines_m = np.array([region.centre_m + _BOX_EDGES * region.extent_m for region in regions])
+    colors = [_color(_FLAME_RGB if region.flame else _SOLID_RGB) for region in regions]
+    return _line_list(lines_m, colors, width_m=0.012)
+
+
+def _line_list(lines_m: NDArray[np.float64], colors: list[Message], width_m: float) -> dict:
+    """`lines_m` is [shapes, lines, 2, 3], with one colour for each shape."""
+    if not colors:
+        return {"action": _DELETE}  # RViz warns of a list without points.
+    return {
+        "action": _ADD,
+        "type": _LINE_LIST,
+        "scale": vector([width_m, 0, 0]),
+        "color": _color((255, 255, 255)),
+        "points": [point(end_m) for end_m in lines_m.reshape(-1, 3)],
+        "colors": [color for color in colors for _ in range(2 * lines_m.shape[1])],
+    }
+
+
+def _label(region: HotRegion) -> dict:
+    at_least = ">" if region.saturated else ""
+    world_from_label = np.eye(4)
+    world_from_label[:3, 3] = region.centre_m + np.array([0, 0, region.extent_m[2] / 2 + 0.3])
+    # Lines and no spaces: RViz 2 draws a space as wide as several letters.
+    lines = [
+        f"{'fire' if region.flame else 'hot'}#{region.id}",
+        f"{at_least}{region.peak_k:.0f}K",
+        f"{at_least}{region.power_w / 1000:.1f}kW",
+    ]
+    return {
+        "action": _ADD,
+        "type": _TEXT_VIEW_FACING,
+        "pose": pose(world_from_label),
+        "scale": vector([0, 0, 0.15]),
+        "color": _color((255, 255, 255)),
+        "text": "\n".join(lines),
+    }
+
+
+def _color(rgb: tuple[int, int, int] | NDArray, alpha: float = 1.0) -> Message:
+    r, g, b = (int(channel) / 255 for channel in rgb)
+    return build("std_msgs/msg/ColorRGBA", r=r, g=g, b=b, a=float(alpha))

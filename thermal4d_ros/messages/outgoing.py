@@ -1,0 +1,196 @@
+"""Every product as messages, and the topic that each goes to."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.fields.types import HotRegion
+from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.messages import heat_sources
+from thermal4d_ros.messages.colors import colorize
+from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
+from thermal4d_ros.messages.markers import marker_array
+from thermal4d_ros.messages.types import Message, build, header, point, pose, time, vector
+from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
+from thermal4d_ros.sensing.frame import Camera
+
+if TYPE_CHECKING:
+    from thermal4d_ros.hazard.grid import Grid
+
+NAMESPACE = "/thermal4d"
+LATCHED_TOPICS = ("hazard_map", "observed_map")
+"""Transient local, as Nav2 requires of a mask."""
+_ENCODINGS = {"float32": "32FC1", "uint16": "mono16", "uint8": "rgb8"}
+_FLOAT32 = 7  # sensor_msgs/PointField
+
+
+class MessageSink:
+    """A pipeline's sink that hands `send` a topic, a data stamp and a message for each output.
+
+    Topics without a leading slash are relative to the nodes' namespace.
+    """
+
+    def __init__(self, config: Config, send: Callable[[str, int, Message], None]) -> None:
+        self._config = config
+        self._world = config.world_frame
+        self._send = send
+
+    def heat_sources(self, sources: HeatSources) -> None:
+        self._send("heat_sources", sources.stamp_ns, heat_sources.to_message(sources, self._world))
+
+    def fields(self, fields: Fields) -> None:
+        head = header(fields.stamp_ns, self._world)
+        field, flow = fields.temperature, fields.velocity
+        quantity = _quantity(fields.radiometric)
+        vx, vy, vz = flow.velocity_m_s.T
+        flow_columns = {"vx": vx, "vy": vy, "vz": vz, quantity: flow.temperature_k}
+        messages = {
+            "temperature_field": cloud(head, field.points_m, {quantity: field.temperature_k}),
+            "flame_velocity": cloud(
+                head, flow.points_m, flow_columns | {"confidence": flow.confidence}
+            ),
+            "markers": marker_array(fields, self._config),
+        }
+        # Without kelvin, an empty list of hot regions would be a false "all clear".
+        if fields.radiometric:
+            messages["hot_regions"] = build(
+                "thermal4d_ros/msg/HotRegionArray",
+                header=head,
+                regions=[_hot_region(region) for region in fields.regions],
+            )
+        for topic, message in messages.items():
+            self._send(topic, fields.stamp_ns, message)
+
+    def view(self, view: RenderedView) -> None:
+        placement = transform(view.stamp_ns, self._world, view.frame_id, view.world_from_camera)
+        self._send("/tf", view.stamp_ns, build("tf2_msgs/msg/TFMessage", transforms=[placement]))
+        head = header(view.stamp_ns, view.frame_id)
+        messages = {
+            "camera_info": camera_info(head, view.camera),
+            _quantity(view.radiometric): image(head, view.image),
+            "color": image(head, colorize(view.image, self._config.outputs, view.radiometric)),
+            "depth": image(head, view.depth_m),
+        }
+        for name, message in messages.items():
+            self._send(f"views/{view.name}/{name}", view.stamp_ns, message)
+
+    def maps(self, hazard: "Grid", observed: "Grid") -> None:
+        for topic, grid in zip(LATCHED_TOPICS, (hazard, observed), strict=True):
+            self._send(topic, grid.stamp_ns, occupancy_grid(grid, self._world))
+
+    def heartbeat(self, stamp_ns: int) -> None:
+        self._send("heartbeat", stamp_ns, cloud(header(stamp_ns, self._world), np.zeros((0, 3))))
+
+    def grids(self, hazard: "Grid", observed: "Grid") -> None:
+        """Maps that are known to be fresh."""
+        self.maps(hazard, observed)
+        self.heartbeat(hazard.stamp_ns)
+
+    def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
+        self._send("/diagnostics", stamp_ns, diagnostic_array(stamp_ns, [pipeline_status(stats)]))
+
+
+def _quantity(radiometric: bool) -> str:
+    """Counts go under another name, so that no reader takes them for kelvin."""
+    return "temperature" if radiometric else "intensity"
+
+
+def image(head: Message, pixels: NDArray) -> Message:
+    """From [H, W] float32 or uint16, or [H, W, 3] uint8."""
+    pixels = np.ascontiguousarray(pixels)
+    return build(
+        "sensor_msgs/msg/Image",
+        header=head,
+        height=pixels.shape[0],
+        width=pixels.shape[1],
+        encoding=_ENCODINGS[pixels.dtype.name],
+        step=pixels[0].nbytes,
+        data=pixels.view(np.uint8).ravel(),
+    )
+
+
+def camera_info(head: Message, camera: Camera) -> Message:
+    return build(
+        "sensor_msgs/msg/CameraInfo",
+        header=head,
+        height=camera.height,
+        width=camera.width,
+        distortion_model="plumb_bob",
+        d=np.zeros(5),
+        k=camera.k.ravel(),
+        r=np.eye(3).ravel(),
+        p=np.column_stack([camera.k, np.zeros(3)]).ravel(),
+    )
+
+
+def cloud(
+    head: Message, points_m: NDArray[np.float64], columns: Mapping[str, NDArray] | None = None
+) -> Message:
+    """From [N, 3] points and further [N] columns. All are float32, as `read_points_numpy` needs."""
+    columns = dict(zip("xyz", points_m.T, strict=True)) | dict(columns or {})
+    rows = np.ascontiguousarray(np.column_stack(list(columns.values())), "<f4")
+    return build(
+        "sensor_msgs/msg/PointCloud2",
+        header=head,
+        height=1,
+        width=len(rows),
+        fields=[
+            build("sensor_msgs/msg/PointField", name=name, offset=4 * i, datatype=_FLOAT32, count=1)
+            for i, name in enumerate(columns)
+        ],
+        point_step=4 * len(columns),
+        row_step=rows.nbytes,
+        data=rows.ravel().view(np.uint8),
+        is_dense=bool(np.isfinite(rows).all()),
+    )
+
+
+def transform(
+    stamp_ns: int, parent: str, child: str, parent_from_child: NDArray[np.float64]
+) -> Message:
+    return build(
+        "geometry_msgs/msg/TransformStamped",
+        header=header(stamp_ns, parent),
+        child_frame_id=child,
+        transform=build(
+            "geometry_msgs/msg/Transform",
+            translation=vector(parent_from_child[:3, 3]),
+            rotation=pose(parent_from_child).orientation,
+        ),
+    )
+
+
+def occupancy_grid(grid: "Grid", world_frame: str) -> Message:
+    world_from_grid = np.eye(4)
+    world_from_grid[:2, 3] = grid.origin_xy_m
+    return build(
+        "nav_msgs/msg/OccupancyGrid",
+        header=header(grid.stamp_ns, world_frame),
+        info=build(
+            "nav_msgs/msg/MapMetaData",
+            map_load_time=time(grid.stamp_ns),
+            resolution=grid.resolution_m,
+            width=grid.cells.shape[1],
+            height=grid.cells.shape[0],
+            origin=pose(world_from_grid),
+        ),
+        data=grid.cells.ravel(),
+    )
+
+
+def _hot_region(region: HotRegion) -> Message:
+    return build(
+        "thermal4d_ros/msg/HotRegion",
+        id=region.id,
+        centre=point(region.centre_m),
+        extent=vector(region.extent_m),
+        peak_kelvin=region.peak_k,
+        radiant_power=region.power_w,
+        gas_velocity=vector(region.gas_velocity_m_s),
+        spread_velocity=vector(region.spread_velocity_m_s),
+        saturated=bool(region.saturated),
+        flame=bool(region.flame),
+    )

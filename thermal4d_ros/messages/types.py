@@ -1,0 +1,104 @@
+"""Messages without ROS: the type store, a builder, and the small types that all others hold.
+
+Every outgoing message is built once, as a rosbags type. A bag stores its CDR bytes and rclpy
+publishes the same bytes, which also spares rclpy's slow element-by-element checks.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+from scipy.spatial.transform import Rotation
+
+from thermal4d_ros.errors import InputError
+
+Message = Any
+"""A rosbags message when built here; a rosbags or an rclpy message when read."""
+
+
+@cache
+def typestore() -> Typestore:
+    """The standard types and this package's. Those we send are alike from Humble to Kilted."""
+    store = get_typestore(Stores.ROS2_JAZZY)
+    for path in (Path(__file__).parent / "definitions").glob("*.msg"):
+        store.register(get_types_from_msg(path.read_text(), f"thermal4d_ros/msg/{path.stem}"))
+    return store
+
+
+def build(msgtype: str, /, **values: Any) -> Message:
+    """A message with the given fields. The others are zero or empty, as in rclpy."""
+    store = typestore()
+    for name, description in store.fielddefs[msgtype][1]:
+        if name not in values:
+            values[name] = _zero(description)
+    return store.types[msgtype](**values)
+
+
+def _zero(description: Any) -> Any:
+    kind, detail = description
+    if kind == Nodetype.NAME:
+        return build(detail)
+    if kind == Nodetype.BASE:
+        return "" if detail[0] == "string" else np.dtype(detail[0]).type().item()
+    (item_kind, item), length = detail
+    if item_kind == Nodetype.NAME or item[0] == "string":
+        return []
+    return np.zeros(length if kind == Nodetype.ARRAY else 0, item[0])
+
+
+def serialize(message: Message) -> bytes:
+    """The CDR bytes of a message built here."""
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+
+
+def time(stamp_ns: int) -> Message:
+    sec, nanosec = divmod(int(stamp_ns), 10**9)
+    return build("builtin_interfaces/msg/Time", sec=sec, nanosec=nanosec)
+
+
+def nanoseconds(stamp: Message) -> int:
+    return int(stamp.sec) * 10**9 + int(stamp.nanosec)
+
+
+def header(stamp_ns: int, frame_id: str) -> Message:
+    return build("std_msgs/msg/Header", stamp=time(stamp_ns), frame_id=frame_id)
+
+
+def point(xyz: ArrayLike) -> Message:
+    return typestore().types["geometry_msgs/msg/Point"](*np.asarray(xyz, float).tolist())
+
+
+def vector(xyz: ArrayLike) -> Message:
+    return typestore().types["geometry_msgs/msg/Vector3"](*np.asarray(xyz, float).tolist())
+
+
+def xyz(message: Message) -> NDArray[np.float64]:
+    """[3] from a Point or a Vector3."""
+    return np.array([message.x, message.y, message.z])
+
+
+def pose(parent_from_child: NDArray[np.float64]) -> Message:
+    """From a [4, 4] rigid transform."""
+    x, y, z, w = Rotation.from_matrix(parent_from_child[:3, :3]).as_quat().tolist()
+    return build(
+        "geometry_msgs/msg/Pose",
+        position=point(parent_from_child[:3, 3]),
+        orientation=build("geometry_msgs/msg/Quaternion", x=x, y=y, z=z, w=w),
+    )
+
+
+def matrix(message: Message) -> NDArray[np.float64]:
+    """The [4, 4] rigid transform of a Pose."""
+    position = xyz(message.position)
+    quaternion = np.append(xyz(message.orientation), message.orientation.w)
+    if not (np.isfinite(position).all() and abs(np.linalg.norm(quaternion) - 1) < 0.01):
+        raise InputError("a pose needs a finite position and a quaternion of length 1")
+    parent_from_child = np.eye(4)
+    parent_from_child[:3, :3] = Rotation.from_quat(quaternion).as_matrix()
+    parent_from_child[:3, 3] = position
+    return parent_from_child
