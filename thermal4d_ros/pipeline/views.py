@@ -28,7 +28,7 @@ class Viewpoints(NamedTuple):
 
 
 class ViewPlacer:
-    """Poses the views for each set of frames. It reads TF, so it runs on the thread that owns TF."""
+    """Poses the views for each set of frames, on the thread that owns the TF tree."""
 
     def __init__(self, config: Config, has_floor: bool) -> None:
         self._world_frame = config.world_frame

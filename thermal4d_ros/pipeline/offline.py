@@ -1,0 +1,74 @@
+"""Every stage in step on one thread: no frame is skipped, and a seed repeats the result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.pipeline.modelling import Modelling
+from thermal4d_ros.pipeline.products import RecordingSink, Stats
+from thermal4d_ros.pipeline.recording import Recording
+from thermal4d_ros.pipeline.screening import Screening
+from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
+from thermal4d_ros.pipeline.views import ViewPlacer
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.transforms import TransformTree
+from thermal4d_ros.training.reconstructor import Reconstructor
+
+
+class OfflinePipeline:
+    """Gives each set of frames `training.steps_per_frame` steps, however long they take."""
+
+    def __init__(
+        self,
+        config: Config,
+        sink: RecordingSink,
+        *,
+        history_dir: Path | None = None,
+        has_floor: bool = True,
+    ) -> None:
+        self.stats = Stats()
+        self.stopwatch = Stopwatch()
+        self.recording = Recording(config, sink, self.stopwatch)
+        self._config = config
+        self._placer = ViewPlacer(config, has_floor)
+        self._screening = Screening(config, self.recording, self.stopwatch)
+        self._modelling = Modelling(config, self.recording, self.stopwatch, history_dir, has_floor)
+        self._model_sources: tuple[HeatSources, ...] = ()
+
+    def submit(self, frames: Sequence[Frame], transforms: TransformTree | None = None) -> None:
+        """Take one matched set through every stage."""
+        stats, stamp_ns = self.stats, newest_ns(frames)
+        restart = jumped_back(stats.received_stamp_ns, stamp_ns)
+        if restart:
+            self._screening = Screening(self._config, self.recording, self.stopwatch)
+            self._modelling.restart()
+            self.recording.restart()
+            self._model_sources = ()
+        viewpoints = self._placer.place(frames, transforms)
+        screened = self._screening.screen(frames, self._model_sources)
+        self._modelling.train(frames, self._config.training.steps_per_frame)
+        if (sources := self._modelling.publish(viewpoints)) is not None:
+            self._model_sources = (sources,)
+        scene = self._modelling.reconstructor.scene
+        self.stats = replace(
+            stats,
+            frames_received=stats.frames_received + len(frames),
+            frames_screened=stats.frames_screened + screened,
+            frames_trained=stats.frames_trained + len(frames),
+            resets=stats.resets + restart,
+            received_stamp_ns=stamp_ns,
+            trained_stamp_ns=scene.stamp_ns,
+            radiometric=all(frame.radiometric for frame in frames),
+            gaussians=dict(scene.gaussian_counts),
+            warnings=viewpoints.warnings,
+        )
+        self.recording.diagnose(self.stats)
+
+    def finish(self) -> Reconstructor:
+        """The model, to refine or save."""
+        return self._modelling.reconstructor
+
+    def close(self) -> None:
+        """Nothing is ever queued, so there is nothing to wait for."""

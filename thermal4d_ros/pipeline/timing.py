@@ -1,0 +1,53 @@
+"""Data time, which paces the outputs, and wall time, which the stages spend."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from thermal4d_ros.sensing.frame import Frame
+
+# Cameras can be out of step by a few frames; more than this is a bag that started again.
+JUMP_BACK_NS = 500_000_000
+
+
+def newest_ns(frames: Sequence[Frame]) -> int:
+    """The stamp of a set of frames."""
+    return max(frame.stamp_ns for frame in frames)
+
+
+def jumped_back(previous_ns: int | None, stamp_ns: int) -> bool:
+    """Whether time started again."""
+    return previous_ns is not None and stamp_ns < previous_ns - JUMP_BACK_NS
+
+
+class Pace:
+    """Says when an output is due, from stamps alone, so that a recording repeats exactly."""
+
+    def __init__(self, rate_hz: float) -> None:
+        self._rate_hz = rate_hz
+        self._first_ns: int | None = None
+        self._period = -1
+
+    def due(self, stamp_ns: int) -> bool:
+        """True for the first stamp in each period."""
+        if self._first_ns is None:
+            self._first_ns = stamp_ns
+        # The slack keeps a camera at a multiple of the rate from slipping a frame by jitter.
+        period = int((stamp_ns - self._first_ns) * 1e-9 * self._rate_hz + 0.02)
+        if self._rate_hz == 0 or period <= self._period:
+            return False
+        self._period = period
+        return True
+
+
+class Stopwatch:
+    """Wall seconds spent in each stage. Each stage belongs to one thread."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start_s = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start_s
