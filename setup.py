@@ -1,0 +1,42 @@
+"""The Python API and the `thermal4d` command, with no ROS. colcon builds from CMakeLists.txt."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+PACKAGE = ElementTree.parse(HERE / "package.xml")
+
+setup(
+    name=PACKAGE.findtext("name"),
+    version=PACKAGE.findtext("version"),
+    description=PACKAGE.findtext("description"),
+    license=PACKAGE.findtext("license"),
+    maintainer=PACKAGE.findtext("maintainer"),
+    maintainer_email=PACKAGE.find("maintainer").get("email"),
+    python_requires=">=3.10",
+    packages=find_packages(include=["thermal4d_ros", "thermal4d_ros.*"]),
+    package_data={"thermal4d_ros": ["py.typed"], "thermal4d_ros.messages": ["definitions/*.msg"]},
+    install_requires=[
+        "gsplat>=1.5.3,<2",
+        "matplotlib>=3.7",
+        "numba>=0.59",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.8,<5",
+        "packaging",  # gsplat imports it without declaring it
+        "pydantic>=2.7,<3",
+        "pyyaml>=5.4",
+        "rich>=13",
+        "rosbags>=0.11.9,<0.12",
+        "rosbags-image>=0.10.4",
+        "safetensors>=0.4",
+        "scipy>=1.11",
+        "torch>=2.3",
+        "typer>=0.12",
+    ],
+    extras_require={
+        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["thermal4d = thermal4d_ros.cli.main:main"]},
+)
