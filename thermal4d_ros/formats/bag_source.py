@@ -1,0 +1,165 @@
+"""A bag, played through the same intake as live topics."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag import TF_TYPE, Bag, open_bag
+from thermal4d_ros.messages.incoming import (
+    Intake,
+    add_transforms,
+    decode_image,
+    image_encoding,
+)
+from thermal4d_ros.sensing.discovery import IMAGE_TYPES, find_cameras
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.radiometry import Radiometer
+from thermal4d_ros.sensing.transforms import TransformError, TransformTree
+
+_INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+_POSE_SEARCH_NS = 300_000_000_000
+"""How much of a bag is searched for a camera's pose before the bag is refused."""
+
+
+class BagSource:
+    """The sets of frames in a bag. What the bag lacks is reported when it is opened."""
+
+    has_floor = True
+
+    def __init__(self, path: Path, config: Config, topics: Sequence[str]) -> None:
+        self._path, self._config = path, config
+        with open_bag(path) as bag:
+            self.cameras = bag_cameras(bag, config, topics)
+            self._intake = self._start(bag)
+            self.stats = self._intake.stats
+            optical_frames, counts = {}, []
+            for name, camera in self.cameras.items():
+                image = bag.first(camera.image_topic or "")
+                if image is None:
+                    continue
+                counts.append(bag.topics[camera.image_topic or ""].count)
+                optical_frames[name] = self._intake.optical_frame(name, image.header.frame_id)
+                if image_encoding(image):
+                    Radiometer(name, camera, config).convert(decode_image(image))
+            _check_poses(bag, optical_frames, config.world_frame)
+        self.expected_sets = max(counts)
+
+    @property
+    def transforms(self) -> TransformTree:
+        """The transforms that the current pass has read so far."""
+        return self._intake.transforms
+
+    def __iter__(self) -> Iterator[list[Frame]]:
+        with open_bag(self._path) as bag:
+            if self.stats.frames_received:
+                self._intake = self._start(bag)
+                self.stats = self._intake.stats
+            takers = self._takers(bag)
+            for message in bag.messages(takers):
+                msg = bag.deserialize(message)
+                for take in takers[message.topic]:
+                    yield from take(msg)
+            yield from self._intake.flush()
+        if not self.stats.sets:
+            reasons = "; ".join(f"camera {n}: {why}" for n, why in self.stats.problems.items())
+            raise InputError(f"no image in {self._path} could be used: {reasons}")
+
+    def _start(self, bag: Bag) -> Intake:
+        """An intake that knows the calibration and the mounts, wherever the bag has them."""
+        intake = Intake(self._config, self.cameras)
+        for name, camera in self.cameras.items():
+            topic = camera.camera_info_topic or ""
+            if topic in _topics_of(bag, _INFO_TYPE):
+                intake.add_camera_info(name, bag.first(topic))
+            elif bag.topics[camera.image_topic or ""].count:
+                others = ", ".join(_topics_of(bag, _INFO_TYPE))
+                raise InputError(
+                    f"{bag.path} has no CameraInfo on {topic}, so camera {name} has no calibration"
+                    + (
+                        f": set camera.{name}.camera_info_topic to one of {others}"
+                        if others
+                        else ""
+                    )
+                )
+        # In reverse, so that a mount that changes later starts at its first value.
+        for message in reversed(list(bag.messages(_tf_topics(bag, static=True)))):
+            intake.add_tf(bag.deserialize(message), static=True)
+        return intake
+
+    def _takers(self, bag: Bag) -> dict[str, list[Callable[[Any], list[list[Frame]]]]]:
+        intake = self._intake
+        routes: list[tuple[str | None, Callable[[Any], list[list[Frame]]]]] = [
+            (topic, partial(intake.add_tf, static=static))
+            for static in (True, False)
+            for topic in _tf_topics(bag, static)
+        ]
+        for name, camera in self.cameras.items():
+            routes.append((camera.image_topic, partial(intake.add_image, name)))
+            routes.append((camera.camera_info_topic, partial(intake.add_camera_info, name)))
+        return {topic: [take for t, take in routes if t == topic] for topic, _ in routes if topic}
+
+
+def bag_cameras(bag: Bag, config: Config, only: Sequence[str] = ()) -> dict[str, CameraConfig]:
+    """The cameras to use in a bag. InputError if there is none or a named one is missing."""
+    images = _topics_of(bag, *IMAGE_TYPES)
+    if not images:
+        raise InputError(f"{bag.path} holds no images (no Image or CompressedImage message)")
+    types = {topic: bag.topics[topic].msgtype for topic in images}
+    encodings = {topic: image_encoding(bag.first(topic)) for topic in images}
+    cameras = find_cameras(config, types, encodings, only)
+    listed = ", ".join(images)
+    for name, camera in cameras.items():
+        topic = camera.image_topic or ""
+        if topic not in bag.topics or bag.topics[topic].msgtype not in IMAGE_TYPES:
+            nearest = difflib.get_close_matches(topic, images, 1, 0.85)
+            hint = f"did you mean {nearest[0]}?" if nearest else f"it has {listed}"
+            whose = "" if only else f" for camera {name}"
+            raise InputError(f"{bag.path} has no image topic {topic}{whose}; {hint}")
+    if not any(camera.image_topic in images for camera in cameras.values()):
+        raise InputError(
+            f"{bag.path} holds no camera's images; to use one of {listed}, name it with --camera"
+        )
+    return cameras
+
+
+def _topics_of(bag: Bag, *msgtypes: str) -> list[str]:
+    return [name for name, topic in bag.topics.items() if topic.msgtype in msgtypes and topic.count]
+
+
+def _tf_topics(bag: Bag, static: bool) -> list[str]:
+    """/tf or /tf_static, in whichever namespace the robot keeps them."""
+    ending = "/tf_static" if static else "/tf"
+    return [topic for topic in _topics_of(bag, TF_TYPE) if topic.endswith(ending)]
+
+
+def _check_poses(bag: Bag, optical_frames: dict[str, str], world_frame: str) -> None:
+    """Read transforms until every camera hangs from the world frame."""
+    static, moving = _tf_topics(bag, static=True), _tf_topics(bag, static=False)
+    tree = TransformTree()
+
+    def fault() -> str | None:
+        for name, frame in optical_frames.items():
+            if not frame:
+                return f"camera {name} names no frame: set camera.{name}.frame_id"
+            try:
+                tree.check_connected(world_frame, frame)
+            except TransformError as error:
+                if not static and not moving:
+                    return "it has no /tf or /tf_static messages"
+                return f"for camera {name}, {error}. Check world_frame and camera.{name}.frame_id"
+        return None
+
+    for message in bag.messages(static):
+        add_transforms(tree, bag.deserialize(message), static=True)
+    messages, where = bag.messages(moving), ""
+    while (reason := fault()) is not None:
+        following = next(messages, None)
+        if following is not None and following.log_ns - bag.start_ns > _POSE_SEARCH_NS:
+            following, where = None, f" in its first {_POSE_SEARCH_NS // 10**9} s"
+        if following is None:
+            raise InputError(f"{bag.path} has no poses{where}: {reason}")
+        add_transforms(tree, bag.deserialize(following), static=False)

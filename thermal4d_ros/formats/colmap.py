@@ -1,0 +1,178 @@
+"""The cameras and poses of a COLMAP model, text or binary. Its 3D points are never read."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.lens import Lens
+from thermal4d_ros.sensing.transforms import Pose, invert, pose_from
+
+# By COLMAP's id: name, focal lengths, distortion coefficients (in OpenCV's order) and our model.
+_MODELS = {
+    0: ("SIMPLE_PINHOLE", 1, 0, "plumb_bob"),
+    1: ("PINHOLE", 2, 0, "plumb_bob"),
+    2: ("SIMPLE_RADIAL", 1, 1, "plumb_bob"),
+    3: ("RADIAL", 1, 2, "plumb_bob"),
+    4: ("OPENCV", 2, 4, "plumb_bob"),
+    5: ("OPENCV_FISHEYE", 2, 4, "equidistant"),
+    6: ("FULL_OPENCV", 2, 8, "rational_polynomial"),
+    8: ("SIMPLE_RADIAL_FISHEYE", 1, 1, "equidistant"),
+    9: ("RADIAL_FISHEYE", 1, 2, "equidistant"),
+}
+_MODEL_IDS = {name: model_id for model_id, (name, *_) in _MODELS.items()}
+_POINT_BYTES = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A registered image or video."""
+
+    file_name: str
+    lens: Lens
+    world_from_camera: Pose
+
+
+def find_model(folder: Path) -> Path | None:
+    """The cameras file of a folder's model."""
+    for place in ("sparse/0", "sparse", "."):
+        for name in ("cameras.bin", "cameras.txt"):
+            if (folder / place / name).is_file():
+                return folder / place / name
+    return None
+
+
+def read_model(folder: Path) -> list[Shot]:
+    """The registered images of a folder, in the order of their names."""
+    cameras_file = find_model(folder)
+    if cameras_file is None:
+        raise InputError(f"{folder} has no COLMAP model in sparse/0")
+    images_file = cameras_file.with_stem("images")
+    binary = cameras_file.suffix == ".bin"
+    file = cameras_file
+    try:
+        lenses = dict(_binary_cameras(file) if binary else _text_cameras(file))
+        file = images_file
+        images = list(_binary_images(file) if binary else _text_images(file))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except (struct.error, ValueError, OverflowError) as error:
+        raise InputError(f"{file}: {error}") from None
+    if not images:
+        raise InputError(f"{images_file} lists no images")
+    shots = {}
+    for name, camera_id, pose in images:
+        if camera_id not in lenses:
+            raise InputError(f"{images_file}: {name} has camera {camera_id}, which is not listed")
+        if name in shots:
+            raise InputError(f"{images_file} lists {name} twice")
+        shots[name] = Shot(name.replace("\\", "/"), lenses[camera_id], pose)
+    return sorted(shots.values(), key=lambda shot: natural_order(shot.file_name))
+
+
+def _parameter_count(model_id: int) -> int:
+    _, focals, coefficients, _ = _MODELS[model_id]
+    return focals + 2 + coefficients
+
+
+def _unsupported(model: object) -> ValueError:
+    return ValueError(f"camera model {model} is not one of {', '.join(_MODEL_IDS)}")
+
+
+def _lens(camera_id: int, model_id: int, width: int, height: int, values: Sequence[float]) -> Lens:
+    name, focals, _, model = _MODELS[model_id]
+    if len(values) != _parameter_count(model_id):
+        raise ValueError(f"{name} takes {_parameter_count(model_id)} values, not {len(values)}")
+    cx, cy, *coefficients = values[focals:]
+    # COLMAP's first pixel has its centre at (0.5, 0.5), ours at (0, 0).
+    fx, fy = values[0], values[focals - 1]
+    camera = Camera(f"camera_{camera_id}", width, height, fx, fy, cx - 0.5, cy - 0.5)
+    return Lens(camera, model, tuple(coefficients))
+
+
+def _pose(values: Sequence[float]) -> Pose:
+    """COLMAP stores camera_from_world as qw qx qy qz tx ty tz."""
+    return invert(pose_from(values[4:7], values[:4]))
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    with file.open(encoding="utf-8-sig") as text:
+        for number, line in enumerate(text, 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                yield number, line.strip()
+
+
+def _whole(text: str) -> int:
+    if not float(text).is_integer():
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(float(text))
+
+
+def _text_cameras(file: Path) -> Iterator[tuple[int, Lens]]:
+    for number, line in _lines(file):
+        try:
+            if len(fields := line.split()) < 5:
+                raise ValueError("expected CAMERA_ID MODEL WIDTH HEIGHT PARAMS, between spaces")
+            if (model := fields[1].upper()) not in _MODEL_IDS:
+                raise _unsupported(fields[1])
+            camera_id, width, height = (_whole(fields[index]) for index in (0, 2, 3))
+            values = [float(value) for value in fields[4:]]
+            yield camera_id, _lens(camera_id, _MODEL_IDS[model], width, height, values)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _text_images(file: Path) -> Iterator[tuple[str, int, Pose]]:
+    """An image's line of 2D points may be blank or left out, so lines are told by content."""
+    points_may_follow = False
+    for number, line in _lines(file):
+        fields = line.split()
+        if points_may_follow and len(fields) % 3 == 0 and _is_number(fields[-1]):
+            points_may_follow = False
+            continue
+        try:
+            if len(fields) < 10:
+                raise ValueError("expected IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")
+            pose = _pose([float(value) for value in fields[1:8]])
+            yield line.split(maxsplit=9)[9], _whole(fields[8]), pose
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+        points_may_follow = True
+
+
+def _unpack(stream: BinaryIO, layout: str) -> tuple[Any, ...]:
+    size = struct.calcsize(layout)
+    if len(data := stream.read(size)) < size:
+        raise ValueError("the file is cut short")
+    return struct.unpack(layout, data)
+
+
+def _binary_cameras(file: Path) -> Iterator[tuple[int, Lens]]:
+    with file.open("rb") as stream:
+        for _ in range(*_unpack(stream, "<Q")):
+            camera_id, model_id, width, height = _unpack(stream, "<IiQQ")
+            if model_id not in _MODELS:
+                raise _unsupported(model_id)
+            values = _unpack(stream, f"<{_parameter_count(model_id)}d")
+            yield camera_id, _lens(camera_id, model_id, width, height, values)
+
+
+def _binary_images(file: Path) -> Iterator[tuple[str, int, Pose]]:
+    with file.open("rb") as stream:
+        for _ in range(*_unpack(stream, "<Q")):
+            _, *pose, camera_id = _unpack(stream, "<I7dI")
+            name = b"".join(iter(lambda: _unpack(stream, "c")[0], b"\0")).decode()
+            stream.seek(_unpack(stream, "<Q")[0] * _POINT_BYTES, 1)
+            yield name, camera_id, _pose(pose)

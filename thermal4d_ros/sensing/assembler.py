@@ -1,0 +1,185 @@
+"""From pictures, lenses and transforms that arrive in any order to sets of frames."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.lens import Lens, shrink, undistort
+from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
+from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
+from thermal4d_ros.sensing.stats import SensingStats
+from thermal4d_ros.sensing.transforms import TransformError, TransformTree
+
+JUMP_NS = 500_000_000
+"""A stamp this far behind its camera's last is a new start, not a stray message."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Picture:
+    stamp_ns: int
+    frame_id: str
+    image: NDArray[np.float32] | None
+    """None for one that was dropped and only tells that its camera is alive."""
+    clipped: NDArray[np.bool_] | None = None
+
+
+@dataclass(eq=False)
+class _Stream:
+    """The state of one camera."""
+
+    name: str
+    settings: CameraConfig
+    radiometer: Radiometer
+    lens: Lens | None = None
+    lens_frame_id: str = ""
+    waiting: deque[_Picture] = field(default_factory=deque)
+    last_stamp_ns: int | None = None
+    last_pixels: NDArray[Any] | None = None
+    yet_to_jump: bool = False
+
+
+class Assembler:
+    """Converts, screens, poses, undistorts and matches the pictures of a rig.
+
+    Feed it with `add_picture`, `set_lens` and `transforms.add`, and call `pop` after each.
+    """
+
+    def __init__(self, config: Config, cameras: Mapping[str, CameraConfig]) -> None:
+        self.transforms = TransformTree()
+        self.stats = SensingStats()
+        self._config = config
+        self._streams = {
+            name: _Stream(name, cameras[name], radiometer)
+            for name, radiometer in rig_radiometers(cameras, config).items()
+        }
+        self._matcher = Matcher(list(cameras), config.sensing, self.stats)
+        self._jumped_to_ns = 0
+        for name in cameras:
+            self.stats.received[name] = 0
+
+    def set_lens(self, name: str, lens: Lens, frame_id: str) -> None:
+        """Give a camera its calibration, and the optical frame that the calibration names."""
+        self._streams[name].lens, self._streams[name].lens_frame_id = lens, frame_id
+
+    def add_picture(self, name: str, stamp_ns: int, frame_id: str, pixels: NDArray[Any]) -> None:
+        """Take [H, W] or BGR [H, W, 3] values. InputError if they do not fit the settings."""
+        stream = self._streams[name]
+        self.stats.received[name] += 1
+        stamp_ns += round(stream.settings.time_offset_s * 1e9)
+        if not self._in_order(stream, stamp_ns):
+            self.stats.drop(name, "out_of_order", "its stamps do not advance")
+            return
+        stream.last_stamp_ns = stamp_ns
+        previous, stream.last_pixels = stream.last_pixels, pixels.copy()
+        image = clipped = None
+        if self._config.sensing.drop_frozen and _same(previous, pixels):
+            self.stats.drop(name, "frozen", "it repeats one picture")
+        else:
+            try:
+                image, clipped = stream.radiometer.convert(pixels)
+            except InputError as error:
+                stream.last_pixels = None
+                self.stats.drop(name, "unusable", str(error))
+                raise
+            if not pixels.any() or np.isnan(image).all():
+                image = None
+                self.stats.drop(name, "blank", "its pictures are empty")
+        stream.waiting.append(_Picture(stamp_ns, frame_id, image, clipped))
+
+    def pop(self) -> list[list[Frame]]:
+        """The sets that are complete by now."""
+        for stream in self._streams.values():
+            self._release(stream, give_up=False)
+        return self._matcher.pop()
+
+    def flush(self) -> list[list[Frame]]:
+        """The sets that are left at the end of the input."""
+        for stream in self._streams.values():
+            self._release(stream, give_up=True)
+        return self._matcher.flush()
+
+    def optical_frame(self, name: str, image_frame_id: str) -> str:
+        """CameraInfo's frame comes first: Gazebo puts a body frame on its images."""
+        stream = self._streams[name]
+        return stream.settings.frame_id or stream.lens_frame_id or image_frame_id
+
+    def _in_order(self, stream: _Stream, stamp_ns: int) -> bool:
+        last_ns = stream.last_stamp_ns
+        if last_ns is None:
+            return True
+        if stream.yet_to_jump:
+            # Another camera has jumped back, and this picture may be from before that.
+            if last_ns < stamp_ns < last_ns + JUMP_NS and stamp_ns > self._jumped_to_ns + JUMP_NS:
+                return False
+            stream.yet_to_jump = False
+            return True
+        if stamp_ns < last_ns - JUMP_NS:
+            self._restart(stream, stamp_ns)
+            return True
+        return stamp_ns > last_ns
+
+    def _restart(self, first: _Stream, stamp_ns: int) -> None:
+        self.stats.time_jumps += 1
+        self._jumped_to_ns = stamp_ns
+        self.transforms.forget_after(stamp_ns)
+        self._matcher.discard("time_jump")
+        self._matcher = Matcher(list(self._streams), self._config.sensing, self.stats)
+        for stream in self._streams.values():
+            for picture in stream.waiting:
+                if picture.image is not None:
+                    self.stats.drop(stream.name, "time_jump")
+            stream.waiting.clear()
+            stream.last_pixels = None
+            stream.yet_to_jump = stream is not first and stream.last_stamp_ns is not None
+
+    def _release(self, stream: _Stream, give_up: bool) -> None:
+        """Hand a camera's pictures to the matcher, up to the first that is worth waiting with."""
+        while stream.waiting:
+            picture, frame = stream.waiting[0], None
+            waited_s = (stream.waiting[-1].stamp_ns - picture.stamp_ns) / 1e9
+            patient = waited_s <= self._config.sensing.pose_wait_s and not give_up
+            patient &= len(stream.waiting) <= MAX_QUEUED
+            if picture.image is None:
+                pass
+            elif stream.lens is None:
+                if patient:
+                    return
+                topic = stream.settings.camera_info_topic
+                self.stats.drop(stream.name, "no_camera_info", f"no calibration came on {topic}")
+            else:
+                try:
+                    frame = self._frame(stream, stream.lens, picture, picture.image)
+                except TransformError as error:
+                    if patient and not error.expired:
+                        return
+                    self.stats.drop(stream.name, "no_pose", str(error))
+                except InputError as error:
+                    stream.waiting.popleft()
+                    self.stats.drop(stream.name, "unusable", str(error))
+                    raise
+            stream.waiting.popleft()
+            if frame is None:
+                self._matcher.skip(stream.name, picture.stamp_ns)
+            else:
+                self._matcher.add(frame)
+
+    def _frame(
+        self, stream: _Stream, lens: Lens, picture: _Picture, image: NDArray[np.float32]
+    ) -> Frame:
+        optical_frame = self.optical_frame(stream.name, picture.frame_id)
+        pose = self.transforms.lookup(self._config.world_frame, optical_frame, picture.stamp_ns)
+        camera, image, clipped = undistort(lens, image, picture.clipped)
+        frame = Frame(camera, picture.stamp_ns, pose, image, stream.radiometer.radiometric, clipped)
+        return shrink(frame, self._config.sensing.max_width_px)
+
+
+def _same(previous: NDArray[Any] | None, pixels: NDArray[Any]) -> bool:
+    """Bytes are compared, so that NaN equals NaN."""
+    return previous is not None and previous.tobytes() == pixels.tobytes()

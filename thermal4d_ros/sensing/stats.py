@@ -1,0 +1,38 @@
+"""What became of the images that came in."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class SensingStats:
+    """Counts since the start, by camera name. docs/sources.md lists the causes of drops."""
+
+    received: Counter[str] = field(default_factory=Counter)
+    """Images that came in."""
+    dropped: dict[str, Counter[str]] = field(default_factory=dict)
+    """Images that reached no set, by camera and then by cause."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """In words, what a camera lacks now. A working camera has no entry."""
+    sets: int = 0
+    """Sets of frames handed on."""
+    time_jumps: int = 0
+    """Jumps back in time. The sets after one begin again at an earlier stamp."""
+    clock_offsets_s: dict[str, float] = field(default_factory=dict)
+    """The estimated offsets that are being added to stamps, on top of the configured ones."""
+
+    @property
+    def frames_received(self) -> int:
+        """Images that came in, over all cameras."""
+        return self.received.total()
+
+    @property
+    def frames_dropped(self) -> int:
+        """Images that reached no set, over all cameras and causes."""
+        return sum(causes.total() for causes in self.dropped.values())
+
+    def drop(self, camera: str, cause: str, problem: str | None = None) -> None:
+        """Count one dropped image."""
+        self.dropped.setdefault(camera, Counter())[cause] += 1
+        if problem:
+            self.problems[camera] = problem

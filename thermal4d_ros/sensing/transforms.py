@@ -1,0 +1,182 @@
+"""The tree of coordinate frames over time, by tf2's rules but without ROS."""
+
+import math
+import threading
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Pose = NDArray[np.float64]
+"""A [4, 4] rigid transform."""
+
+HISTORY_NS = 10_000_000_000
+_MAX_SAMPLES = 20_000
+
+
+class TransformError(LookupError):
+    """A transform is not known at a stamp. `expired`: no later message will make it known."""
+
+    def __init__(self, message: str, expired: bool = False) -> None:
+        super().__init__(message)
+        self.expired = expired
+
+
+def pose_from(translation_m: Sequence[float], wxyz: Sequence[float]) -> Pose:
+    """The pose of a translation and a quaternion of any length. ValueError if they are none."""
+    norm = math.hypot(*wxyz)
+    if not (norm > 1e-6 and math.isfinite(norm + sum(translation_m))):
+        raise ValueError("the pose is not finite or its quaternion is zero")
+    w, x, y, z = (value / norm for value in wxyz)
+    return np.array(
+        [
+            [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w), translation_m[0]],
+            [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w), translation_m[1]],
+            [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y), translation_m[2]],
+            [0, 0, 0, 1],
+        ]
+    )
+
+
+def invert(pose: Pose) -> Pose:
+    """The inverse of a rigid transform."""
+    inverse = np.eye(4)
+    inverse[:3, :3] = pose[:3, :3].T
+    inverse[:3, 3] = -pose[:3, :3].T @ pose[:3, 3]
+    return inverse
+
+
+def _interpolate(start: Pose, end: Pose, share: float) -> Pose:
+    """Linear in translation and along the shortest arc in rotation."""
+    turn = start[:3, :3].T @ end[:3, :3]
+    axis = np.array([turn[2, 1] - turn[1, 2], turn[0, 2] - turn[2, 0], turn[1, 0] - turn[0, 1]]) / 2
+    sine, cosine = float(np.linalg.norm(axis)), (np.trace(turn) - 1) / 2
+    # OpenCV's logarithm rounds turns under 1e-5 rad to none, but copes with half a revolution.
+    rotvec = axis / np.sinc(math.atan2(sine, cosine) / np.pi) if cosine > -0.99 else None
+    if rotvec is None:
+        rotvec = cv2.Rodrigues(turn)[0].ravel()
+    pose = start + share * (end - start)
+    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(share * rotvec)[0]
+    return pose
+
+
+@dataclass
+class _Link:
+    """The history of one frame in its parent."""
+
+    parent: str
+    static: bool
+    stamps_ns: list[int] = field(default_factory=list)
+    poses: list[Pose] = field(default_factory=list)
+
+    def keep(self, samples: slice) -> None:
+        self.stamps_ns, self.poses = self.stamps_ns[samples], self.poses[samples]
+
+    def at(self, stamp_ns: int, child: str) -> Pose:
+        if self.static:
+            return self.poses[0]
+        after = bisect_left(self.stamps_ns, stamp_ns)
+        if after < len(self.stamps_ns) and self.stamps_ns[after] == stamp_ns:
+            return self.poses[after]
+        if after in (0, len(self.stamps_ns)):
+            edge, gap_ns = (
+                ("begins", self.stamps_ns[0] - stamp_ns)
+                if after == 0
+                else ("ends", stamp_ns - self.stamps_ns[-1])
+            )
+            raise TransformError(
+                f"the transform from {self.parent!r} to {child!r} {edge} {gap_ns / 1e9:.3f} s "
+                f"{'after' if after == 0 else 'before'} the stamp",
+                expired=after == 0,
+            )
+        start_ns, end_ns = self.stamps_ns[after - 1 : after + 1]
+        share = (stamp_ns - start_ns) / (end_ns - start_ns)
+        return _interpolate(self.poses[after - 1], self.poses[after], share)
+
+
+class TransformTree:
+    """Holds the last 10 s of each moving frame, interpolates, and never extrapolates.
+
+    One thread may add while others look up.
+    """
+
+    def __init__(self) -> None:
+        self._links: dict[str, _Link] = {}
+        self._lock = threading.Lock()
+
+    def add(
+        self, parent: str, child: str, stamp_ns: int, parent_from_child: Pose, static: bool
+    ) -> None:
+        """Record a transform. Samples may come out of order; a static one holds for all time."""
+        parent, child = parent.lstrip("/"), child.lstrip("/")
+        if not parent or not child or parent == child:
+            return
+        with self._lock:
+            link = self._links.get(child)
+            if (
+                link is None
+                or static
+                or link.static
+                or link.parent != parent
+                or stamp_ns < link.stamps_ns[-1] - HISTORY_NS  # its clock has jumped back
+            ):
+                link = self._links[child] = _Link(parent, static)
+            index = bisect_left(link.stamps_ns, stamp_ns)
+            if link.stamps_ns[index : index + 1] == [stamp_ns]:
+                return
+            link.stamps_ns.insert(index, stamp_ns)
+            link.poses.insert(index, np.array(parent_from_child, np.float64))
+            expired = bisect_left(link.stamps_ns, link.stamps_ns[-1] - HISTORY_NS)
+            expired = max(expired, len(link.stamps_ns) - _MAX_SAMPLES)
+            del link.stamps_ns[:expired], link.poses[:expired]
+
+    def lookup(self, target: str, source: str, stamp_ns: int) -> Pose:
+        """target_from_source at a stamp. As in tf2, 0 is the latest stamp known for all links."""
+        with self._lock:
+            up, down = self._path(target.lstrip("/"), source.lstrip("/"))
+            if stamp_ns == 0:
+                links = [self._links[child] for child in (*up, *down)]
+                stamp_ns = min((k.stamps_ns[-1] for k in links if not k.static), default=0)
+            return invert(self._chain(down, stamp_ns)) @ self._chain(up, stamp_ns)
+
+    def check_connected(self, target: str, source: str) -> None:
+        """Raise TransformError unless some chain of transforms joins two frames."""
+        with self._lock:
+            self._path(target.lstrip("/"), source.lstrip("/"))
+
+    def forget_after(self, stamp_ns: int) -> None:
+        """Drop what moving frames did after a stamp, because time has jumped back to it."""
+        with self._lock:
+            for child, link in list(self._links.items()):
+                if not link.static:
+                    link.keep(slice(bisect_right(link.stamps_ns, stamp_ns)))
+                    if not link.stamps_ns:
+                        del self._links[child]
+
+    def _ancestry(self, frame: str) -> list[str]:
+        line = [frame]
+        while link := self._links.get(line[-1]):
+            if link.parent in line:
+                raise TransformError(f"the transforms form a loop through {link.parent!r}")
+            line.append(link.parent)
+        return line
+
+    def _path(self, target: str, source: str) -> tuple[list[str], list[str]]:
+        """The frames from source, and from target, up to their nearest common ancestor."""
+        up, down = self._ancestry(source), self._ancestry(target)
+        common = next((frame for frame in up if frame in down), None)
+        if common is None:
+            reason = (
+                f"its transforms lead up to {up[-1]!r}" if up[1:] else "no transform gives its pose"
+            )
+            raise TransformError(f"frame {source!r} is not connected to {target!r}: {reason}")
+        return up[: up.index(common)], down[: down.index(common)]
+
+    def _chain(self, children: list[str], stamp_ns: int) -> Pose:
+        pose = np.eye(4)
+        for child in children:
+            pose = self._links[child].at(stamp_ns, child) @ pose
+        return pose
