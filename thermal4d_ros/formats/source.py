@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from thermal4d_ros.config import Config
+from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import bag_parts
 from thermal4d_ros.formats.bag_source import BagSource
@@ -18,6 +18,8 @@ from thermal4d_ros.sensing.transforms import TransformTree
 class Source(Protocol):
     """Iterating gives sets of 1 to 8 frames in time order, from the start each time."""
 
+    cameras: dict[str, CameraConfig]
+    """The cameras in use, by name."""
     expected_sets: int
     """About how many sets there will be."""
     has_floor: bool

@@ -1,0 +1,99 @@
+"""`thermal4d inspect`: what a recording holds, and whether it can be reconstructed."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from thermal4d_ros.config.load import load_config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag import Bag, open_bag
+from thermal4d_ros.formats.colmap import read_model
+from thermal4d_ros.formats.source import Source, is_bag, open_source
+from thermal4d_ros.messages.incoming import decode_image, image_encoding
+from thermal4d_ros.sensing.discovery import IMAGE_TYPES
+from thermal4d_ros.sensing.frame import Frame
+
+_SETS_SAMPLED = 8
+
+
+def inspect(
+    source: Annotated[Path, typer.Argument(help="A bag, or a folder with a COLMAP model.")],
+    config: Annotated[Path | None, typer.Option(help="A rig file; fail unless it fits.")] = None,
+) -> None:
+    """List what a recording holds, and the cameras that `reconstruct` would use."""
+    settings = load_config(config)
+    if is_bag(source):
+        with open_bag(source) as bag:
+            _list_bag(bag)
+    else:
+        typer.echo(f"{source}: a COLMAP model of {len(read_model(source))} images or videos")
+    try:
+        _list_cameras(open_source(source, settings))
+    except InputError as error:
+        if config is not None:
+            raise
+        typer.echo(f"\nIt cannot be reconstructed as it is: {error}")
+
+
+def _list_cameras(recording: Source) -> None:
+    firsts: dict[str, Frame] = {}
+    for frames in islice(recording, _SETS_SAMPLED):
+        for frame in frames:
+            firsts.setdefault(frame.camera.name, frame)
+
+    rows: list[tuple[str, ...]] = [
+        ("Camera", "Topic", "Undistorted", "Focal length", "Position", "First image")
+    ]
+    for name, camera in recording.cameras.items():
+        details = _describe(firsts[name]) if name in firsts else ("", "", "", "none at the start")
+        rows.append((name, camera.image_topic or "-", *details))
+    _print_table(rows)
+    for name, problem in recording.stats.problems.items():
+        typer.echo(f"\nCamera {name}: {problem}")
+    typer.echo(f"\nAbout {recording.expected_sets} sets of frames.")
+    if not any(frame.radiometric for frame in firsts.values()):
+        typer.echo(
+            "Relative mode: no kelvin and no hazard map. "
+            "If the counts are radiometric, set kelvin_per_count or a preset."
+        )
+
+
+def _list_bag(bag: Bag) -> None:
+    duration_s = (bag.end_ns - bag.start_ns) / 1e9
+    total = sum(topic.count for topic in bag.topics.values())
+    typer.echo(f"{bag.path}: {total} messages in {duration_s:.2f} s")
+    rows: list[tuple[str, ...]] = [("Topic", "Type", "Messages", "Images")]
+    for name, topic in bag.topics.items():
+        images = ""
+        if topic.msgtype in IMAGE_TYPES and (msg := bag.first(name)) is not None:
+            try:
+                height, width = decode_image(msg).shape[:2]
+                images = f"{width}x{height} {image_encoding(msg)}"
+            except InputError as error:
+                images = str(error)
+        rows.append((name, topic.msgtype, str(topic.count), images))
+    _print_table(rows)
+
+
+def _describe(frame: Frame) -> tuple[str, str, str, str]:
+    unit = "K" if frame.radiometric else "counts"
+    values = f"{np.nanmin(frame.image):.1f} to {np.nanmax(frame.image):.1f} {unit}"
+    if frame.clipped is not None:
+        values += f", {frame.clipped.mean():.2%} clipped"
+    return (
+        f"{frame.camera.width}x{frame.camera.height}",
+        f"{frame.camera.fx:.1f} px",
+        " ".join(f"{value:.2f}" for value in frame.world_from_camera[:3, 3]),
+        values,
+    )
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    """Plain columns: names stay whole, to be copied, and are never read as markup."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    typer.echo()
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
