@@ -20,13 +20,17 @@ class HazardConfig(Section):
     """A cell holds the worst between the floor and this height above it."""
     margin_m: NonNegativeFloat = 0.1
     """Every source counts as this much nearer to every cell. Nav2 adds the robot's radius."""
+    slope_m: PositiveFloat = 1.0
+    """Least width of the graded band round lethal cells. Keep it over Nav2's inflation radius."""
+    escape_radius_m: NonNegativeFloat = 0.5
+    """Half the width of the way out that opens for a robot among lethal cells. 0: none opens."""
     horizon_s: NonNegativeFloat = 2.0
     """How far ahead the margin anticipates a leaning or spreading fire."""
     hold_s: PositiveFloat = 2.0
     """How long a peak is held, and how long a fire's place must be seen cold to clear it."""
     max_range_m: PositiveFloat = 15.0
     """Farthest that a source of unknown depth is assumed to be, and that space counts as seen."""
-    resolution_m: float = Field(0.1, ge=0.02, le=1.0)
+    resolution_m: float = Field(default=0.1, ge=0.02, le=1.0)
     """Cell size of the grids, unless they copy `map_topic`."""
     map_topic: str = "/map"
     """OccupancyGrid whose geometry the grids copy once it arrives, as Nav2 needs. Empty: none."""

@@ -38,6 +38,19 @@ class Emitter:
     partial: bool = False
     """Cut by the edge of the picture, so it cannot show that a fire has become smaller."""
 
+    @property
+    def scales(self) -> Vector:
+        """[2] nearest and farthest range, each over the range of `position_m`."""
+        if self.seen_from_m is None or self.range_interval_m is None:
+            return np.ones(2)
+        return np.array(self.range_interval_m) / np.linalg.norm(self.position_m - self.seen_from_m)
+
+    @property
+    def ends_m(self) -> NDArray[np.float64]:
+        """[2, 3] nearest and farthest place of the centre; the same twice if it is located."""
+        eye_m = self.position_m if self.seen_from_m is None else self.seen_from_m
+        return eye_m + self.scales[:, None] * (self.position_m - eye_m)
+
 
 @dataclass(frozen=True, eq=False)
 class Sight:

@@ -1,0 +1,206 @@
+"""The cheap detector that sees every frame, so that safety never waits for the model."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard import ranging
+from thermal4d_ros.hazard.blobs import Blob, emitters_of, find_blobs
+from thermal4d_ros.hazard.ranging import Interval, Sighting
+from thermal4d_ros.hazard.sights import make_sight
+from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight, Vector
+from thermal4d_ros.sensing.frame import Frame
+
+_FLICKER_WINDOW_NS = 1_500_000_000
+_FLICKER_SWING = 0.15  # least rise or fall of a blob's signal that counts
+_FLICKER_TURNS = 4  # something passing in front makes one dip, or two
+_BASELINE_M = 0.15  # between the sightings kept for ranging across time
+_LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
+
+
+@dataclass(eq=False)
+class _Track:
+    """One blob followed through one camera's pictures."""
+
+    direction: Vector
+    stamp_ns: int
+    flickers: bool = False
+    signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
+    sightings: deque[Sighting] = field(default_factory=lambda: deque(maxlen=16))
+    whole: list[Emitter] = field(default_factory=list)
+    """What it was at its recent strongest while all of it was in the picture."""
+    whole_ns: int = 0
+
+
+class Detector:
+    """Turns each set of frames into heat sources."""
+
+    def __init__(self, config: Config, sender: str) -> None:
+        self._config = config
+        self._sender = sender
+        self._tracks: dict[str, list[_Track]] = {}
+
+    def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
+        """Find what is hot in one matched set. `model` only sharpens ranges and adds to them."""
+        stamp_ns = max(frame.stamp_ns for frame in frames)
+        frames = [f for f in frames if f.radiometric and not np.isnan(f.image).all()]
+        if not frames:
+            return HeatSources(self._sender, stamp_ns, radiometric=False)
+        hazard = self._config.hazard
+        if model is None or abs(stamp_ns - model.stamp_ns) > hazard.hold_s * 1e9:
+            # Walls outlast a slow model; what it knew of fires and of clear views does not.
+            model = HeatSources("", 0, occluders=model.occluders if model else Occluders())
+
+        sights = {f.camera.name: make_sight(f, hazard.hot_k, model.sights) for f in frames}
+        tracks: dict[Blob, _Track] = {}
+        for frame in frames:
+            tracks.update(self._follow(frame, find_blobs(frame, self._config)))
+        # Each source is measured in the picture that shows most of it.
+        waiting = sorted(tracks, key=lambda blob: (blob.partial, -blob.outline.signal_sr))
+        emitters: list[Emitter] = []
+        while waiting:
+            blob = waiting.pop(0)
+            interval, twins = _triangulate(blob, waiting, list(tracks))
+            waiting = [other for other in waiting if other not in twins]
+            sight = sights[blob.frame.camera.name]
+            emitters += self._measure([blob, *twins], tracks, interval, sight, model)
+        for blob, track in tracks.items():
+            _keep_sighting(blob, track)
+        return HeatSources(
+            self._sender, stamp_ns, tuple(emitters), model.occluders, tuple(sights.values())
+        )
+
+    def _follow(self, frame: Frame, blobs: list[Blob]) -> dict[Blob, _Track]:
+        """Give each blob the track that pointed its way in this camera's last pictures."""
+        free = [
+            track
+            for track in self._tracks.get(frame.camera.name, [])
+            if 0 <= frame.stamp_ns - track.stamp_ns <= _LOST_NS
+        ]
+        followed = {}
+        for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
+            direction = blob.direction
+            turns = [
+                float(np.linalg.norm(track.direction - direction))
+                # A shed puff must not take over its fire's history, nor a fire a puff's.
+                + 0.02 * abs(np.log(blob.outline.signal_sr / track.signals[-1][1]))
+                for track in free
+            ]
+            if turns and min(turns) < blob.size_rad.max() / 2 + 0.04:
+                track = free.pop(int(np.argmin(turns)))
+                track.direction, track.stamp_ns = direction, frame.stamp_ns
+            else:
+                track = _Track(direction, frame.stamp_ns)
+            track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
+            track.flickers = _flickers(track.signals)
+            followed[blob] = track
+        self._tracks[frame.camera.name] = [*followed.values(), *free][:32]
+        return followed
+
+    def _measure(
+        self,
+        views: list[Blob],
+        tracks: dict[Blob, _Track],
+        interval: Interval,
+        sight: Sight,
+        model: HeatSources,
+    ) -> list[Emitter]:
+        """One source's emitters, from its blobs in one or more cameras, the best first."""
+        config, blob, track = self._config, views[0], tracks[views[0]]
+        flame = any(
+            view.saturated or view.peak_k >= config.flames.threshold_k or tracks[view].flickers
+            for view in views
+        )
+        modelled = ranging.shown_by(
+            blob, [emitter for emitter in model.emitters if emitter.flame == flame]
+        )
+        for evidence in (  # the surest first
+            ranging.by_depth(blob, flame, config),
+            None
+            if len(views) > 1
+            else ranging.across_time(blob, list(track.sightings)[::-3], flame),
+            ranging.by_emitters(blob, track.whole) if blob.partial else None,
+            ranging.above_floor(blob, config),
+            ranging.by_emitters(blob, [e for e in modelled if e.range_interval_m is None]),
+            None if flame else ranging.by_sight(blob, sight),
+        ):
+            interval = ranging.narrowed(interval, evidence)
+        interval = ranging.bounded(interval, blob, config)
+
+        velocity_m_s = np.zeros(3)
+        if modelled:
+            weights = [emitter.power_w + 1e-9 for emitter in modelled]
+            velocity_m_s = np.average([e.velocity_m_s for e in modelled], axis=0, weights=weights)
+        gain = _strongest_side(views, sum(interval) / 2)
+        emitters = emitters_of(blob, flame, interval, velocity_m_s, gain, config)
+
+        if blob.partial:
+            if _power_w(track.whole) > _power_w(emitters):
+                return [replace(emitter, partial=True) for emitter in track.whole]
+            # It has never been seen whole at this size: as much again may lie beyond the edge.
+            return [replace(e, power_w=e.power_w * (1 + blob.cut)) for e in emitters]
+        if (
+            _power_w(emitters) >= _power_w(track.whole)
+            or blob.frame.stamp_ns - track.whole_ns > config.hazard.hold_s * 1e9 / 2
+        ):
+            for view in views:
+                tracks[view].whole, tracks[view].whole_ns = emitters, blob.frame.stamp_ns
+        return emitters
+
+
+def _triangulate(
+    blob: Blob, waiting: list[Blob], everything: list[Blob]
+) -> tuple[Interval, list[Blob]]:
+    """The blob's range by the other cameras, and the waiting blobs that are surely the same."""
+    matches: dict[str, list[tuple[Blob, Interval]]] = {}
+    for other in everything:
+        if other.frame is not blob.frame and (found := ranging.across_cameras(blob, other)):
+            matches.setdefault(other.frame.camera.name, []).append((other, found))
+    interval, twins = ranging.ANYWHERE, []
+    for candidates in matches.values():
+        # With several likely partners, every range that any of them gives stays possible.
+        near_m = min(found[0] for _, found in candidates)
+        far_m = max(found[1] for _, found in candidates)
+        if near_m > interval[1] or far_m < interval[0]:
+            interval = min(near_m, interval[0]), max(far_m, interval[1])
+        else:
+            interval = ranging.narrowed(interval, (near_m, far_m))
+        if len(candidates) == 1 and candidates[0][0] in waiting:
+            twins.append(candidates[0][0])
+    return interval, twins
+
+
+def _strongest_side(views: list[Blob], range_m: float) -> float:
+    """How many times the first view's power the brightest view shows."""
+    centre_m = views[0].eye_m + range_m * views[0].direction
+    powers = [view.outline.signal_sr * ((centre_m - view.eye_m) ** 2).sum() for view in views]
+    return min(2.5, float(max(powers) / powers[0]))
+
+
+def _keep_sighting(blob: Blob, track: _Track) -> None:
+    last = track.sightings[-1] if track.sightings else None
+    if not blob.partial and (
+        last is None or np.linalg.norm(last.world_from_camera[:3, 3] - blob.eye_m) >= _BASELINE_M
+    ):
+        track.sightings.append(Sighting.of(blob))
+
+
+def _flickers(signals: deque[tuple[int, float]]) -> bool:
+    """Whether the signal has lately swung up and down again and again."""
+    recent = [signal for at_ns, signal in signals if signals[-1][0] - at_ns <= _FLICKER_WINDOW_NS]
+    low = high = recent[0]
+    turns, heading = 0, 0
+    for signal in recent:
+        low, high = min(low, signal), max(high, signal)
+        if heading <= 0 and signal > low * (1 + _FLICKER_SWING):
+            turns, heading, high = turns + 1, 1, signal
+        elif heading >= 0 and signal < high / (1 + _FLICKER_SWING):
+            turns, heading, low = turns + 1, -1, signal
+    return turns > _FLICKER_TURNS
+
+
+def _power_w(emitters: Sequence[Emitter]) -> float:
+    return sum(emitter.power_w for emitter in emitters)

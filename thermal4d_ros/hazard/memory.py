@@ -1,0 +1,274 @@
+"""What one sender has reported and not yet taken back.
+
+A source is remembered as a few peaks: its strongest and outermost recent states. A peak is held
+for `hazard.hold_s`, and after that leaves in one of two ways only. A later, whole view shows the
+same source with comparable power; or its place has been in plain sight, and cold or accounted
+for, for `hazard.hold_s`. Time alone removes nothing.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard.footprint import Footprint, Source, group, reach_m
+from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.sights import look_up
+from thermal4d_ros.hazard.sources import HeatSources, Occluders, Sight
+
+MAX_FIRES = 128
+"""Separate sources kept for one sender. Past it the weakest is forgotten."""
+
+_MAX_PEAKS = 12
+_COMPARABLE = 0.5  # of a source's strongest: less may mean that the rest is hidden
+_RANGES = 24  # tried along an interval
+_DEPTH_SLACK_M = 0.2
+_SPREAD_WINDOW_S = 3.0
+_MAX_SPREAD_M_S = 1.0
+
+
+@dataclass(eq=False)
+class Peak:
+    """One state of a source."""
+
+    source: Source
+    time_s: float
+    ahead_m: NDArray[np.float64]
+    """[2, 2] extra margin towards (-x, -y) and (+x, +y)."""
+    scales: NDArray[np.float64]
+    """[K] of the ranges that it may be at, nearest first."""
+    places_m: NDArray[np.float64]
+    """[K, 2, 3] its lowest and its strongest part at each."""
+    plain_s: NDArray[np.float64]
+    """[K] time for which each has been in plain sight since."""
+    open_count: int
+    """How many of them were not behind a known solid even then."""
+    credit: float = 1.0
+    """The strongest that the source has been without a plain view since, over this."""
+    superseded: bool = False
+    footprint: Footprint | None = None
+    shade: Shade | None = None
+    """What the footprint was made with."""
+
+
+@dataclass(eq=False)
+class Fire:
+    """The peaks of one flame or hot object. Its flux is their maximum."""
+
+    peaks: list[Peak] = field(default_factory=list)
+    edges: deque[NDArray[np.float64]] = field(default_factory=lambda: deque(maxlen=256))
+    """Time, then -x, -y, +x and +y of its outline: each grows as the fire spreads that way."""
+
+
+class Memory:
+    """One sender's fires, on a clock of its own that only runs forward."""
+
+    def __init__(self, config: Config) -> None:
+        self._hazard = config.hazard
+        self._time_s = 0.0
+        self._occluders = Occluders()
+        self.shade = Shade(self._occluders)
+        self.fires: list[Fire] = []
+
+    def add(self, message: HeatSources, elapsed_s: float) -> list[Peak]:
+        """Take in a message's emitters and return the peaks that are new or have grown."""
+        self._time_s += elapsed_s
+        occluders = message.occluders
+        if occluders.edge_m != self._occluders.edge_m or not np.array_equal(
+            occluders.centres_m, self._occluders.centres_m
+        ):
+            self._occluders, self.shade = occluders, Shade(occluders)
+
+        news: list[Peak] = []
+        seen: dict[Fire, Source] = {}
+        sources = sorted(group(message.emitters), key=lambda source: -source.whole.power_w)
+        for source in sources[:MAX_FIRES]:
+            # Two sources of one message add up, so they never share a fire.
+            fire = self._fire_at(source, [fire for fire in self.fires if fire not in seen])
+            seen[fire] = source
+            news += self._hold(fire, source, message.sights)
+        self._watch(message.sights, seen, min(elapsed_s, self._hazard.hold_s / 4))
+        return news
+
+    def release(self) -> None:
+        """Drop the peaks, and the ends of intervals, that are no longer held."""
+        hold_s = self._hazard.hold_s
+        for fire in self.fires:
+            for peak in list(fire.peaks):
+                left = np.flatnonzero(peak.plain_s < hold_s)
+                # A peak also stands for the lesser ones of the next quarter of a hold.
+                if self._time_s - peak.time_s < 1.25 * hold_s:
+                    continue
+                if peak.superseded or not (left < peak.open_count).any():
+                    fire.peaks.remove(peak)
+                else:
+                    _trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2))
+        self.fires = [fire for fire in self.fires if fire.peaks]
+        if len(self.fires) > MAX_FIRES:
+            self.fires.sort(key=lambda f: -max(peak.source.whole.power_w for peak in f.peaks))
+            del self.fires[MAX_FIRES:]
+
+    def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
+        if fires:
+            gaps, _ = _meet(source, [fire.peaks[-1].source for fire in fires])
+            if gaps.min() < 1:
+                return fires[int(gaps.argmin())]
+        self.fires.append(Fire())
+        return self.fires[-1]
+
+    def _hold(self, fire: Fire, source: Source, sights: tuple[Sight, ...]) -> list[Peak]:
+        hazard = self._hazard
+        ahead_m = self._spread_m(fire, source) + _lean_m(source, hazard.horizon_s)
+        for held in fire.peaks:
+            recent = self._time_s - held.time_s < hazard.hold_s / 4
+            if recent and self._excess_m(source, ahead_m, held) < hazard.margin_m / 4 + 1e-6:
+                return []
+        peak = _peak(source, self._time_s, ahead_m, sights)
+        if fire.peaks and not source.whole.partial:
+            gaps, powers = _meet(source, [held.source for held in fire.peaks])
+            for held, gap, power in zip(fire.peaks, gaps, powers, strict=True):
+                if gap < 1 and power * held.credit * _COMPARABLE <= 1:
+                    held.superseded = True
+                    peak.credit = max(peak.credit, power * held.credit)
+        fire.peaks.append(peak)
+        if len(fire.peaks) <= _MAX_PEAKS:
+            return [peak]
+        # Too many: one peak takes another in, growing by as little as covers it.
+        excess_m, lesser, greater = min(
+            (
+                (self._excess_m(lesser.source, lesser.ahead_m, greater), lesser, greater)
+                for lesser in fire.peaks[:-1]
+                for greater in fire.peaks[fire.peaks.index(lesser) + 1 :]
+            ),
+            key=lambda choice: choice[0],
+        )
+        fire.peaks.remove(lesser)
+        if excess_m > 0:
+            greater.ahead_m, greater.footprint = greater.ahead_m + excess_m, None
+        return [peak, greater]
+
+    def _excess_m(self, source: Source, ahead_m: NDArray[np.float64], held: Peak) -> float:
+        """How far a source's lethal zone reaches beyond a peak's, at most."""
+        lethal_w_m2, other = self._hazard.lethal_w_m2, held.source
+        if source.whole.temperature_k >= self._hazard.lethal_k > other.whole.temperature_k:
+            return 1.0
+        span_m = other.ends_m[1] - other.ends_m[0]
+        along = ((source.ends_m - other.ends_m[0]) @ span_m / (span_m @ span_m + 1e-9)).clip(0, 1)
+        offsets_m = source.ends_m - other.ends_m[0] - along[:, None] * span_m
+        scales = other.scales[0] + along * (other.scales[1] - other.scales[0])
+        radii_m = source.scales * reach_m(source.whole, lethal_w_m2)
+        other_radii_m = scales * reach_m(other.whole, lethal_w_m2)
+        # Height matters less than place: the worst height of the robot is taken anyway.
+        moved_m = np.linalg.norm(offsets_m * (1, 1, 0.3), axis=1)
+        return float((moved_m + radii_m - other_radii_m).max() + (ahead_m - held.ahead_m).max())
+
+    def _spread_m(self, fire: Fire, source: Source) -> NDArray[np.float64]:
+        """[2, 2] how far each side of a fire will have moved out by the horizon."""
+        whole = source.whole
+        if not whole.flame or whole.partial or np.ptp(source.scales) > 0.2:
+            return np.zeros((2, 2))
+        centre_m, half_m = whole.position_m[:2], whole.extent_m[:2] / 2
+        fire.edges.append(np.concatenate([[self._time_s], half_m - centre_m, half_m + centre_m]))
+        edges = np.array(fire.edges)
+        third = (self._time_s - edges[:, 0]) // (_SPREAD_WINDOW_S / 3)
+        if not all((third == k).any() for k in range(3)):
+            return np.zeros((2, 2))
+        # Puffs and errors of range come and go. Spread is what gains ground twice running.
+        means = np.array([edges[third == k].mean(0) for k in (2, 1, 0)])
+        gains = np.diff(means, axis=0)
+        speed_m_s = (gains[:, 1:] / gains[:, :1]).min(0).clip(0, _MAX_SPREAD_M_S)
+        return speed_m_s.reshape(2, 2) * self._hazard.horizon_s
+
+    def _watch(self, sights: tuple[Sight, ...], seen: dict[Fire, Source], step_s: float) -> None:
+        """Credit the places that are in plain sight: cold, or hot by what was just reported."""
+        peaks = [(fire, peak) for fire in self.fires for peak in fire.peaks]
+        sights = tuple(sight for sight in sights if not np.isnan(sight.depth_m).all())
+        if not peaks or not sights:
+            return
+        places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
+        counts = [2 * len(peak.scales) for _, peak in peaks]
+        slack_m = np.repeat([_slack_m(peak.source) for _, peak in peaks], counts)
+        reported = np.repeat([f in seen and not seen[f].whole.partial for f, _ in peaks], counts)
+        plain = np.zeros(len(places_m), bool)
+        for sight in sights:
+            depth_m, reached_m, cold = look_up(sight, places_m)
+            near = depth_m <= self._hazard.max_range_m
+            plain |= near & (reached_m >= depth_m - slack_m) & (cold | reported)
+        for (_, peak), own in zip(peaks, np.split(plain, np.cumsum(counts)), strict=False):
+            if peak.time_s < self._time_s:
+                peak.plain_s += step_s * own.reshape(-1, 2).all(1)
+
+
+def _peak(
+    source: Source, time_s: float, ahead_m: NDArray[np.float64], sights: tuple[Sight, ...]
+) -> Peak:
+    eye_m = source.whole.seen_from_m
+    lowest = min(source.parts, key=lambda part: part.position_m[2])
+    strongest = max(source.parts, key=lambda part: part.power_w)
+    places_m = np.array([[lowest.position_m, strongest.position_m]])
+    scales: NDArray[np.float64] = np.ones(1)
+    open_count = 1
+    if eye_m is not None:
+        scales, open_count = np.geomspace(source.scales[0], source.scales[1], _RANGES), _RANGES
+        places_m = eye_m + scales[:, None, None] * (places_m - eye_m)
+        # What lay behind a solid even as the source was seen can never be seen cold from there.
+        for sight in sights:
+            if np.linalg.norm(sight.world_from_camera[:3, 3] - eye_m) < 0.01:
+                depth_m, reached_m, _ = look_up(sight, places_m.reshape(-1, 3))
+                hidden = (reached_m < depth_m).reshape(-1, 2).any(1)
+                open_count = int((~hidden).sum()) or _RANGES
+    # A partial view's power may have been doubled for what it missed.
+    credit = 0.5 if source.whole.partial else 1.0
+    return Peak(
+        source, time_s, ahead_m, scales, places_m, np.zeros(len(scales)), open_count, credit
+    )
+
+
+def _trim(peak: Peak, first: int, stop: int) -> None:
+    if stop - first < len(peak.scales):
+        kept = slice(first, stop)
+        peak.source = peak.source.between(peak.scales[first], peak.scales[stop - 1])
+        peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
+        peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
+        peak.footprint = None
+
+
+def _slack_m(source: Source) -> float:
+    """A solid this near in front of a source is its own surface or its fuel."""
+    return float(source.whole.extent_m[:2].max()) / 2 + _DEPTH_SLACK_M
+
+
+def _lean_m(source: Source, horizon_s: float) -> NDArray[np.float64]:
+    """[2, 2] how far the gas is carried sideways before it has risen clear or cooled."""
+    whole = source.whole
+    length_m = float(whole.extent_m.max())
+    lasts_s = min(horizon_s, length_m / (float(np.linalg.norm(whole.velocity_m_s)) + 1e-6))
+    drift_m = whole.velocity_m_s[:2] * lasts_s
+    return np.array([-drift_m, drift_m]).clip(min=0)
+
+
+def _meet(source: Source, others: list[Source]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """[N] each, where two sources come closest: the gap over their sizes (under 1 they touch),
+    and the other's power over this one's."""
+    ends_m = np.array([other.ends_m for other in others])
+    scales = np.array([other.scales for other in others])
+    along = np.linspace(0, 1, 1 if source.whole.seen_from_m is None else 64)[:, None]
+    here_m = source.ends_m[0] + along * (source.ends_m[1] - source.ends_m[0])  # [K, 3]
+    scale = source.scales[0] + along * (source.scales[1] - source.scales[0])  # [K, 1]
+    span_m = ends_m[:, 1] - ends_m[:, 0]
+    offsets_m = here_m[:, None] - ends_m[:, 0]  # [K, N, 3]
+    there = ((offsets_m * span_m).sum(2) / ((span_m**2).sum(1) + 1e-9)).clip(0, 1)
+    other_scale = scales[:, 0] + there * (scales[:, 1] - scales[:, 0])  # [K, N]
+    extents_m = np.array([other.whole.extent_m for other in others])
+    sizes_m = (scale[..., None] * source.whole.extent_m + other_scale[..., None] * extents_m) / 2
+    gaps = (np.abs(offsets_m - there[..., None] * span_m) / (sizes_m + 0.2)).max(2)
+    powers_w = np.array([other.whole.power_w for other in others]) * other_scale**2
+    ratios = (powers_w + 1e-9) / (source.whole.power_w * scale**2 + 1e-9)
+    # Rays from nearby viewpoints touch near the camera whatever they point at: compare where
+    # both are largest, among the places where they touch at all.
+    touching = gaps < 1
+    last = len(along) - 1 - touching[::-1].argmax(0)
+    best = np.where(touching.any(0), last, gaps.argmin(0)), np.arange(len(others))
+    return gaps[best], ratios[best]

@@ -1,0 +1,55 @@
+"""Heat sources come over the network, and one NaN in the grid would hide a fire."""
+
+import numpy as np
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.sources import Emitter, HeatSources
+
+MAX_EMITTERS = 1024
+MAX_OCCLUDERS = 200_000
+MAX_SIGHTS = 16
+
+_LARGEST = 1e12  # refuses NaN and infinity too
+
+
+def check_sources(sources: HeatSources) -> None:
+    """Raise InputError, naming the cause, unless the message can be used whole."""
+    if problem := _problem(sources):
+        raise InputError(f"heat sources from {sources.sender!r} have {problem}")
+
+
+def _problem(sources: HeatSources) -> str | None:
+    occluders = sources.occluders
+    for name, count, most in (
+        ("emitters", len(sources.emitters), MAX_EMITTERS),
+        ("occluders", len(occluders.centres_m), MAX_OCCLUDERS),
+        ("sights", len(sources.sights), MAX_SIGHTS),
+    ):
+        if count > most:
+            return f"{count} {name}; the limit is {most}"
+    if not (0 < occluders.edge_m < _LARGEST and (np.abs(occluders.centres_m) < _LARGEST).all()):
+        return "occluders with no size or no finite place"
+    for sight in sources.sights:
+        camera = sight.camera
+        if not sight.depth_m.shape == sight.cold.shape == (camera.height, camera.width):
+            return f"a sight of {camera.name!r} whose cells do not match its size"
+        numbers = np.append(sight.world_from_camera, camera.k)
+        if not ((np.abs(numbers) < _LARGEST).all() and sight.cold.size):
+            return f"a sight of {camera.name!r} with no cells, or no finite pose or intrinsics"
+    return next(filter(None, map(_emitter_problem, sources.emitters)), None)
+
+
+def _emitter_problem(emitter: Emitter) -> str | None:
+    sizes = np.append(emitter.extent_m, (emitter.power_w, emitter.temperature_k))
+    numbers = np.concatenate([sizes, emitter.position_m, emitter.velocity_m_s, emitter.normal])
+    if not (np.abs(numbers) < _LARGEST).all() or sizes.min() < 0:
+        return "an emitter with a negative size or power, or a value that is not finite"
+    if emitter.seen_from_m is None and emitter.range_interval_m is None:
+        return None
+    if emitter.seen_from_m is None or emitter.range_interval_m is None:
+        return "an emitter with only one of a viewpoint and a range interval"
+    near_m, far_m = emitter.range_interval_m
+    range_m = np.linalg.norm(emitter.position_m - emitter.seen_from_m)
+    if not (0 < near_m <= far_m < _LARGEST and 0 < range_m < _LARGEST):
+        return f"an emitter with the range interval {near_m} to {far_m} m, stated at {range_m} m"
+    return None

@@ -1,0 +1,54 @@
+"""From what a long-wave camera measures to the heat radiated over the whole spectrum.
+
+Radiance is that of `planck`, in W/(m² sr µm). Exitance is in W/m² above ambient.
+Every function takes arrays and tensors alike.
+"""
+
+from typing import Any
+
+from thermal4d_ros.physics.planck import (
+    STEFAN_BOLTZMANN_W_M2_K4,
+    Values,
+    kelvin_from_radiance,
+    radiance_from_kelvin,
+)
+
+
+def black_exitance(temperature_k: Values, ambient_k: float) -> Values:
+    """What a black body radiates above ambient; negative if it is colder."""
+    exitance: Values = STEFAN_BOLTZMANN_W_M2_K4 * (temperature_k**4 - ambient_k**4)
+    return exitance
+
+
+def surface_exitance(radiance: Values, ambient_k: float) -> Values:
+    """Exitance of an opaque surface, taken as black at its apparent temperature."""
+    above_ambient: Any = radiance.clip(min=float(radiance_from_kelvin(ambient_k)))
+    exitance: Values = black_exitance(kelvin_from_radiance(above_ambient), ambient_k).clip(min=0)
+    return exitance
+
+
+def flame_emissivity(radiance: Values, gas_k: float, ambient_k: float) -> Values:
+    """Emissivity of grey gas at `gas_k` that shows this radiance before an ambient background."""
+    behind = float(radiance_from_kelvin(ambient_k))
+    share: Any = (radiance - behind) / (float(radiance_from_kelvin(gas_k)) - behind)
+    emissivity: Values = share.clip(min=0, max=1)
+    return emissivity
+
+
+def flame_exitance(radiance: Values, gas_k: float, ambient_k: float) -> Values:
+    """Exitance of a translucent flame: several times what its apparent temperature suggests.
+
+    A flame that reads hotter than `gas_k` is black at the temperature that it reads.
+    """
+    grey: Any = flame_emissivity(radiance, gas_k, ambient_k) * black_exitance(gas_k, ambient_k)
+    exitance: Values = grey + (surface_exitance(radiance, ambient_k) - grey).clip(min=0)
+    return exitance
+
+
+def radiated_power(exitance_w_m2: Values, projected_area_m2: Any) -> Values:
+    """Watts from a body that shows this exitance over this outline from every side.
+
+    Its intensity is exitance × area / π, over 4π steradians.
+    """
+    power_w: Values = 4 * exitance_w_m2 * projected_area_m2
+    return power_w
