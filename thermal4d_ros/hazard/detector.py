@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard import ranging
@@ -17,6 +18,7 @@ from thermal4d_ros.sensing.frame import Frame
 _FLICKER_WINDOW_NS = 1_500_000_000
 _FLICKER_SWING = 0.15  # least rise or fall of a blob's signal that counts
 _FLICKER_TURNS = 4  # something passing in front makes one dip, or two
+_PUFF = 1.3  # times its recent strongest: more is growth
 _BASELINE_M = 0.15  # between the sightings kept for ranging across time
 _LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
 
@@ -33,6 +35,9 @@ class _Track:
     whole: list[Emitter] = field(default_factory=list)
     """What it was at its recent strongest while all of it was in the picture."""
     whole_ns: int = 0
+    ends_m: NDArray[np.float64] | None = None
+    """[2, 3] its nearest and farthest place when it was last ranged well."""
+    ends_ns: int = 0
 
 
 class Detector:
@@ -66,7 +71,9 @@ class Detector:
             interval, twins = _triangulate(blob, waiting, list(tracks))
             waiting = [other for other in waiting if other not in twins]
             sight = sights[blob.frame.camera.name]
-            emitters += self._measure([blob, *twins], tracks, interval, sight, model)
+            found = self._measure([blob, *twins], tracks, interval, sight, model)
+            if not (blob.partial and _counted(found, emitters)):
+                emitters += found
         for blob, track in tracks.items():
             _keep_sighting(blob, track)
         return HeatSources(
@@ -94,11 +101,24 @@ class Detector:
                 track.direction, track.stamp_ns = direction, frame.stamp_ns
             else:
                 track = _Track(direction, frame.stamp_ns)
+                if blob.partial and (parent := self._known_beside(blob)):
+                    track.ends_m, track.ends_ns = parent.ends_m, parent.ends_ns
             track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
             track.flickers = _flickers(track.signals)
             followed[blob] = track
         self._tracks[frame.camera.name] = [*followed.values(), *free][:32]
         return followed
+
+    def _known_beside(self, blob: Blob) -> _Track | None:
+        """The fire that a new blob at the picture's edge is probably a tongue of."""
+        for track in (track for tracks in self._tracks.values() for track in tracks):
+            if track.whole and 0 <= blob.frame.stamp_ns - track.stamp_ns <= _LOST_NS:
+                offsets_m = np.array([e.position_m for e in track.whole]) - blob.eye_m
+                along_m = (offsets_m @ blob.direction).clip(min=0)
+                misses_m = np.linalg.norm(offsets_m - np.outer(along_m, blob.direction), axis=1)
+                if misses_m.min() < sum(e.extent_m.max() for e in track.whole):
+                    return track
+        return None
 
     def _measure(
         self,
@@ -114,21 +134,8 @@ class Detector:
             view.saturated or view.peak_k >= config.flames.threshold_k or tracks[view].flickers
             for view in views
         )
-        modelled = ranging.shown_by(
-            blob, [emitter for emitter in model.emitters if emitter.flame == flame]
-        )
-        for evidence in (  # the surest first
-            ranging.by_depth(blob, flame, config),
-            None
-            if len(views) > 1
-            else ranging.across_time(blob, list(track.sightings)[::-3], flame),
-            ranging.by_emitters(blob, track.whole) if blob.partial else None,
-            ranging.above_floor(blob, config),
-            ranging.by_emitters(blob, [e for e in modelled if e.range_interval_m is None]),
-            None if flame else ranging.by_sight(blob, sight),
-        ):
-            interval = ranging.narrowed(interval, evidence)
-        interval = ranging.bounded(interval, blob, config)
+        modelled = ranging.shown_by(blob, [e for e in model.emitters if e.flame == flame])
+        interval = self._range(views, tracks, flame, interval, sight, modelled)
 
         velocity_m_s = np.zeros(3)
         if modelled:
@@ -138,8 +145,14 @@ class Detector:
         emitters = emitters_of(blob, flame, interval, velocity_m_s, gain, config)
 
         if blob.partial:
-            if _power_w(track.whole) > _power_w(emitters):
-                return [replace(emitter, partial=True) for emitter in track.whole]
+            if track.whole:
+                # Compare at one range, as that of a cut blob is uncertain.
+                then_m = np.linalg.norm(track.whole[0].position_m - blob.eye_m)
+                growth = _power_w(emitters) * (2 * then_m / sum(interval)) ** 2
+                growth /= _power_w(track.whole)
+                if growth < _PUFF:
+                    gain = max(1.0, float(growth))
+                    return [replace(e, power_w=e.power_w * gain, partial=True) for e in track.whole]
             # It has never been seen whole at this size: as much again may lie beyond the edge.
             return [replace(e, power_w=e.power_w * (1 + blob.cut)) for e in emitters]
         if (
@@ -149,6 +162,42 @@ class Detector:
             for view in views:
                 tracks[view].whole, tracks[view].whole_ns = emitters, blob.frame.stamp_ns
         return emitters
+
+    def _range(
+        self,
+        views: list[Blob],
+        tracks: dict[Blob, _Track],
+        flame: bool,
+        stereo: Interval,
+        sight: Sight,
+        modelled: list[Emitter],
+    ) -> Interval:
+        """Narrow the range with each kind of evidence in turn, the surest first."""
+        config, blob, track = self._config, views[0], tracks[views[0]]
+        stamp_ns, earlier = blob.frame.stamp_ns, None
+        if track.ends_m is not None:
+            earlier = ranging.carried(blob, track.ends_m, (stamp_ns - track.ends_ns) * 1e-9)
+        # The centre of a blob that is cut says little.
+        interval = ranging.narrowed(earlier, stereo) if earlier and blob.partial else stereo
+        interval = ranging.narrowed(interval, ranging.by_depth(blob, flame, config))
+        if len(views) == 1:
+            sightings = list(track.sightings)[::-3]
+            interval = ranging.narrowed(interval, ranging.across_time(blob, sightings, flame))
+        interval = ranging.narrowed(interval, ranging.above_floor(blob, config))
+        own = ranging.bounded(interval, blob, config)
+        # What bridges a dropped frame is never itself narrowed by the past, or errors would stay.
+        if not blob.partial and (earlier is None or own[1] - own[0] <= earlier[1] - earlier[0]):
+            for view in views:
+                tracks[view].ends_m = blob.eye_m + np.outer(own, blob.direction)
+                tracks[view].ends_ns = stamp_ns
+        located = [emitter for emitter in modelled if emitter.range_interval_m is None]
+        for evidence in (
+            earlier,
+            ranging.by_emitters(blob, located),
+            None if flame else ranging.by_sight(blob, sight),
+        ):
+            interval = ranging.narrowed(interval, evidence)
+        return ranging.bounded(interval, blob, config)
 
 
 def _triangulate(
@@ -178,6 +227,14 @@ def _strongest_side(views: list[Blob], range_m: float) -> float:
     centre_m = views[0].eye_m + range_m * views[0].direction
     powers = [view.outline.signal_sr * ((centre_m - view.eye_m) ** 2).sum() for view in views]
     return min(2.5, float(max(powers) / powers[0]))
+
+
+def _counted(found: list[Emitter], others: list[Emitter]) -> bool:
+    """Whether a cut view, which could not be matched, is of a source that is already reported."""
+    centre_m = max(found, key=lambda emitter: emitter.power_w).position_m
+    size_m = sum(emitter.extent_m.max() for emitter in found)
+    there = [e for e in others if np.linalg.norm(e.position_m - centre_m) < size_m]
+    return _power_w(there) * _PUFF >= _power_w(found)
 
 
 def _keep_sighting(blob: Blob, track: _Track) -> None:

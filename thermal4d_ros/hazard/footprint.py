@@ -43,10 +43,10 @@ class Source:
         """[2] its size at those places, over its stated size."""
         return self.whole.scales
 
-    def at(self, along: float) -> tuple[Vector, float]:
-        """Centre and scale, were it this share of the way from its nearest to its farthest."""
-        weights = np.array([1 - along, along])
-        return weights @ self.ends_m, float(weights @ self.scales)
+    @cached_property
+    def doubt_m(self) -> float:
+        """Length of its range interval."""
+        return float(np.linalg.norm(self.ends_m[1] - self.ends_m[0]))
 
     def between(self, near: float, far: float) -> "Source":
         """The same source, known to lie between these scales."""

@@ -8,6 +8,7 @@ for, for `hazard.hold_s`. Time alone removes nothing.
 
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ from thermal4d_ros.hazard.sources import HeatSources, Occluders, Sight
 MAX_FIRES = 128
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
-_MAX_PEAKS = 12
+_MAX_PEAKS = 24
 _COMPARABLE = 0.5  # of a source's strongest: less may mean that the rest is hidden
 _RANGES = 24  # tried along an interval
 _DEPTH_SLACK_M = 0.2
@@ -81,16 +82,21 @@ class Memory:
         ):
             self._occluders, self.shade = occluders, Shade(occluders)
 
-        news: list[Peak] = []
         seen: dict[Fire, Source] = {}
         sources = sorted(group(message.emitters), key=lambda source: -source.whole.power_w)
         for source in sources[:MAX_FIRES]:
             # Two sources of one message add up, so they never share a fire.
-            fire = self._fire_at(source, [fire for fire in self.fires if fire not in seen])
-            seen[fire] = source
-            news += self._hold(fire, source, message.sights)
+            seen[self._fire_at(source, [f for f in self.fires if f not in seen])] = source
+        # Fires that merge, or a puff that falls back, live on in the source that now covers them.
+        unseen = [peak for fire in self.fires if fire not in seen for peak in fire.peaks]
+        news = []
+        for fire, source in seen.items():
+            if peak := self._new_peak(fire, source, message.sights):
+                self._supersede(peak, [*fire.peaks, *unseen])
+                fire.peaks.append(peak)
+                news += [peak, *self._thin(fire)]
         self._watch(message.sights, seen, min(elapsed_s, self._hazard.hold_s / 4))
-        return news
+        return list(dict.fromkeys(news))
 
     def release(self) -> None:
         """Drop the peaks, and the ends of intervals, that are no longer held."""
@@ -112,57 +118,69 @@ class Memory:
 
     def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
         if fires:
-            gaps, _ = _meet(source, [fire.peaks[-1].source for fire in fires])
+            gaps, powers = _meet(source, [fire.peaks[-1].source for fire in fires])
             if gaps.min() < 1:
-                return fires[int(gaps.argmin())]
+                return fires[int(np.where(gaps < 1, gaps + abs(np.log(powers)), np.inf).argmin())]
         self.fires.append(Fire())
         return self.fires[-1]
 
-    def _hold(self, fire: Fire, source: Source, sights: tuple[Sight, ...]) -> list[Peak]:
+    def _new_peak(self, fire: Fire, source: Source, sights: tuple[Sight, ...]) -> Peak | None:
+        """None if a recent peak covers the source, as one mostly does."""
         hazard = self._hazard
         ahead_m = self._spread_m(fire, source) + _lean_m(source, hazard.horizon_s)
-        for held in fire.peaks:
-            recent = self._time_s - held.time_s < hazard.hold_s / 4
-            if recent and self._excess_m(source, ahead_m, held) < hazard.margin_m / 4 + 1e-6:
-                return []
-        peak = _peak(source, self._time_s, ahead_m, sights)
-        if fire.peaks and not source.whole.partial:
-            gaps, powers = _meet(source, [held.source for held in fire.peaks])
-            for held, gap, power in zip(fire.peaks, gaps, powers, strict=True):
-                if gap < 1 and power * held.credit * _COMPARABLE <= 1:
-                    held.superseded = True
-                    peak.credit = max(peak.credit, power * held.credit)
-        fire.peaks.append(peak)
+        for held in reversed(fire.peaks):
+            if self._time_s - held.time_s >= hazard.hold_s / 4:
+                break
+            if self._excess_m(source, ahead_m, held) <= hazard.margin_m / 2 + 1e-6:
+                return None
+        return _peak(source, self._time_s, ahead_m, sights)
+
+    def _supersede(self, peak: Peak, earlier: list[Peak]) -> None:
+        """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
+        source = peak.source
+        if not earlier or source.whole.partial:
+            return
+        gaps, powers = _meet(source, [held.source for held in earlier])
+        for held, gap, power in zip(earlier, gaps, powers, strict=True):
+            if gap >= 1 or power * held.credit * _COMPARABLE > 1:
+                continue
+            # A ray that passes through a known fire may end at another one, in front of it.
+            if source.doubt_m > 1.5 * held.source.doubt_m + 0.5:
+                continue
+            # And a far stronger fire, found later on an old ray, need not be what was seen.
+            lately = peak.time_s - held.time_s <= self._hazard.hold_s
+            if lately or held.source.doubt_m < 1 or power >= _COMPARABLE:
+                held.superseded = True
+                peak.credit = max(peak.credit, power * held.credit)
+
+    def _thin(self, fire: Fire) -> list[Peak]:
+        """With too many peaks, one takes in the one before it. Returns it if it had to grow."""
         if len(fire.peaks) <= _MAX_PEAKS:
-            return [peak]
-        # Too many: one peak takes another in, growing by as little as covers it.
-        excess_m, lesser, greater = min(
-            (
-                (self._excess_m(lesser.source, lesser.ahead_m, greater), lesser, greater)
-                for lesser in fire.peaks[:-1]
-                for greater in fire.peaks[fire.peaks.index(lesser) + 1 :]
-            ),
-            key=lambda choice: choice[0],
-        )
-        fire.peaks.remove(lesser)
-        if excess_m > 0:
-            greater.ahead_m, greater.footprint = greater.ahead_m + excess_m, None
-        return [peak, greater]
+            return []
+        pairs = list(pairwise(fire.peaks))
+        excesses_m = [self._excess_m(old.source, old.ahead_m, new) for old, new in pairs]
+        old, new = pairs[int(np.argmin(excesses_m))]
+        fire.peaks.remove(old)
+        new.ahead_m = new.ahead_m + max(0.0, min(excesses_m))
+        new.superseded &= old.superseded
+        return [new]
 
     def _excess_m(self, source: Source, ahead_m: NDArray[np.float64], held: Peak) -> float:
         """How far a source's lethal zone reaches beyond a peak's, at most."""
         lethal_w_m2, other = self._hazard.lethal_w_m2, held.source
-        if source.whole.temperature_k >= self._hazard.lethal_k > other.whole.temperature_k:
-            return 1.0
         span_m = other.ends_m[1] - other.ends_m[0]
-        along = ((source.ends_m - other.ends_m[0]) @ span_m / (span_m @ span_m + 1e-9)).clip(0, 1)
+        along = (source.ends_m - other.ends_m[0]) @ span_m / (span_m @ span_m + 1e-9)
+        along = along.clip(-0.05, 1.05)  # an interval's ends jitter, and hold slack of their own
         offsets_m = source.ends_m - other.ends_m[0] - along[:, None] * span_m
         scales = other.scales[0] + along * (other.scales[1] - other.scales[0])
         radii_m = source.scales * reach_m(source.whole, lethal_w_m2)
         other_radii_m = scales * reach_m(other.whole, lethal_w_m2)
         # Height matters less than place: the worst height of the robot is taken anyway.
         moved_m = np.linalg.norm(offsets_m * (1, 1, 0.3), axis=1)
-        return float((moved_m + radii_m - other_radii_m).max() + (ahead_m - held.ahead_m).max())
+        excess_m = (moved_m + radii_m - other_radii_m).max() + (ahead_m - held.ahead_m).max()
+        if source.whole.temperature_k >= self._hazard.lethal_k > other.whole.temperature_k:
+            return float(max(excess_m, source.whole.extent_m.max(), self._hazard.margin_m))
+        return float(excess_m)
 
     def _spread_m(self, fire: Fire, source: Source) -> NDArray[np.float64]:
         """[2, 2] how far each side of a fire will have moved out by the horizon."""

@@ -15,6 +15,7 @@ from thermal4d_ros.sensing.frame import Camera
 Interval = tuple[float, float]
 
 NEAREST_M = 0.3
+_DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
 _RANGES_M = np.geomspace(NEAREST_M, 200.0, 640)  # 1% apart
 ANYWHERE: Interval = (NEAREST_M, float("inf"))
 
@@ -77,8 +78,8 @@ def _misfit(
     # Where a flame has flickered in between, its power says nothing of that share.
     missed = (1 - np.minimum(ratio, 1 / ratio)) * (wander < 0.2)
     share = np.maximum(wander, 0.25 * np.minimum(parallax, 1)) + 0.25 * missed
-    share += 0.25 * abs(blob.cut - other.cut) + 0.25 * min(blob.cut, other.cut)
-    tolerance_px = 0.4 + share[:, None] * other.outline.size_px
+    share += 0.5 * max(blob.cut, other.cut)
+    tolerance_px = 0.3 + share[:, None] * other.outline.size_px
     # A narrow band of agreement must not fall between two of the ranges tried.
     tolerance_px += np.abs(np.gradient(pixels, axis=0)).clip(max=10) / 2
     return (np.abs(pixels - other.outline.centre_px) / tolerance_px).max(1), ratio
@@ -157,16 +158,21 @@ def shown_by(blob: Blob, emitters: Sequence[Emitter]) -> list[Emitter]:
 
 
 def by_emitters(blob: Blob, emitters: Sequence[Emitter]) -> Interval | None:
-    """From emitters known to be the blob, wide enough for their own doubt and scatter."""
-    ends_m, weights = [], []
-    for emitter in emitters:
-        ends_m.extend(np.linalg.norm(emitter.ends_m - blob.eye_m, axis=1))
-        weights.extend([emitter.power_w + 1e-9] * 2)
-    if not ends_m:
+    """From located emitters that lie within the blob, wide enough for their scatter."""
+    if not emitters:
         return None
-    mean_m = float(np.average(ends_m, weights=weights))
-    spread_m = float(np.sqrt(np.average((np.array(ends_m) - mean_m) ** 2, weights=weights)))
+    ranges_m = np.array([np.linalg.norm(e.position_m - blob.eye_m) for e in emitters])
+    weights = [emitter.power_w + 1e-9 for emitter in emitters]
+    mean_m = float(np.average(ranges_m, weights=weights))
+    spread_m = float(np.sqrt(np.average((ranges_m - mean_m) ** 2, weights=weights)))
     return max(NEAREST_M, 0.98 * mean_m - spread_m), max(NEAREST_M, 1.02 * mean_m + spread_m)
+
+
+def carried(blob: Blob, ends_m: NDArray[np.float64], age_s: float) -> Interval:
+    """From the [2, 3] nearest and farthest place that the source had a while ago."""
+    ranges_m = np.linalg.norm(ends_m - blob.eye_m, axis=1)
+    moved_m = _DRIFT_M_S * age_s
+    return max(NEAREST_M, float(ranges_m.min()) - moved_m), float(ranges_m.max()) + moved_m
 
 
 def bounded(interval: Interval, blob: Blob, config: Config) -> Interval:
