@@ -120,7 +120,7 @@ class Fire:
         return 2 * along_m / (start + np.sqrt(start**2 + 2 * self._acceleration_m_s2 * along_m))
 
     def _puff(self, born_s: Array) -> Array:
-        return np.sin(2 * np.pi * self.puffing_hz * born_s + 0.7 * np.sin(2.3 * born_s))
+        return np.sin(2 * np.pi * self.puffing_hz * born_s + 0.4 * np.sin(2.3 * born_s))
 
     def _slice(self, born_s: Array, age_s: Array) -> tuple[Array, NDArray[np.complex128], Array]:
         """Distance along the plume, centre across it (as u + iv) and radius, all in metres."""
@@ -128,7 +128,7 @@ class Fire:
         share = along_m / self.length_m
         drift = np.exp(3.1j * born_s) + np.exp(-8.3j * born_s + 1j) + 0.6 * np.exp(17.9j * born_s)
         formed = 1 - np.exp(-5 * share)
-        radius_m = self.radius_m * (1 - 0.2 * formed) * (1 + 0.24 * formed * self._puff(born_s))
+        radius_m = self.radius_m * (1 - 0.2 * formed) * (1 + 0.3 * formed * self._puff(born_s))
         return along_m, 0.2 * self.radius_m * share * drift, radius_m
 
 

@@ -21,7 +21,7 @@ _BAND = radiance_from_kelvin(_TABLE_K).astype(np.float32)
 _ABOVE_AMBIENT = np.asarray(
     STEFAN_BOLTZMANN_W_M2_K4 / math.pi * (_TABLE_K**4 - room.AMBIENT_K**4), np.float32
 )
-_FUEL_LEVELS = np.linspace(0, 1, 1024)
+_FUEL_LEVELS: Array = np.linspace(0, 1, 1024, dtype=np.float64)
 _CORNERS = np.array(list(itertools.product((0, 3), (1, 4), (2, 5))))
 _GLOW_K_M4 = 22.0
 
@@ -116,7 +116,7 @@ class World:
     ) -> Single:
         burning, glow = False, np.zeros(4, np.float32)
         if self.fire is not None and self.fire.burning(t_s):
-            burning, glow = True, np.array([*self.fire.centre_m, _GLOW_K_M4], np.float32)
+            burning, glow[:] = True, (*self.fire.centre_m, _GLOW_K_M4)
         solids = self._solids[burning]
         return kernels.shade(
             origin_m, rays, distance, hit, samples, solids, turbulence(), glow, table
