@@ -4,10 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from thermal4d_ros.sensing.assembler import JUMP_NS
 from thermal4d_ros.sensing.frame import Frame
-
-# Cameras can be out of step by a few frames; more than this is a bag that started again.
-JUMP_BACK_NS = 500_000_000
 
 
 def newest_ns(frames: Sequence[Frame]) -> int:
@@ -17,7 +15,7 @@ def newest_ns(frames: Sequence[Frame]) -> int:
 
 def jumped_back(previous_ns: int | None, stamp_ns: int) -> bool:
     """Whether time started again."""
-    return previous_ns is not None and stamp_ns < previous_ns - JUMP_BACK_NS
+    return previous_ns is not None and stamp_ns < previous_ns - JUMP_NS
 
 
 class Pace:

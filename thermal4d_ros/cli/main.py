@@ -1,0 +1,180 @@
+"""The `thermal4d` command.
+
+Each command imports what it needs when it runs, so that `--help` and a mistyped option do not
+wait for torch.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from thermal4d_ros.cli.inspect import inspect
+from thermal4d_ros.errors import InputError
+
+app = typer.Typer(
+    help="Online 4D Gaussian reconstruction from thermal cameras.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(inspect)
+
+Source = Annotated[
+    Path, Argument(help="A ROS 2 or ROS 1 bag, or a folder of images or videos with COLMAP poses.")
+]
+SceneFolder = Annotated[Path, Argument(help="A folder that `reconstruct` or `save` wrote.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A ROS 2 parameter file.")]
+Scale = Annotated[
+    float | None, Option(metavar="X", help="Scale of the counts. Without one: relative mode.")
+]
+Cameras = Annotated[
+    list[str] | None, Option(metavar="TOPIC", help="Use only this image topic. Repeatable.")
+]
+Realtime = Annotated[
+    bool, Option("--realtime", help="Feed frames at their recorded pace, under the live rules.")
+]
+Refine = Annotated[int, Option(min=0, metavar="STEPS", help="More steps after the last frame.")]
+Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda, cuda:N or auto.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seed of every random choice.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+
+
+@app.command()
+def reconstruct(
+    source: Source,
+    out: Annotated[Path, Option(metavar="SCENE", help="A new or empty folder, or an old scene.")],
+    config: ConfigFile = None,
+    kelvin_per_count: Scale = None,
+    camera: Cameras = None,
+    realtime: Realtime = False,
+    refine: Refine = 0,
+    device: Device = None,
+    seed: Seed = None,
+    settings: Settings = None,
+) -> None:
+    """Build a scene from a recording, with the nodes' topics, a report and a summary."""
+    from thermal4d_ros.cli.job import Job, configure
+
+    tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
+    job = Job(source, tree, camera or (), realtime, refine)
+
+    from thermal4d_ros.cli.reconstruct import reconstruct_into
+
+    summary = reconstruct_into(out, job)
+    print(
+        f"Trained on {summary['frames_trained']} of {summary['frames_received']} frames "
+        f"in {summary['wall_s']:.1f} s. See {out / 'report.html'}"
+    )
+
+
+@app.command()
+def render(
+    scene: SceneFolder,
+    views: Annotated[Path, Option(metavar="FILE", help="JSON list of cameras and stamps.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets <name>.npz for each view.")],
+) -> None:
+    """Render temperature and depth from any pose, at any recorded stamp."""
+    from thermal4d_ros.formats.queries import read_views, write_arrays
+
+    requests = read_views(views)
+
+    from thermal4d_ros.scene.storage import load_scene
+
+    model = load_scene(scene)
+    quantity = "kelvin" if model.radiometric else "intensity"
+    for request in requests:
+        view = model.render(*request)
+        arrays = {quantity: view.image, "depth": view.depth_m}
+        write_arrays(out / f"{request.camera.name}.npz", arrays)
+    print(f"Wrote {len(requests)} views to {out}")
+
+
+@app.command()
+def query(
+    scene: SceneFolder,
+    points: Annotated[Path, Option(metavar="FILE", help="npz of points (N, 3) and stamps (N,).")],
+    out: Annotated[Path, Option(metavar="FILE", help="The npz file of answers.")],
+) -> None:
+    """Look up temperature, velocity and heat flux at points."""
+    from thermal4d_ros.formats.queries import read_points, write_arrays
+
+    points_m, stamps_ns = read_points(points)
+    if out.exists() and out.samefile(points):
+        raise InputError(f"--out would overwrite the points in {points}")
+
+    from thermal4d_ros.scene.storage import load_scene
+
+    probes = load_scene(scene).query(points_m, stamps_ns)
+    names = ("kelvin", "kinetic_kelvin", "velocity", "heat_flux")
+    write_arrays(out, {name: getattr(probes, name) for name in names})
+    print(f"Wrote {len(points_m)} answers to {out}")
+
+
+@app.command()
+def evaluate(
+    source: Source,
+    config: ConfigFile = None,
+    kelvin_per_count: Scale = None,
+    camera: Cameras = None,
+    realtime: Realtime = False,
+    refine: Refine = 0,
+    device: Device = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    holdout: Annotated[
+        int | None,
+        Option(min=2, metavar="N", help="Hold out every Nth image. Default: 8, or a camera."),
+    ] = None,
+    holdout_camera: Annotated[
+        str | None, Option(metavar="NAME", help="Hold out every image of this camera.")
+    ] = None,
+    window: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="Range of PSNR and SSIM. Default: the held-out images'."),
+    ] = None,
+    true_velocity: Annotated[
+        Path | None, Option(metavar="FILE", help="npz of points, stamps and velocity, for DVE.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Gets each held-out image beside its render.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Reconstruct without some images, and score the scene on them."""
+    from thermal4d_ros.cli.evaluate import evaluate_job
+    from thermal4d_ros.cli.holdout import Holdout
+    from thermal4d_ros.cli.job import Job, configure
+
+    tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
+    job = Job(source, tree, camera or (), realtime, refine)
+    split = Holdout(8 if holdout is None and holdout_camera is None else holdout, holdout_camera)
+    scores = evaluate_job(job, split, window, true_velocity, out)
+    if as_json:
+        print(json.dumps(scores, indent=2, allow_nan=False))
+        return
+    for name, value in scores.items():
+        if value is not None and name != "images":
+            print(f"{name:26}{round(value, 4) if isinstance(value, float) else value}")
+
+
+def main() -> None:
+    """Run the command. What the user can put right gets one line and the exit status 1."""
+    try:
+        app(prog_name="thermal4d")
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )
+
+
+if __name__ == "__main__":
+    main()
