@@ -52,6 +52,7 @@ def test_views_read_alike_however_they_were_saved(tmp_path, text):
         *(({"name": name}, "plain file name") for name in ("../up", "a/b", "a\\b", "/a", "..", "")),
         ({"name": "DOOR"}, "another view has this name"),
         ({"stamp": 1.7e18}, "in seconds"),
+        ({"stamp": None}, "stamp is null"),
         ({"stmap": 1.0}, "view 2: stmap"),
         ({"width": 100_000}, "view 2: width"),
         ({"k": [10, 0, 0, 0, 11, 0, 3.5, 2.5, 1]}, "row by row"),

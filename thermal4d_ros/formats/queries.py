@@ -15,7 +15,8 @@ from thermal4d_ros.sensing.frame import Camera
 
 MAX_POINTS = 5_000_000
 _MAX_STAMP_S = 2**32
-_FILE_NAME = re.compile(r"\w[\w .+@=,()-]{0,99}")
+_FILE_NAME = re.compile(r"(?!\.)[^/\\\x00-\x1f]+")
+_MAX_NAME_BYTES = 200
 
 
 class ViewRequest(NamedTuple):
@@ -70,8 +71,13 @@ def read_views(path: Path) -> list[ViewRequest]:
 
 
 def _request(view: _View) -> ViewRequest:
-    if not _FILE_NAME.fullmatch(view.name):
-        raise InputError("the name must be a plain file name, starting with a letter or a digit")
+    if not _FILE_NAME.fullmatch(view.name) or len(view.name.encode()) > _MAX_NAME_BYTES:
+        raise InputError(
+            f"the name must be a plain file name of 1 to {_MAX_NAME_BYTES} bytes, "
+            "with no slash, control character or leading dot"
+        )
+    if view.stamp is None and "stamp" in view.model_fields_set:
+        raise InputError("stamp is null: give seconds, or leave the key out for the newest")
     fx, skew, cx, zero, fy, cy, *last_row = view.k
     if min(fx, fy) <= 0 or skew or zero or last_row != [0, 0, 1]:
         raise InputError("k must be fx 0 cx, 0 fy cy, 0 0 1, row by row, with fx and fy above 0")
