@@ -62,11 +62,10 @@ def reference_page() -> str:
         lines += [f"## `{branch}`" if branch else "## Top level", "", _one_line(summaries[branch])]
         lines += ["", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
         for key, field in leaves:
-            default = field.get_default(call_default_factory=True)
             cells = [
                 f"`{key.rpartition('.')[2]}`",
                 _type_name(field.annotation),
-                "unset" if default is None else f"`{json.dumps(default)}`",
+                _default_text(field),
                 _one_line(field.description or "").replace("|", "\\|"),
             ]
             lines.append(f"| {' | '.join(cells)} |")
@@ -79,6 +78,13 @@ def _child(field: FieldInfo) -> type[Section] | None:
         if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
             return kind
     return None
+
+
+def _default_text(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    default = field.get_default(call_default_factory=True)
+    return "unset" if default is None else f"`{json.dumps(default)}`"
 
 
 def _type_name(annotation: Any) -> str:

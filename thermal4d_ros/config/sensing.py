@@ -2,11 +2,26 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from thermal4d_ros.config.section import Section
 
 MAX_CAMERAS = 8
+
+
+class LedBoardConfig(Section):
+    """Where a video shows the LED board that times it. Pixels are those of the file."""
+
+    leds_px: tuple[float, ...] = Field(min_length=32, max_length=32)
+    """x, y of the 15 Gray-code LEDs, lowest bit first, and then of the parity LED."""
+    strips_px: tuple[float, ...] = Field(min_length=20, max_length=20)
+    """x, y of both visible ends of each of the 5 strips, in the order in which they light."""
+    row_time_s: float = Field(gt=0, lt=1e-3)
+    """Delay of the rolling shutter from one row of pixels to the next."""
+    exposure_s: float = Field(gt=0, lt=3.2e-3)
+    """Exposure of one row: under 3.2 ms, or no strip is ever dark."""
+    readout: Literal["down", "up", "left", "right"] = "down"
+    """The way that the shutter rolls across the picture."""
 
 
 class CameraConfig(Section):
@@ -29,6 +44,19 @@ class CameraConfig(Section):
     from the flat top that it leaves in the images."""
     time_offset_s: float = 0.0
     """Added to this camera's stamps: negative for a driver that stamps on arrival."""
+    ignore_px: tuple[int, ...] = ()
+    """Boxes of the raw image to treat as unseen, such as the robot's own body: left, top, right,
+    bottom of each, with right and bottom excluded."""
+    led_board: LedBoardConfig | None = None
+
+    @field_validator("ignore_px")
+    @classmethod
+    def _whole_boxes(cls, values: tuple[int, ...]) -> tuple[int, ...]:
+        if len(values) % 4 or any(
+            not 0 <= values[i] < values[i + 2] for i in range(len(values)) if i % 4 < 2
+        ):
+            raise ValueError("each box is left, top, right, bottom, from 0 up")
+        return values
 
     @field_validator("preset", mode="before")
     @classmethod
@@ -50,3 +78,11 @@ class SensingConfig(Section):
     for a simulator without noise."""
     max_width_px: PositiveInt | None = None
     """Wider frames are shrunk to this width by area averaging. Unset: full size."""
+    flicker_sync: bool = True
+    """Estimate each camera's clock offset against the first camera from a flame's flicker, and
+    correct its stamps once that is sure."""
+    depth_topic: str | None = None
+    """A depth Image (16UC1 in mm or 32FC1 in m, with `camera_info` beside it) or a PointCloud2
+    that gives the thermal frames their depth."""
+    video_rate_hz: PositiveFloat | None = None
+    """The rate at which a folder's videos were captured. Unset: the rate that they play at."""

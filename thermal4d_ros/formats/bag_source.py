@@ -15,12 +15,13 @@ from thermal4d_ros.messages.incoming import (
     decode_image,
     image_encoding,
 )
-from thermal4d_ros.sensing.discovery import IMAGE_TYPES, find_cameras
+from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.radiometry import Radiometer
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
 _INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+_CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
 _POSE_SEARCH_NS = 300_000_000_000
 """How much of a bag is searched for a camera's pose before the bag is refused."""
 
@@ -46,6 +47,8 @@ class BagSource:
                 if image_encoding(image):
                     Radiometer(name, camera, config).convert(decode_image(image))
             _check_poses(bag, optical_frames, config.world_frame)
+            if config.sensing.depth_topic:
+                _check_depth(bag, absolute(config.sensing.depth_topic))
         self.expected_sets = max(counts)
 
     @property
@@ -100,6 +103,10 @@ class BagSource:
         for name, camera in self.cameras.items():
             routes.append((camera.image_topic, partial(intake.add_image, name)))
             routes.append((camera.camera_info_topic, partial(intake.add_camera_info, name)))
+        if self._config.sensing.depth_topic:
+            depth_topic = absolute(self._config.sensing.depth_topic)
+            routes.append((depth_topic, intake.add_depth))
+            routes.append((camera_info_topic(depth_topic), intake.add_depth_info))
         return {topic: [take for t, take in routes if t == topic] for topic, _ in routes if topic}
 
 
@@ -134,6 +141,18 @@ def _tf_topics(bag: Bag, static: bool) -> list[str]:
     """/tf or /tf_static, in whichever namespace the robot keeps them."""
     ending = "/tf_static" if static else "/tf"
     return [topic for topic in _topics_of(bag, TF_TYPE) if topic.endswith(ending)]
+
+
+def _check_depth(bag: Bag, topic: str) -> None:
+    usable = _topics_of(bag, *IMAGE_TYPES, _CLOUD_TYPE)
+    if topic not in usable:
+        raise InputError(
+            f"{bag.path} has no depth images or clouds on {topic} (sensing.depth_topic); "
+            f"it has {', '.join(usable)}"
+        )
+    info_topic = camera_info_topic(topic)
+    if bag.topics[topic].msgtype != _CLOUD_TYPE and info_topic not in _topics_of(bag, _INFO_TYPE):
+        raise InputError(f"{bag.path} has no CameraInfo on {info_topic} for the depth images")
 
 
 def _check_poses(bag: Bag, optical_frames: dict[str, str], world_frame: str) -> None:

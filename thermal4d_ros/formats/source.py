@@ -10,6 +10,7 @@ from thermal4d_ros.formats.bag import bag_parts
 from thermal4d_ros.formats.bag_source import BagSource
 from thermal4d_ros.formats.colmap import find_model, read_model
 from thermal4d_ros.formats.folder_source import ImageFolder
+from thermal4d_ros.formats.video_source import VIDEO_SUFFIXES, VideoFolder
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformTree
@@ -42,7 +43,7 @@ def open_source(
     Args:
         path: the recording.
         config: the rig. By default cameras are found, and run in relative mode.
-        topics: the image topics of a bag to use, instead of the cameras of `config`.
+        topics: image topics, or a folder's camera names, to use instead of `config.cameras`.
 
     Raises:
         InputError: if the recording lacks images, calibration or poses.
@@ -51,8 +52,11 @@ def open_source(
     if is_bag(path):
         return BagSource(path, config, topics)
     if topics:
-        raise InputError(f"{path} is a folder of images, so it has no topic {topics[0]}")
-    return ImageFolder(path, read_model(path), config)
+        config = config.model_copy(update={"cameras": tuple(topics)})
+    shots = read_model(path)
+    if all(shot.file_name.lower().endswith(VIDEO_SUFFIXES) for shot in shots):
+        return VideoFolder(path, shots, config)
+    return ImageFolder(path, shots, config)
 
 
 def is_bag(path: Path) -> bool:

@@ -14,9 +14,13 @@ from rosbags.image.image import to_cvtype
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.assembler import Assembler
+from thermal4d_ros.sensing.depth import MAX_POINTS, Scan, depth_image_points
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.lens import Lens
 from thermal4d_ros.sensing.transforms import TransformTree, pose_from
+
+_POINT_FLOATS = {7: "f4", 8: "f8"}
+_DEPTH_HEADER_BYTES = 12
 
 
 class Intake:
@@ -31,6 +35,8 @@ class Intake:
         self._assembler = Assembler(config, cameras)
         self.transforms = self._assembler.transforms
         self.stats = self._assembler.stats
+        self._depth_topic = config.sensing.depth_topic or ""
+        self._depth_lens: Lens | None = None
 
     def add_image(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take an Image or a CompressedImage."""
@@ -53,6 +59,31 @@ class Intake:
         """Take a TFMessage."""
         add_transforms(self.transforms, msg, static)
         return self._assembler.pop()
+
+    def add_depth(self, msg: Any) -> list[list[Frame]]:
+        """Take a depth image or a PointCloud2 of `sensing.depth_topic`. No frame waits for one."""
+        try:
+            if hasattr(msg, "point_step"):
+                points_m = decode_cloud(msg)
+            elif self._depth_lens is None:
+                raise InputError("no CameraInfo has come for the depth images")
+            elif (depth := decode_image(msg)).ndim == 3 or depth.itemsize == 1:
+                raise InputError(f"{self._depth_topic} is neither 16UC1 nor 32FC1")
+            else:
+                points_m = depth_image_points(depth, self._depth_lens)
+        except InputError as error:
+            self.stats.problems["depth"] = str(error)
+        else:
+            self._assembler.scans.add(Scan(stamp_ns(msg), msg.header.frame_id, points_m))
+        return []
+
+    def add_depth_info(self, msg: Any) -> list[list[Frame]]:
+        """Take the CameraInfo that is beside the depth images."""
+        try:
+            self._depth_lens = decode_lens("depth", msg, self._depth_topic)
+        except InputError as error:
+            self.stats.problems["depth"] = str(error)
+        return []
 
     def flush(self) -> list[list[Frame]]:
         """Stop waiting, at the end of the input."""
@@ -83,7 +114,14 @@ def decode_image(msg: Any) -> NDArray[Any]:
     """[H, W] values or BGR [H, W, 3] of an Image or a CompressedImage, at their full depth."""
     data = np.frombuffer(msg.data, np.uint8)
     if hasattr(msg, "format"):
-        return decode_picture(data, f"a CompressedImage of format {msg.format!r}")
+        origin = f"a CompressedImage of format {msg.format!r}"
+        if "compressedDepth" not in msg.format:
+            return decode_picture(data, origin)
+        depth = decode_picture(data[_DEPTH_HEADER_BYTES:], origin)
+        if not msg.format.startswith("32FC1"):
+            return depth
+        scale, offset = data[4:_DEPTH_HEADER_BYTES].view("<f4")  # of quantised inverse depth
+        return np.asarray(scale / np.where(depth > 0, depth - offset, np.nan), np.float32)
     try:
         bits, _, _, channels = to_cvtype(msg.encoding)
         row_bytes = msg.width * channels * bits // 8
@@ -117,6 +155,28 @@ def decode_picture(data: NDArray[np.uint8], origin: str) -> NDArray[Any]:
     if pixels is None:
         raise InputError(f"{origin} cannot be decoded")
     return pixels
+
+
+def decode_cloud(msg: Any) -> NDArray[np.float32]:
+    """[N, 3] finite points of a PointCloud2, thinned evenly to at most MAX_POINTS."""
+    fields = {field.name: field for field in msg.fields if field.datatype in _POINT_FLOATS}
+    if not {"x", "y", "z"} <= fields.keys():
+        raise InputError("the point cloud has no floating-point fields x, y and z")
+    if not msg.width * msg.height:
+        return np.empty((0, 3), np.float32)
+    step = -(-msg.width * msg.height // MAX_POINTS)
+    strides = (msg.row_step or msg.width * msg.point_step, msg.point_step)
+    columns: list[NDArray[Any]] = []
+    values: NDArray[Any]
+    for field in (fields[axis] for axis in "xyz"):
+        kind = (">" if msg.is_bigendian else "<") + _POINT_FLOATS[field.datatype]
+        try:
+            values = np.ndarray((msg.height, msg.width), kind, msg.data, field.offset, strides)
+        except (TypeError, ValueError):
+            raise InputError("the point cloud holds fewer bytes than its size needs") from None
+        columns.append(values[:, ::step].ravel())
+    points_m = np.stack(columns, 1).astype(np.float32)
+    return points_m[np.isfinite(points_m).all(1)]
 
 
 def image_encoding(msg: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.depth import DepthScans
+from thermal4d_ros.sensing.flicker import FlickerSync
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.lens import Lens, shrink, undistort
 from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
@@ -24,6 +27,8 @@ JUMP_NS = 500_000_000
 @dataclass(frozen=True, eq=False)
 class _Picture:
     stamp_ns: int
+    correction_ns: int
+    """The part of the stamp that was estimated."""
     frame_id: str
     image: NDArray[np.float32] | None
     """None for one that was dropped and only tells that its camera is alive."""
@@ -41,6 +46,8 @@ class _Stream:
     lens_frame_id: str = ""
     waiting: deque[_Picture] = field(default_factory=deque)
     last_stamp_ns: int | None = None
+    """Without the correction."""
+    correction_ns: int = 0
     last_pixels: NDArray[Any] | None = None
     yet_to_jump: bool = False
 
@@ -48,12 +55,14 @@ class _Stream:
 class Assembler:
     """Converts, screens, poses, undistorts and matches the pictures of a rig.
 
-    Feed it with `add_picture`, `set_lens` and `transforms.add`, and call `pop` after each.
+    Feed it with `add_picture`, `set_lens`, `transforms.add` and `scans.add`, and
+    call `pop` after each.
     """
 
     def __init__(self, config: Config, cameras: Mapping[str, CameraConfig]) -> None:
         self.transforms = TransformTree()
         self.stats = SensingStats()
+        self.scans = DepthScans(self.transforms, config.world_frame)
         self._config = config
         self._streams = {
             name: _Stream(name, cameras[name], radiometer)
@@ -61,6 +70,10 @@ class Assembler:
         }
         self._matcher = Matcher(list(cameras), config.sensing, self.stats)
         self._jumped_to_ns = 0
+        self._flicker: FlickerSync | None = None
+        self._reference_frame = ""
+        if config.sensing.flicker_sync and len(cameras) > 1:
+            self._flicker = FlickerSync(next(iter(cameras)), config.flames.threshold_k)
         for name in cameras:
             self.stats.received[name] = 0
 
@@ -76,6 +89,10 @@ class Assembler:
         if not self._in_order(stream, stamp_ns):
             self.stats.drop(name, "out_of_order", "its stamps do not advance")
             return
+        # A new correction comes in by steps, so that the corrected stamps still rise.
+        most_ns = abs(stamp_ns - (stream.last_stamp_ns or stamp_ns)) // 3
+        change_ns = round(self.stats.clock_offsets_s.get(name, 0) * 1e9) - stream.correction_ns
+        stream.correction_ns += max(-most_ns, min(change_ns, most_ns))
         stream.last_stamp_ns = stamp_ns
         previous, stream.last_pixels = stream.last_pixels, pixels.copy()
         image = clipped = None
@@ -91,7 +108,8 @@ class Assembler:
             if not pixels.any() or np.isnan(image).all():
                 image = None
                 self.stats.drop(name, "blank", "its pictures are empty")
-        stream.waiting.append(_Picture(stamp_ns, frame_id, image, clipped))
+        stamp_ns += stream.correction_ns
+        stream.waiting.append(_Picture(stamp_ns, stream.correction_ns, frame_id, image, clipped))
 
     def pop(self) -> list[list[Frame]]:
         """The sets that are complete by now."""
@@ -129,6 +147,8 @@ class Assembler:
         self.stats.time_jumps += 1
         self._jumped_to_ns = stamp_ns
         self.transforms.forget_after(stamp_ns)
+        if self._flicker:
+            self._flicker.restart()
         self._matcher.discard("time_jump")
         self._matcher = Matcher(list(self._streams), self._config.sensing, self.stats)
         for stream in self._streams.values():
@@ -177,7 +197,28 @@ class Assembler:
         pose = self.transforms.lookup(self._config.world_frame, optical_frame, picture.stamp_ns)
         camera, image, clipped = undistort(lens, image, picture.clipped)
         frame = Frame(camera, picture.stamp_ns, pose, image, stream.radiometer.radiometric, clipped)
-        return shrink(frame, self._config.sensing.max_width_px)
+        frame = shrink(frame, self._config.sensing.max_width_px)
+        if self._flicker and frame.radiometric:
+            self._time(
+                self._flicker, frame, picture.stamp_ns - picture.correction_ns, optical_frame
+            )
+        if self._config.sensing.depth_topic:
+            try:
+                frame = self.scans.attach(frame)
+                self.stats.problems.pop("depth", None)
+            except LookupError as error:
+                self.stats.problems.setdefault("depth", str(error))
+        return frame
+
+    def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, optical_frame: str) -> None:
+        if frame.camera.name == flicker.reference:
+            self._reference_frame = optical_frame
+        # Along the rig, not through the world, where two stamps would give two robot poses.
+        with suppress(TransformError):
+            flicker.add(
+                frame, stamp_ns, self.transforms.lookup(self._reference_frame, optical_frame, 0)
+            )
+        self.stats.clock_offsets_s = dict(flicker.offsets_s)
 
 
 def _same(previous: NDArray[Any] | None, pixels: NDArray[Any]) -> bool:

@@ -29,7 +29,8 @@ def find_cameras(
         encodings: image encoding by topic, where known.
         only: image topics to use instead of those that `config` names.
     """
-    streams = _best_streams(topics, encodings)
+    depth_topic = absolute(config.sensing.depth_topic or "")
+    streams = _best_streams({t: kind for t, kind in topics.items() if t != depth_topic}, encodings)
     found = dict(zip(_names(streams), streams, strict=True))
     _check_settings_have_cameras(config, found)
 

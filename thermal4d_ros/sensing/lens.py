@@ -52,6 +52,12 @@ class Lens:
         """False for an ideal pinhole."""
         return self.model == "equidistant" or any(self.coefficients)
 
+    @property
+    def opencv_coefficients(self) -> NDArray[np.float64]:
+        """The coefficients, padded to a length that OpenCV takes."""
+        count = _MOST_COEFFICIENTS[self.model]
+        return np.array((*self.coefficients, *[0.0] * count)[:count])
+
     def fitted(self, width: int, height: int) -> "Lens":
         """The lens for pictures that were scaled after calibration."""
         camera = self.camera
@@ -183,8 +189,7 @@ def _distort(
     grid = np.array(
         [[camera.fx, 0, camera.cx - xs[0]], [0, camera.fy, camera.cy - ys[0]], [0, 0, step]]
     )
-    count = _MOST_COEFFICIENTS[lens.model]
-    d = np.array((*lens.coefficients, *[0.0] * count)[:count])
+    d = lens.opencv_coefficients
     fisheye = lens.model == "equidistant"
     make = cv2.fisheye.initUndistortRectifyMap if fisheye else cv2.initUndistortRectifyMap
     u, v = make(camera.k, d, np.eye(3), grid / step, (len(xs), len(ys)), cv2.CV_32FC1)

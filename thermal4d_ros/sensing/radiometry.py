@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.led_board import board_boxes_px
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ class Radiometer:
             )
         self._flat_top_k: float | None = None
         self._plausible = False
+        boxes = list(np.reshape(camera.ignore_px, (-1, 4)))
+        boxes += board_boxes_px(camera.led_board) if camera.led_board else []
+        self._ignored_px = [np.maximum(box, 0).astype(int) for box in boxes]
 
     @property
     def radiometric(self) -> bool:
@@ -80,6 +84,8 @@ class Radiometer:
         else:
             clipped = pixels == np.iinfo(pixels.dtype).max
         image = pixels.astype(np.float32)
+        for left, top, right, bottom in self._ignored_px:
+            image[top:bottom, left:right], clipped[top:bottom, left:right] = np.nan, False
         if self._scale is None:
             image[np.isinf(image)] = np.nan
         else:

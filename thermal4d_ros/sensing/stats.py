@@ -13,13 +13,14 @@ class SensingStats:
     dropped: dict[str, Counter[str]] = field(default_factory=dict)
     """Images that reached no set, by camera and then by cause."""
     problems: dict[str, str] = field(default_factory=dict)
-    """In words, what a camera lacks now. A working camera has no entry."""
+    """In words, what a camera lacks now, or "depth" for the depth topic. Empty if all works."""
     sets: int = 0
     """Sets of frames handed on."""
     time_jumps: int = 0
     """Jumps back in time. The sets after one begin again at an earlier stamp."""
     clock_offsets_s: dict[str, float] = field(default_factory=dict)
-    """The estimated offsets that are being added to stamps, on top of the configured ones."""
+    """Estimated from flicker and added to stamps, on top of `time_offset_s`. A camera has an
+    entry once its estimate is sure."""
 
     @property
     def frames_received(self) -> int:
