@@ -26,17 +26,17 @@ setup(
         "opencv-python-headless>=4.8,<5",
         "packaging",  # gsplat imports it without declaring it
         "pydantic>=2.7,<3",
-        "pyyaml>=5.4",
         "rich>=13",
         "rosbags>=0.11.9,<0.12",
         "rosbags-image>=0.10.4",
+        "ruamel.yaml>=0.17",
         "safetensors>=0.4",
         "scipy>=1.11",
         "torch>=2.3",
         "typer>=0.12",
     ],
     extras_require={
-        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image", "types-PyYAML"],
+        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image"],
     },
     entry_points={"console_scripts": ["thermal4d = thermal4d_ros.cli.main:main"]},
 )

@@ -1,0 +1,10 @@
+# The rig of the `simulate` node, for `./run demo` and `demo:=true`.
+/**:
+  ros__parameters:
+    world_frame: map
+    ambient_k: 293.0
+    kelvin_per_count: 0.04
+    cameras: [left, right]
+    camera:
+      left: {image_topic: /left/image_raw}
+      right: {image_topic: /right/image_raw}

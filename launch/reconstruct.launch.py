@@ -1,0 +1,118 @@
+"""Start `reconstruct` and `hazard`, on live cameras, on a bag or on the simulated robot."""
+
+from pathlib import Path
+
+from ament_index_python.packages import get_package_share_directory
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.conditions import IfCondition
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+
+from launch import LaunchDescription
+
+PACKAGE = "thermal4d_ros"
+NAMESPACE = "thermal4d"
+ARGUMENTS = {
+    "config": ("", "Parameter file of the rig. Without one, the cameras are found."),
+    "kelvin_per_count": ("", "Scale of the cameras' counts, instead of the one in config."),
+    "bag": ("", "Play this bag once the nodes are ready, on its clock."),
+    "rate": ("1.0", "Speed of the bag, as a multiple of the recorded pace."),
+    "demo": ("false", "Start the simulated robot."),
+    "rviz": ("false", "Start RViz."),
+    "nav2": (
+        "false",
+        "Start Nav2's filter info server, which offers hazard_map as a keepout mask.",
+    ),
+}
+
+
+def generate_launch_description():
+    declarations = [
+        DeclareLaunchArgument(name, default_value=default, description=description)
+        for name, (default, description) in ARGUMENTS.items()
+    ]
+    return LaunchDescription([*declarations, OpaqueFunction(function=nodes)])
+
+
+def nodes(context):
+    given = context.launch_configurations
+    demo, rviz, nav2 = (
+        IfCondition(LaunchConfiguration(name)).evaluate(context)
+        for name in ("demo", "rviz", "nav2")
+    )
+    bag, config = path(given, "bag"), path(given, "config")
+    if demo and bag:
+        raise ValueError("give either demo:=true or bag:=PATH, not both")
+    shipped = Path(get_package_share_directory(PACKAGE), "config")
+    # Without a bag, use_sim_time is left to the config file, as for Gazebo.
+    clock = [{"use_sim_time": True}] if bag else []
+    rig = [*([str(shipped / "demo.yaml")] if demo else []), *([config] if config else []), *clock]
+    if given["kelvin_per_count"]:
+        rig.append({"kelvin_per_count": number(given, "kelvin_per_count")})
+
+    actions = [
+        ours("reconstruct", [*rig, *([{"cameras_from": bag}] if bag else [])]),
+        ours("hazard", rig),
+    ]
+    if bag:
+        actions.append(ours("play", [{"bag": bag, "rate": number(given, "rate"), "wait": True}]))
+    if demo:
+        actions.append(ours("simulate", [{"wait": True}]))
+    if rviz:
+        layout = ["-d", str(shipped / "thermal4d.rviz")]
+        actions.append(
+            Node(package="rviz2", executable="rviz2", arguments=layout, parameters=clock)
+        )
+    if nav2:
+        server = "costmap_filter_info_server"
+        actions += [
+            Node(
+                package="nav2_map_server",
+                executable=server,
+                name=server,
+                namespace=NAMESPACE,
+                parameters=[str(shipped / "nav2_params.yaml"), *clock],
+            ),
+            Node(
+                package="nav2_lifecycle_manager",
+                executable="lifecycle_manager",
+                name="lifecycle_manager",
+                namespace=NAMESPACE,
+                parameters=[{"autostart": True, "node_names": [server]}, *clock],
+            ),
+        ]
+    return actions
+
+
+def ours(name, parameters):
+    def on_exit(event, _context):
+        # Only refused input ends the launch. After a crash of the trainer, hazard must live on.
+        if event.returncode == 2:
+            raise ValueError(f"{name} refused its input: see its error above")
+
+    return Node(
+        package=PACKAGE,
+        executable=name,
+        name=name,
+        namespace=NAMESPACE,
+        parameters=parameters,
+        output="screen",
+        on_exit=on_exit,
+    )
+
+
+def path(given, name):
+    """launch_ros would only warn of a missing parameter file, and start without it."""
+    if not given[name]:
+        return None
+    found = Path(given[name]).expanduser().absolute()
+    if not (found.is_file() if name == "config" else found.exists()):
+        raise ValueError(f"{name}:={given[name]}: no such file")
+    return str(found)
+
+
+def number(given, name):
+    try:
+        return float(given[name])
+    except ValueError:
+        raise ValueError(f"{name}:={given[name]} is not a number") from None

@@ -1,0 +1,231 @@
+"""The installed nodes, as processes over DDS, against the simulator's truth.
+
+The tests share one running system, and the last three end it, so their order matters.
+"""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from geometry_msgs.msg import Point
+from ros_graph import DEMO_RIG, Graph, cells_at, points_of
+from std_srvs.srv import Trigger
+from thermal4d_ros.srv import Load, Query, Render, Save
+
+from thermal4d_ros.messages.incoming import add_transforms, decode_image, decode_lens
+from thermal4d_ros.messages.outgoing import camera_info
+from thermal4d_ros.messages.types import header, nanoseconds, pose, xyz
+from thermal4d_ros.ros import local
+from thermal4d_ros.ros.simulate import Shuttle
+from thermal4d_ros.ros.wire import native
+from thermal4d_ros.sensing.transforms import TransformTree
+from thermal4d_ros.sim.room import AMBIENT_K
+
+DRIVE_S = 5.0  # The fire stays in view, so a slow machine only needs longer.
+BEHIND_THE_ROBOT_M = (-1.2, -2.0, 1.0)
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory):
+    with Graph(tmp_path_factory.mktemp("system")) as graph:
+        graph.start("hazard", *DEMO_RIG)
+        graph.start("reconstruct", *DEMO_RIG, **{"outputs.scene_dir": graph.folder / "scenes"})
+        graph.start("simulate", wait=True, drive_s=DRIVE_S)
+        start = graph.until(lambda: graph.heard.last("/tf_static")).transforms[0].header.stamp
+        graph.simulation = replace(Shuttle(duration_s=DRIVE_S), start_ns=nanoseconds(start))
+        regions = graph.more("hot_regions", 20)
+        while seconds(graph, regions) < DRIVE_S:
+            regions = graph.more("hot_regions")
+        yield graph
+
+
+def seconds(system, message):
+    return (nanoseconds(message.header.stamp) - system.simulation.start_ns) / 1e9
+
+
+def query(system, *points_m):
+    points = [Point(x=float(x), y=float(y), z=float(z)) for x, y, z in points_m]
+    return system.call("query", Query, points=points)
+
+
+def test_the_fire_is_where_it_burns_and_as_strong(system):
+    simulation, places_m, ratios, ids = system.simulation, [], [], set()
+    for message in system.heard.messages("hot_regions")[-10:]:
+        assert message.header.frame_id == "map"
+        fire = max((r for r in message.regions if r.flame), key=lambda r: r.radiant_power)
+        places_m.append(xyz(fire.centre))
+        ratios.append(fire.radiant_power / simulation.truth.power_w(seconds(system, message)))
+        ids.add(fire.id)
+        assert fire.peak_kelvin == pytest.approx(simulation.fire.peak_k, rel=0.15)
+    assert np.linalg.norm(np.median(places_m, axis=0) - simulation.fire.centre_m) < 0.4
+    assert 0.5 < np.median(ratios) < 2
+    assert len(ids) == 1
+
+
+def test_the_flame_moves_as_its_gas_does(system):
+    ours, true = [], []
+    for cloud in system.heard.messages("flame_velocity")[-15:]:
+        points = points_of(cloud)
+        places_m = np.column_stack([points["x"], points["y"], points["z"]])
+        velocity = system.simulation.truth.velocity_m_s(places_m, seconds(system, cloud))
+        inside = np.isfinite(velocity).all(axis=1)
+        ours.extend(np.column_stack([points["vx"], points["vy"], points["vz"]])[inside])
+        true.extend(velocity[inside])
+    assert len(ours) > 100
+    ours, true = np.mean(ours, axis=0), np.mean(true, axis=0)
+    assert ours @ true / np.linalg.norm(ours) / np.linalg.norm(true) > 0.8
+    assert 0.3 < ours[2] / true[2] < 1.7
+    drawn = {m.ns for m in system.heard.last("markers").markers if m.action == m.ADD}
+    assert drawn == {"velocity", "outlines", "labels"}
+
+
+def test_the_room_reads_near_ambient(system):
+    points = points_of(system.heard.last("temperature_field"))
+    assert len(points) > 1000
+    assert np.median(points["temperature"]) == pytest.approx(AMBIENT_K, abs=2)
+    assert points["temperature"].max() > 800
+
+
+def test_the_chase_view_shows_the_room_from_its_own_tf_frame(system):
+    system.more("views/chase/depth")
+    depth = system.heard.last("views/chase/depth")
+    (picture,) = [
+        m for m in system.heard.messages("views/chase/temperature") if m.header == depth.header
+    ] or [system.more("views/chase/temperature")]
+    tree = TransformTree()
+    for message in system.heard.messages("/tf"):
+        add_transforms(tree, message, static=False)
+    world_from_view = tree.lookup("map", depth.header.frame_id, nanoseconds(depth.header.stamp))
+    camera = decode_lens("chase", system.heard.last("views/chase/camera_info"), "").camera
+    simulation, t_s = system.simulation, seconds(system, depth)
+
+    behind_m = np.linalg.inv(simulation.world_from_camera("left", t_s)) @ world_from_view[:, 3]
+    assert behind_m[2] < -0.5
+    error_k = decode_image(picture) - simulation.view(camera, world_from_view, t_s)
+    assert np.isfinite(error_k).mean() > 0.4
+    assert np.nanmedian(np.abs(error_k)) < 1.5
+    ratio = decode_image(depth) / simulation.truth.depth_m(camera, world_from_view)
+    assert np.nanmedian(np.abs(ratio - 1)) < 0.2
+    assert system.heard.last("views/chase/color").encoding == "rgb8"
+
+
+def test_cells_are_lethal_where_the_flux_is(system):
+    grid, simulation = system.more("hazard_map"), system.simulation
+    offsets_m = np.mgrid[-2.4:2.5:0.3, -2.4:2.5:0.3, 0:1].reshape(3, -1).T
+    probes_m = offsets_m + np.array([*simulation.fire.base_m[:2], 0.5])
+    flux_w_m2 = simulation.truth.flux_w_m2(probes_m, seconds(system, grid))
+    lethal = cells_at(grid, probes_m) == 100
+    assert (flux_w_m2 >= 2500).sum() > 10
+    assert lethal[flux_w_m2 >= 2500].all()
+    assert lethal[flux_w_m2 < 500].mean() < 0.15
+    assert 0 not in grid.data  # It would turn Nav2's unexplored space free.
+    observed = cells_at(system.heard.last("observed_map"), [(3.0, 1.0), BEHIND_THE_ROBOT_M[:2]])
+    assert (observed >= 0).tolist() == [True, False]
+    assert system.more("heartbeat").header.frame_id == "map"
+
+
+def test_diagnostics_count_every_camera(system):
+    for camera in ("left", "right"):
+        assert system.figure(f"camera {camera}", "received") >= 20
+    assert system.figure("model", "frames_screened") >= system.figure("model", "frames_trained") > 0
+    assert system.figure("model", "gaussians.surfaces") > 1000
+    assert system.figure("hazard", "lethal_cells") > 0
+
+
+def test_query_answers_and_admits_what_it_never_saw(system):
+    floor_m, near_m = (3.0, 1.2, 0.0), (3.4, 1.2, 0.5)
+    answer = query(system, floor_m, near_m, BEHIND_THE_ROBOT_M)
+    assert answer.success, answer.message
+    assert answer.kelvin[0] == pytest.approx(AMBIENT_K, abs=6)
+    true_w_m2 = system.simulation.truth.flux_w_m2([near_m], seconds(system, answer))[0]
+    assert 1 / 3 < answer.heat_flux[1] / true_w_m2 < 3
+    assert np.isnan(answer.kelvin[2])
+    assert "finite" in query(system, (np.nan, 0, 0)).message
+    assert "limit" in query(system, *[floor_m] * 100_001).message
+
+
+def test_render_draws_any_pose_and_refuses_a_bad_one(system):
+    simulation = system.simulation
+    camera, world_from_camera = simulation.cameras["left"], simulation.world_from_camera("left", 2)
+    info, placed = native(camera_info(header(0, "mine"), camera)), native(pose(world_from_camera))
+    answer = system.call("render", Render, pose=placed, camera_info=info)
+    assert answer.success, answer.message
+    kelvin = decode_image(answer.temperature)
+    true_k = simulation.view(camera, world_from_camera, seconds(system, answer.temperature))
+    assert np.nanmedian(np.abs(kelvin - true_k)) < 1
+    assert (answer.color.width, answer.depth.height) == (camera.width, camera.height)
+
+    assert "width" in system.call("render", Render, pose=placed).message
+    placed.orientation.w = 5.0
+    assert "quaternion" in system.call("render", Render, pose=placed, camera_info=info).message
+
+
+def test_the_example_consumer_finds_the_fire(system):
+    example = local.installed("share/thermal4d_ros/examples/fire_watch.py")
+    with (system.folder / "example.log").open("wb") as log:
+        system.processes["example"] = subprocess.Popen([sys.executable, example], stderr=log)
+    system.until(lambda: " kW, rising at " in system.log("example"))
+    assert local.stop(system.processes.pop("example")) == 0
+
+
+def test_scene_names_stay_inside_the_scene_folder(system):
+    outside = system.folder / "outside"
+    outside.mkdir()
+    (system.folder / "scenes").mkdir()
+    (system.folder / "scenes" / "link").symlink_to(outside)
+    for name in ("../outside", str(outside), "link", "", "..", "a/b"):
+        for service, srv in (("save", Save), ("load", Load)):
+            answer = system.call(service, srv, name=name)
+            assert not answer.success
+            assert "scene_dir" in answer.message
+    assert not any(outside.iterdir())
+
+
+def test_a_saved_scene_comes_back_after_a_reset(system):
+    # With the cameras off and every frame accounted for, only the services change the model.
+    assert local.stop(system.processes.pop("simulate")) == 0
+    system.until(
+        lambda: (
+            "nothing publishes" in system.state("camera left")
+            and system.figure("model", "frames_received")
+            == system.figure("model", "frames_trained") + system.figure("model", "frames_skipped")
+        )
+    )
+    places_m = [(3.0, 1.2, 0.0), system.simulation.fire.centre_m]
+    before = query(system, *places_m)
+    assert np.isfinite(before.kelvin[0])
+    assert system.call("save", Save, name="workshop").success
+    assert (system.folder / "scenes/workshop/manifest.json").is_file()
+
+    assert system.call("reset", Trigger).success
+    assert query(system, *places_m).message == "the model is empty"
+    assert not system.call("load", Load, name="absent").success
+
+    assert system.call("load", Load, name="workshop").success
+    after = query(system, *places_m)
+    assert after.header == before.header
+    np.testing.assert_allclose(after.kelvin, before.kelvin, rtol=1e-4)
+    np.testing.assert_allclose(after.heat_flux, before.heat_flux, rtol=1e-3)
+
+
+def test_hazard_outlives_a_killed_trainer_but_its_heartbeat_does_not(system):
+    system.start("simulate", drive_s=DRIVE_S)
+    system.until(lambda: system.state("hazard") == "fresh")
+    system.more("heartbeat", 3)
+    trainer = system.processes.pop("reconstruct")
+    trainer.kill()
+    trainer.wait()
+    system.until(lambda: "have stopped" in system.state("hazard"))
+    kept = system.more("hazard_map")
+    beats = system.heard.counts["heartbeat"]
+    later = system.more("hazard_map", 4)
+    assert system.heard.counts["heartbeat"] == beats
+    assert later.data == kept.data
+    assert cells_at(later, [system.simulation.fire.base_m]) == 100
+
+
+def test_ctrl_c_ends_hazard_cleanly(system):
+    assert local.stop(system.processes.pop("hazard")) == 0
+    assert "Traceback" not in system.log("hazard")

@@ -1,0 +1,189 @@
+"""From the live graph to matched sets of frames."""
+
+import copy
+import queue
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import deserialize_message
+from tf2_msgs.msg import TFMessage
+
+from thermal4d_ros.config import CameraConfig
+from thermal4d_ros.formats.bag import TF_TYPE
+from thermal4d_ros.messages.diagnostics import Level, Status
+from thermal4d_ros.messages.incoming import Intake, image_encoding
+from thermal4d_ros.pipeline.live import LivePipeline
+from thermal4d_ros.ros.graph import Follower
+from thermal4d_ros.ros.node import Rate, Thermal4dNode
+from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
+from thermal4d_ros.sensing.frame import Frame
+
+MAX_QUEUED_MESSAGES = 256
+_INFO_TYPES = ("sensor_msgs/msg/CameraInfo",)
+_DEPTH_TYPES = (*IMAGE_TYPES, "sensor_msgs/msg/PointCloud2")
+# Each publisher's last message holds for ever, and a robot has many publishers.
+_STATIC_TF = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+Step = Callable[[Any], list[list[Frame]]]
+
+
+class Finder:
+    """Learns which topics are cameras, from one picture of each image topic on the graph."""
+
+    def __init__(self, node: Thermal4dNode) -> None:
+        self._node = node
+        self._probes: dict[str, Follower] = {}
+        self._msgtypes: dict[str, str] = {}
+        self._encodings: dict[str, str] = {}
+
+    def __call__(self) -> dict[str, CameraConfig]:
+        """The cameras so far. One that falls silent is not forgotten."""
+        config = self._node.config
+        named = [config.camera.get(name, CameraConfig()) for name in config.cameras]
+        if not (named and all(camera.image_topic for camera in named)):
+            self._probe()
+        return find_cameras(config, self._msgtypes, self._encodings)
+
+    def _probe(self) -> None:
+        for topic, msgtypes in self._node.get_topic_names_and_types():
+            new = topic not in self._probes and "/views/" not in topic  # Ours are not cameras.
+            if new and set(msgtypes) & set(IMAGE_TYPES):
+                take = partial(self._take, topic)
+                self._probes[topic] = Follower(self._node, topic, IMAGE_TYPES, take)
+        for topic, probe in self._probes.items():
+            if topic in self._encodings:
+                probe.close()
+            else:
+                probe.refresh()
+
+    def _take(self, topic: str, cls: Any, data: bytes) -> None:
+        if topic not in self._encodings:
+            self._encodings[topic] = image_encoding(deserialize_message(data, cls))
+            self._msgtypes[topic] = f"sensor_msgs/msg/{cls.__name__}"
+
+
+class Rig:
+    """The subscriptions of one choice of cameras, and the thread that makes frames of them.
+
+    The executor only queues bytes. Decoding, posing and matching happen on that thread.
+    """
+
+    def __init__(
+        self, node: Thermal4dNode, cameras: Mapping[str, CameraConfig], pipeline: LivePipeline
+    ) -> None:
+        self.cameras = cameras
+        self._node, self._pipeline = node, pipeline
+        self._intake = intake = Intake(node.config, cameras)
+        self._lock = threading.Lock()  # guards the intake
+        self._queue: queue.SimpleQueue[tuple[str, Step, Any, bytes] | None] = queue.SimpleQueue()
+        self._overflows: Counter[str] = Counter()
+        self._errors: dict[str, str] = {}
+        self._rates = {name: Rate() for name in cameras}
+
+        self._followers = {
+            name: [
+                self._follow(
+                    name, camera.image_topic, IMAGE_TYPES, partial(intake.add_image, name)
+                ),
+                self._follow(
+                    name,
+                    camera.camera_info_topic,
+                    _INFO_TYPES,
+                    partial(intake.add_camera_info, name),
+                ),
+            ]
+            for name, camera in cameras.items()
+        }
+        self._tf = self._follow("tf", "/tf", (TF_TYPE,), partial(intake.add_tf, static=False))
+        self._depth: list[Follower] = []
+        if topic := node.config.sensing.depth_topic:
+            self._depth = [
+                self._follow("depth", absolute(topic), _DEPTH_TYPES, intake.add_depth),
+                self._follow("depth", camera_info_topic(topic), _INFO_TYPES, intake.add_depth_info),
+            ]
+        add_static = partial(intake.add_tf, static=True)
+        self._static_tf = node.create_subscription(
+            TFMessage,
+            "/tf_static",
+            lambda data: self._queue.put(("tf", add_static, TFMessage, data)),  # never dropped
+            _STATIC_TF,
+            raw=True,
+        )
+        self._thread = threading.Thread(target=self._assemble, name="intake", daemon=True)
+        self._thread.start()
+
+    @property
+    def connected(self) -> bool:
+        """Whether every camera's topics have a publisher, and so a subscription."""
+        return not any(map(_missing, self._followers.values()))
+
+    def refresh(self) -> None:
+        for follower in self._all_followers():
+            follower.refresh()
+
+    def statuses(self) -> list[Status]:
+        """Each camera's rate, its drops by cause, and what it lacks."""
+        with self._lock:
+            stats = copy.deepcopy(self._intake.stats)
+            errors, self._errors = self._errors, {}
+        statuses = [Status("tf", Level.ERROR, errors["tf"])] if "tf" in errors else []
+        if self._depth:
+            problem = (
+                errors.get("depth") or _missing(self._depth[:1]) or stats.problems.get("depth")
+            )
+            level = Level.WARN if problem else Level.OK
+            statuses.append(Status("depth", level, problem or "receiving"))
+        for name, followers in self._followers.items():
+            rate_hz = self._rates[name].read(stats.received[name])
+            drops = stats.dropped.get(name, Counter()) + Counter(overflow=self._overflows[name])
+            values = {
+                "topic": followers[0].topic,
+                "rate_hz": rate_hz,
+                "received": stats.received[name],
+                **{f"dropped.{cause}": count for cause, count in drops.items()},
+            }
+            silent = None if rate_hz else "no image in the last second"
+            problem = errors.get(name) or _missing(followers) or stats.problems.get(name) or silent
+            level = Level.ERROR if name in errors else Level.WARN if problem else Level.OK
+            statuses.append(Status(f"camera {name}", level, problem or "receiving", values))
+        return statuses
+
+    def close(self) -> None:
+        for follower in self._all_followers():
+            follower.close()
+        self._node.destroy_subscription(self._static_tf)
+        self._queue.put(None)
+        self._thread.join()
+
+    def _all_followers(self) -> list[Follower]:
+        return [self._tf, *self._depth, *chain(*self._followers.values())]
+
+    def _follow(
+        self, part: str, topic: str | None, msgtypes: Collection[str], step: Step
+    ) -> Follower:
+        return Follower(self._node, topic or "", msgtypes, partial(self._enqueue, part, step))
+
+    def _enqueue(self, part: str, step: Step, cls: Any, data: bytes) -> None:
+        if self._queue.qsize() < MAX_QUEUED_MESSAGES:
+            self._queue.put((part, step, cls, data))
+        else:
+            self._overflows[part] += 1
+
+    def _assemble(self) -> None:
+        while (item := self._queue.get()) is not None:
+            part, step, cls, data = item
+            with self._lock:
+                try:
+                    for frames in step(deserialize_message(data, cls)):
+                        self._pipeline.submit(frames, self._intake.transforms)
+                except Exception as error:  # One bad message must not blind the robot.
+                    self._errors[part] = str(error) or type(error).__name__
+
+
+def _missing(followers: list[Follower]) -> str:
+    return "; ".join(f"nothing publishes {f.topic}" for f in followers if not f.published)

@@ -1,0 +1,146 @@
+"""What the four nodes share: their namespace, their parameters, and how they start and stop."""
+
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import rclpy
+from pydantic import ValidationError
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+from rclpy.utilities import remove_ros_args
+
+from thermal4d_ros.config.load import config_from_parameters
+from thermal4d_ros.config.section import Section
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.messages.diagnostics import Level, Status, diagnostic_array
+from thermal4d_ros.messages.outgoing import NAMESPACE
+from thermal4d_ros.ros.wire import Publishers
+
+Options = TypeVar("Options", bound=Section)
+
+
+class Thermal4dNode(Node):
+    """A node whose parameters are the configuration tree, plus any options of its own."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            name, namespace=NAMESPACE, automatically_declare_parameters_from_overrides=True
+        )
+        self.finished = False
+        """Set it to end the process."""
+        self._reported: dict[str, str] = {}
+        self._given = {
+            key: parameter.value for key, parameter in self.get_parameters_by_prefix("").items()
+        }
+
+    def take_options(self, options: type[Options]) -> Options:
+        """This node's own parameters. Call it before `take_config`."""
+        given = {key: self._given.pop(key) for key in options.model_fields if key in self._given}
+        try:
+            return options.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"parameter {first['loc'][0]}: {first['msg']}") from None
+
+    def take_config(self) -> None:
+        """Set `config` from the other parameters, and show its defaults to `ros2 param` too."""
+        self.config = config_from_parameters(self._given)
+        for key, value in _flatten(self.config.model_dump(mode="json", exclude_none=True)):
+            if value != [] and not self.has_parameter(key):
+                self.declare_parameter(key, value)
+        self.add_on_set_parameters_callback(
+            lambda _: SetParametersResult(successful=False, reason="restart the node to change it")
+        )
+
+    @property
+    def now_ns(self) -> int:
+        """ROS time."""
+        return int(self.get_clock().now().nanoseconds)
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+        """A timer that goes on when simulated time stands still."""
+        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def report(self, statuses: Sequence[Status], outputs: Publishers) -> None:
+        """Publish diagnostics, and log what has changed: a node never waits in silence."""
+        now_ns = self.now_ns
+        outputs.send("/diagnostics", now_ns, diagnostic_array(now_ns, statuses))
+        for status in statuses:
+            # A message that differs only in its numbers is no news.
+            gist = re.sub(r"[\d.]+", "", status.message)
+            if self._reported.get(status.name) != gist:
+                self._reported[status.name] = gist
+                if status.level == Level.OK:
+                    self.get_logger().info(f"{status.name}: {status.message}")
+                else:
+                    self.get_logger().warning(f"{status.name}: {status.message}")
+
+    def close(self) -> None:
+        """Stop the node's own threads."""
+
+
+class Rate:
+    """Events a second, between one reading and the next."""
+
+    def __init__(self) -> None:
+        self._count, self._time_s = 0, time.monotonic()
+
+    def read(self, count: int) -> float:
+        now_s = time.monotonic()
+        rate_hz = max(count - self._count, 0) / max(now_s - self._time_s, 1e-3)
+        self._count, self._time_s = count, now_s
+        return rate_hz
+
+
+def run(node_class: Callable[[], Thermal4dNode]) -> NoReturn:
+    """Spin a node until it finishes, or until Ctrl-C. Bad input ends in one line and status 2."""
+    stop = threading.Event()
+    # rclpy's own handler would shut the context down under threads that are still publishing.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    status = 0
+    try:
+        _spin(node_class, stop)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        status = 2
+    rclpy.try_shutdown()
+    if threading.active_count() > 1:
+        # A kernel that is being compiled cannot be interrupted, and aborts if Python exits.
+        os._exit(status)
+    sys.exit(status)
+
+
+def _spin(node_class: Callable[[], Thermal4dNode], stop: threading.Event) -> None:
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise InputError(str(error).removeprefix("failed to initialize rcl: ")) from None
+    if stray := remove_ros_args()[1:]:
+        raise InputError(f"unexpected argument {stray[0]!r}; use --ros-args -p NAME:=VALUE")
+    node = node_class()
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    try:
+        while not (stop.is_set() or node.finished):
+            executor.spin_once()  # Every node has a timer, so this returns within a second.
+    finally:
+        node.close()
+        node.destroy_node()
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

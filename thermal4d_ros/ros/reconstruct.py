@@ -1,0 +1,121 @@
+"""The `reconstruct` node: cameras in; heat sources, fields and views out."""
+
+import resource
+from collections.abc import Callable
+from pathlib import Path
+
+from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.config.section import Section
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag_source import BagSource
+from thermal4d_ros.messages.diagnostics import Level, Status, pipeline_status
+from thermal4d_ros.messages.outgoing import MessageSink
+from thermal4d_ros.pipeline.live import LivePipeline
+from thermal4d_ros.ros.cameras import Finder, Rig
+from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
+from thermal4d_ros.ros.services import Services
+from thermal4d_ros.ros.wire import Publishers
+
+_CLOSE_S = 30.0  # long enough for a save that is under way
+
+
+class Options(Section):
+    cameras_from: Path | None = None
+    """A bag in which to find the cameras, so that no frame of it is spent on finding them."""
+
+
+class ReconstructNode(Thermal4dNode):
+    """Wires the cameras, the live pipeline, the publishers and the services together."""
+
+    def __init__(self) -> None:
+        super().__init__("reconstruct")
+        bag = self.take_options(Options).cameras_from
+        self.take_config()
+        self._find: Callable[[], dict[str, CameraConfig]] = Finder(self)
+        if bag is not None:
+            self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
+        self._outputs = Publishers(self, _topics(self.config))
+        self._pipeline = LivePipeline(self.config, MessageSink(self.config, self._outputs.send))
+        self._rig: Rig | None = None
+        self._fault = ""
+        self._screened, self._trained = Rate(), Rate()
+        Services(self, self._pipeline)
+        self._use(self._find())  # A mistake in the settings ends the node here, at its start.
+        self.every(0.25, self._watch_graph)
+        self.every(1.0, self._diagnose)
+
+    def close(self) -> None:
+        if self._rig is not None:
+            self._rig.close()
+        self._pipeline.close(_CLOSE_S if self._pipeline.ready.done() else 0.1)
+
+    def _watch_graph(self) -> None:
+        try:
+            self._use(self._find())
+            self._fault = ""
+        except InputError as error:  # such as a ninth camera: go on with those there are
+            self._fault = str(error)
+        if self._rig is not None:
+            self._rig.refresh()
+
+    def _use(self, cameras: dict[str, CameraConfig]) -> None:
+        old = self._rig
+        if not cameras or (old is not None and cameras == old.cameras):
+            return
+        new = Rig(self, cameras, self._pipeline)
+        if old is not None:
+            old.close()
+            # A camera is dropped only for a better stream, such as counts after an 8-bit picture.
+            if not _image_topics(old) <= _image_topics(new):
+                self._pipeline.reset()
+        self._rig = new
+        listed = ", ".join(f"{name} ({camera.image_topic})" for name, camera in cameras.items())
+        self.get_logger().info(f"cameras: {listed}")
+
+    def _diagnose(self) -> None:
+        stats, started = self._pipeline.stats, self._pipeline.ready
+        if started.done() and isinstance(error := started.exception(), InputError):
+            raise error  # a setting that only the model can check, such as `device`
+        values: dict[str, object] = {
+            "ready": started.done() and self._rig is not None and self._rig.connected,
+            "screened_hz": self._screened.read(stats.frames_screened),
+            "trained_hz": self._trained.read(stats.frames_trained),
+            "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        }
+        if stats.received_stamp_ns is not None:
+            values["data_age_s"] = (self.now_ns - stats.received_stamp_ns) / 1e9
+        statuses = [pipeline_status(stats, **values)]
+        if self._rig is not None:
+            statuses += self._rig.statuses()
+        if self._fault:
+            statuses.append(Status("cameras", Level.ERROR, self._fault))
+        elif self._rig is None:
+            statuses.append(Status("cameras", Level.WARN, "no camera is publishing images"))
+        else:
+            statuses.append(Status("cameras", Level.OK, ", ".join(self._rig.cameras)))
+        self.report(statuses, self._outputs)
+
+
+def _image_topics(rig: Rig) -> set[str | None]:
+    return {camera.image_topic for camera in rig.cameras.values()}
+
+
+def _topics(config: Config) -> dict[str, str]:
+    topics = {
+        "heat_sources": "thermal4d_ros/msg/HeatSources",
+        "hot_regions": "thermal4d_ros/msg/HotRegionArray",
+        "temperature_field": "sensor_msgs/msg/PointCloud2",
+        "flame_velocity": "sensor_msgs/msg/PointCloud2",
+        "markers": "visualization_msgs/msg/MarkerArray",
+        "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray",
+        "/tf": "tf2_msgs/msg/TFMessage",
+    }
+    for view in config.views:
+        topics[f"views/{view}/camera_info"] = "sensor_msgs/msg/CameraInfo"
+        for picture in ("temperature", "color", "depth"):
+            topics[f"views/{view}/{picture}"] = "sensor_msgs/msg/Image"
+    return topics
+
+
+def main() -> None:
+    run(ReconstructNode)

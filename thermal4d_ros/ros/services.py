@@ -1,0 +1,167 @@
+"""`query`, `render`, `save`, `load` and `reset`. The work is done on the model's thread."""
+
+import concurrent.futures
+import re
+from array import array
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from geometry_msgs.msg import Vector3
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.task import Future
+from std_srvs.srv import Trigger
+
+from thermal4d_ros.config.outputs import MAX_VIEW_SIDE
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.messages.colors import colorize
+from thermal4d_ros.messages.outgoing import image
+from thermal4d_ros.messages.types import header, matrix, nanoseconds
+from thermal4d_ros.pipeline.live import LivePipeline
+from thermal4d_ros.ros.node import Thermal4dNode
+from thermal4d_ros.ros.wire import message_class, native
+from thermal4d_ros.sensing.frame import Camera
+
+if TYPE_CHECKING:
+    from thermal4d_ros.scene.scene import Scene
+
+MAX_QUERY_POINTS = 100_000
+_SCENE_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+Answer = dict[str, Any]
+"""Fields of a response."""
+
+
+class Services:
+    """Each handler is a coroutine, so the executor goes on while a request waits for the model."""
+
+    def __init__(self, node: Thermal4dNode, pipeline: LivePipeline) -> None:
+        self._node, self._config, self._pipeline = node, node.config, pipeline
+        handlers = {
+            "query": self._query,
+            "render": self._render,
+            "save": self._save,
+            "load": self._load,
+            "reset": self._reset,
+        }
+        # In the default group, a waiting request would hold back the subscriptions.
+        group = ReentrantCallbackGroup()
+        for name, handler in handlers.items():
+            srv = Trigger if name == "reset" else message_class(f"thermal4d_ros/srv/{name.title()}")
+            node.create_service(srv, name, _responder(handler), callback_group=group)
+
+    async def _query(self, request: Any) -> Answer:
+        if len(request.points) > MAX_QUERY_POINTS:
+            raise InputError(f"{len(request.points)} points; the limit is {MAX_QUERY_POINTS}")
+        return await self._wait(self._pipeline.call(partial(_probe, request)))
+
+    async def _render(self, request: Any) -> Answer:
+        camera, world_from_camera = _camera(request.camera_info), matrix(request.pose)
+
+        def render(scene: "Scene") -> Answer:
+            stamp_ns = _stamp_ns(request, scene)
+            view = scene.render(camera, world_from_camera, stamp_ns)
+            pictures: dict[str, Any] = {
+                "color": colorize(view.image, self._config.outputs, scene.radiometric),
+                "depth": view.depth_m,
+            }
+            if scene.radiometric:
+                pictures["temperature"] = view.image
+            head = header(stamp_ns, request.camera_info.header.frame_id)
+            return {name: native(image(head, pixels)) for name, pixels in pictures.items()}
+
+        return await self._wait(self._pipeline.call(render))
+
+    async def _save(self, request: Any) -> Answer:
+        folder = self._folder(request.name)
+
+        def save(scene: "Scene") -> None:
+            if scene.stamp_ns is None:
+                raise InputError("the model is empty")
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scene.save(folder)
+
+        await self._wait(self._pipeline.call(save))
+        return {"message": str(folder)}
+
+    async def _load(self, request: Any) -> Answer:
+        folder = self._folder(request.name)
+
+        def read(_: "Scene") -> "Scene":
+            # Imported here, on the model's thread: the node starts without waiting for torch.
+            from thermal4d_ros.scene.storage import load_scene
+
+            return load_scene(folder, self._config.device)
+
+        scene = await self._wait(self._pipeline.call(read))
+        await self._wait(self._pipeline.load(scene))
+        return {"message": str(folder)}
+
+    async def _reset(self, _: Any) -> Answer:
+        await self._wait(self._pipeline.reset())
+        return {"message": "the model is empty; the hazard node keeps its map"}
+
+    def _folder(self, name: str) -> Path:
+        """Anyone on the network can call a service, so a name never leads out of `scene_dir`."""
+        root = self._config.outputs.scene_dir.expanduser().resolve()
+        if not _SCENE_NAME.fullmatch(name) or (root / name).resolve().parent != root:
+            raise InputError(
+                f"{name[:120]!r} does not name a folder directly inside outputs.scene_dir: "
+                "use up to 100 letters, digits, '_', '-' and '.'"
+            )
+        return root / name
+
+    async def _wait(self, work: concurrent.futures.Future[Any]) -> Any:
+        executor: Any = self._node.executor
+        done: Any = Future(executor=executor)
+
+        def resume(_: object) -> None:
+            done.set_result(None)
+            executor.wake()
+
+        work.add_done_callback(resume)
+        await done
+        return work.result()
+
+
+def _responder(handler: Callable[[Any], Awaitable[Answer]]) -> Callable[[Any, Any], Awaitable[Any]]:
+    async def respond(request: Any, response: Any) -> Any:
+        try:
+            return type(response)(success=True, **await handler(request))
+        except Exception as error:  # Whatever goes wrong, the caller is told and the node lives.
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            return type(response)(success=False, message=cause)
+
+    return respond
+
+
+def _stamp_ns(request: Any, scene: "Scene") -> int:
+    if scene.stamp_ns is None:
+        raise InputError("the model is empty")
+    return nanoseconds(request.stamp) or scene.stamp_ns
+
+
+def _probe(request: Any, scene: "Scene") -> Answer:
+    stamp_ns = _stamp_ns(request, scene)
+    points_m = np.array([(p.x, p.y, p.z) for p in request.points], float).reshape(-1, 3)
+    if not np.isfinite(points_m).all():
+        raise InputError("every point must be finite")
+    probes = scene.query(points_m, np.full(len(points_m), stamp_ns))
+    return {
+        "header": native(header(stamp_ns, scene.world_frame)),
+        "kelvin": array("f", probes.kelvin),
+        "kinetic_kelvin": array("f", probes.kinetic_kelvin),
+        "velocity": [Vector3(x=x, y=y, z=z) for x, y, z in probes.velocity.tolist()],
+        "heat_flux": array("f", probes.heat_flux),
+    }
+
+
+def _camera(info: Any) -> Camera:
+    fx, _, cx, _, fy, cy = map(float, info.k[:6])
+    if not (0 < info.width <= MAX_VIEW_SIDE and 0 < info.height <= MAX_VIEW_SIDE):
+        raise InputError(f"camera_info needs a width and a height of 1 to {MAX_VIEW_SIDE}")
+    if not (np.isfinite([fx, fy, cx, cy]).all() and min(fx, fy) > 0):
+        raise InputError("camera_info.k needs finite values and positive focal lengths")
+    return Camera("render", info.width, info.height, fx, fy, cx, cy)

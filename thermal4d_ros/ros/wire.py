@@ -1,0 +1,64 @@
+"""Carries the messages that `messages/` builds over rclpy."""
+
+import posixpath
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import deserialize_message
+from rclpy.validate_full_topic_name import validate_full_topic_name
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.messages.outgoing import LATCHED_TOPICS
+from thermal4d_ros.messages.types import Message, serialize
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+STREAM = QoSProfile(depth=30)
+"""Reliable, which suits best-effort subscribers too."""
+
+
+def qos_of(topic: str) -> QoSProfile:
+    return LATCHED if topic in (*LATCHED_TOPICS, "/tf_static") else STREAM
+
+
+def message_class(msgtype: str) -> Any:
+    """The rclpy class of a name such as `sensor_msgs/msg/Image`."""
+    module, _, name = msgtype.replace("/", ".").rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def check_topic(topic: str) -> None:
+    """Topics come from settings and from bags, where nothing has checked them."""
+    try:
+        validate_full_topic_name(posixpath.join("/", topic))
+    except InvalidTopicNameException:
+        raise InputError(f"{topic!r} is not a valid topic name") from None
+
+
+def native(message: Message) -> Any:
+    """A built message as an rclpy object, for use inside a service's response."""
+    return deserialize_message(serialize(message), message_class(message.__msgtype__))
+
+
+class Publishers:
+    """A node's publishers, by topic. Any thread may send.
+
+    A subscriber needs time to find a new publisher, so `msgtypes` lists the topics to open at once.
+    Any other opens with its first message.
+    """
+
+    def __init__(self, node: Node, msgtypes: Mapping[str, str]) -> None:
+        self._node = node
+        self.by_topic = {topic: self._open(topic, msgtype) for topic, msgtype in msgtypes.items()}
+
+    def send(self, topic: str, _stamp_ns: int, message: Message) -> None:
+        if topic not in self.by_topic:
+            self.by_topic[topic] = self._open(topic, message.__msgtype__)
+        self.by_topic[topic].publish(serialize(message))
+
+    def _open(self, topic: str, msgtype: str) -> Any:
+        check_topic(topic)
+        return self._node.create_publisher(message_class(msgtype), topic, qos_of(topic))
