@@ -1,6 +1,6 @@
 """Settings of the Gaussian model and its training."""
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from thermal4d_ros.config.section import Section
 
@@ -17,6 +17,15 @@ class TrainingConfig(Section):
 class SurfacesConfig(Section):
     """The layer of things that stand still."""
 
+    max_gaussians: int = Field(300_000, ge=1000)
+    """Past this many, the cold Gaussians farthest from the cameras are dropped."""
+    max_keyframes: int = Field(160, ge=16)
+    """Most pictures kept to train on. Past it, the most redundant one goes."""
+    emissivity: float = Field(0.95, gt=0, le=1)
+    """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
+    depth_weight: NonNegativeFloat = 0.2
+    """Weight in the loss of the depth from stereo and from the robot's depth sensor."""
+
 
 class FlamesConfig(Section):
     """The layer of fire, hot gas and other motion."""
@@ -25,3 +34,7 @@ class FlamesConfig(Section):
     """Gas temperature assumed for flame, which is translucent and so reads far cooler."""
     threshold_k: PositiveFloat = 400.0
     """Apparent temperature from which moving content is flame and not, say, a person."""
+    lifespan_s: PositiveFloat = 0.15
+    """Standard deviation of a transient Gaussian's fade; at least twice the time between frames."""
+    max_gaussians: int = Field(16_000, ge=100)
+    """Most Gaussians born from one set of frames."""

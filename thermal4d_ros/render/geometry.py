@@ -1,6 +1,6 @@
 """Rotations, rays and lookups in torch, on any device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -94,6 +94,28 @@ class Viewpoint:
         return (
             (u > -0.5) & (u < self.camera.width - 0.5) & (v > -0.5) & (v < self.camera.height - 0.5)
         )
+
+    def near_frustum(self, points_m: Tensor) -> Tensor:
+        """[N] whether points [N, 3] lie in the picture or within a tenth of it."""
+        camera = self.camera
+        left, right = (camera.cx + 0.1 * camera.width, 1.1 * camera.width - camera.cx)
+        top, bottom = (camera.cy + 0.1 * camera.height, 1.1 * camera.height - camera.cy)
+        sides = [
+            [camera.fx, 0, left],
+            [-camera.fx, 0, right],
+            [0, camera.fy, top],
+            [0, -camera.fy, bottom],
+        ]
+        planes = points_m.new_tensor(sides) @ self.camera_from_world[:3]
+        return torch.addmm(planes[:, 3:], planes[:, :3], points_m.T).amin(0) > 0
+
+    def cropped(self, left: int, top: int, width: int, height: int) -> "Viewpoint":
+        """The same view through a window of its pixels."""
+        camera = self.camera
+        window = replace(
+            camera, width=width, height=height, cx=camera.cx - left, cy=camera.cy - top
+        )
+        return Viewpoint(window, self.world_from_camera)
 
 
 def sample(image: Tensor, pixels: Tensor, mode: str = "bilinear") -> Tensor:

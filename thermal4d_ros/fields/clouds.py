@@ -1,0 +1,54 @@
+"""The scene as point clouds of bounded size."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.fields.types import FlameVelocity, TemperatureField
+from thermal4d_ros.scene.radiators import cell_means, cells_of
+from thermal4d_ros.scene.scene import Scene
+
+_LEAST_OPACITY = 0.2  # fainter Gaussians only tint the surface behind them
+
+
+def _cells(points_m: Tensor, config: Config) -> tuple[Tensor, int]:
+    """Cells of the set spacing, widened until there are few enough."""
+    edge_m, most = config.outputs.field_spacing_m, config.outputs.max_field_points
+    while (found := cells_of(points_m, edge_m))[1] > max(most, 8):
+        edge_m *= max(1.2, (found[1] / most) ** 0.5)
+    return found
+
+
+def _floats(values: Tensor) -> NDArray[np.float32]:
+    return values.cpu().numpy()
+
+
+def temperature_field(scene: Scene, config: Config) -> TemperatureField:
+    """A point for each cell that holds a solid or gas of measured depth."""
+    surfaces = scene.surfaces[scene.surfaces.located & (scene.surfaces.opacities > _LEAST_OPACITY)]
+    moving = scene.newest.transients[scene.newest.transients.located]
+    points_m = torch.cat([surfaces.means_m, moving.means_m])
+    values = torch.cat([surfaces.values, moving.content])
+    cells, count = _cells(points_m, config)
+    # Weighted towards the hot, so that a cell's cold bulk does not hide a small hot spot.
+    weights = 1 + values.clamp(min=0)
+    means = cell_means(torch.column_stack([points_m, values]), weights, cells, count)
+    return TemperatureField(
+        _floats(means[:, :3]) + scene.origin_m, _floats(scene.basis.scale.image(means[:, 3]))
+    )
+
+
+def flame_velocity(scene: Scene, config: Config) -> FlameVelocity:
+    """A point for each cell that holds gas. Gas of guessed depth has no confidence."""
+    gas = scene.newest.transients[scene.newest.transients.gas]
+    columns = [gas.means_m, gas.velocity_m_s, gas.content, gas.confidence * gas.located]
+    weights = gas.opacities * gas.values.clamp(min=1e-6)
+    means = cell_means(torch.column_stack(columns), weights, *_cells(gas.means_m, config))
+    return FlameVelocity(
+        _floats(means[:, :3]) + scene.origin_m,
+        _floats(means[:, 3:6]),
+        _floats(scene.basis.scale.image(means[:, 6])),
+        _floats(means[:, 7]),
+    )

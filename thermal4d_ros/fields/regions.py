@@ -1,0 +1,100 @@
+"""Emitters gathered into hot regions that keep their ids."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.fields.types import HotRegion
+from thermal4d_ros.hazard.sources import Emitter, HeatSources
+
+Box = NDArray[np.float64]  # [2, 3] lowest and highest corner
+
+_TOUCHING_M = 0.15
+_SAME_M = 0.5
+_SPREAD_WINDOW_S = 3.0  # several puffs, so that flicker is not taken for spread
+_LEAST_SPREAD_WINDOW_S = 1.0
+
+
+def _gap_m(a: Box, b: Box) -> NDArray[np.float64]:
+    """The widest gap along any axis between boxes [..., 2, 3]; negative if they overlap."""
+    return np.maximum(a[..., 0, :] - b[..., 1, :], b[..., 0, :] - a[..., 1, :]).max(-1)
+
+
+@dataclass(eq=False)
+class _Track:
+    id: int
+    flame: bool
+    box: Box
+    path: deque[tuple[float, NDArray[np.float64]]] = field(default_factory=deque)
+
+    def spread_m_s(self) -> NDArray[np.float64]:
+        """The trend of the centre over the ground."""
+        times_s = np.array([time_s for time_s, _ in self.path]) - self.path[0][0]
+        if times_s[-1] < _LEAST_SPREAD_WINDOW_S:
+            return np.zeros(3)
+        slopes = np.polyfit(times_s, np.array([centre_m for _, centre_m in self.path]), 1)[0]
+        return np.array([slopes[0], slopes[1], 0.0])
+
+
+class RegionTracker:
+    """A region that vanishes keeps its id for `hazard.hold_s`, in case it comes back."""
+
+    def __init__(self, config: Config) -> None:
+        self._hold_s = config.hazard.hold_s
+        self._ids = count(1)
+        self._tracks: list[_Track] = []
+
+    def update(self, sources: HeatSources) -> list[HotRegion]:
+        """The regions now, most powerful first."""
+        time_s = sources.stamp_ns / 1e9
+        self._tracks = [t for t in self._tracks if 0 <= time_s - t.path[-1][0] <= self._hold_s]
+        free, regions = list(self._tracks), []
+        for parts, box in _groups(sources.emitters):
+            flame = parts[0].flame
+            near = [t for t in free if t.flame == flame and _gap_m(t.box, box) < _SAME_M]
+            if near:
+                track = min(near, key=lambda t, box=box: np.linalg.norm(t.box - box))  # type: ignore[misc]
+                free.remove(track)
+            else:
+                track = _Track(next(self._ids), flame, box)
+                self._tracks.append(track)
+            weights = [part.power_w + 1e-9 for part in parts]
+            track.box = box
+            track.path.append((time_s, np.average([p.position_m for p in parts], 0, weights)))
+            while time_s - track.path[0][0] > _SPREAD_WINDOW_S:
+                track.path.popleft()
+            regions.append(
+                HotRegion(
+                    id=track.id,
+                    centre_m=box.mean(0),
+                    extent_m=box[1] - box[0],
+                    peak_k=max(part.temperature_k for part in parts),
+                    power_w=sum(part.power_w for part in parts),
+                    gas_velocity_m_s=np.average([p.velocity_m_s for p in parts], 0, weights),
+                    spread_velocity_m_s=track.spread_m_s(),
+                    saturated=any(part.saturated for part in parts),
+                    flame=flame,
+                )
+            )
+        return regions
+
+
+def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
+    """Touching emitters of one kind with the box round them, most powerful first."""
+    if not emitters:
+        return []
+    boxes = np.array([e.position_m + [[-0.5], [0.5]] * e.extent_m for e in emitters])
+    flame = np.array([emitter.flame for emitter in emitters])
+    touching = (_gap_m(boxes[:, None], boxes) < _TOUCHING_M) & (flame[:, None] == flame)
+    found, labels = connected_components(touching, directed=False)
+    groups = []
+    for label in range(found):
+        rows = np.flatnonzero(labels == label)
+        box = np.array([boxes[rows, 0].min(0), boxes[rows, 1].max(0)])
+        groups.append(([emitters[row] for row in rows], box))
+    return sorted(groups, key=lambda group: -sum(part.power_w for part in group[0]))

@@ -1,0 +1,22 @@
+"""The scene as heat sources."""
+
+import numpy as np
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard.sources import HeatSources, Sight
+from thermal4d_ros.scene.scene import Scene
+
+
+def heat_sources(scene: Scene, config: Config) -> HeatSources:
+    """What radiates, what shades, and how far the cameras see, in a radiometric scene."""
+    hot_surfaces, occluders = scene.radiators()
+    sights = []
+    for sighting in scene.sights:
+        world_from_camera = sighting.viewpoint.world_from_camera.double().cpu().numpy()
+        world_from_camera[:3, 3] += scene.origin_m
+        depth_m = sighting.depth_m.cpu().numpy()
+        # Only the detector, which sees every pixel of every frame, may call anything cold.
+        cold = np.zeros(depth_m.shape, bool)
+        sights.append(Sight(sighting.viewpoint.camera, world_from_camera, depth_m, cold))
+    emitters = scene.newest.emitters + scene.newest.remembered + hot_surfaces
+    return HeatSources("model", scene.stamp_ns or 0, emitters, occluders, tuple(sights))

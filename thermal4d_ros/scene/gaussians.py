@@ -1,0 +1,104 @@
+"""Tables of Gaussians: what every layer is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render import Raster, rasterize
+from thermal4d_ros.render.geometry import Viewpoint
+
+Table = TypeVar("Table", bound="Gaussians")
+
+MEAN, QUAT, LOG_SCALE, LOGIT, TONE = slice(0, 3), slice(3, 7), slice(7, 10), 10, 11
+COLUMNS = 12
+
+
+def pack(
+    means_m: Tensor, quats: Tensor, scales_m: Tensor, opacities: Tensor, values: Tensor
+) -> Tensor:
+    """[N, 12] parameters. One matrix makes an optimiser step a handful of operations."""
+    looks = torch.stack([opacities.logit(), values.asinh()], 1)
+    return torch.cat([means_m, quats, scales_m.log(), looks], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """Every field has one row for each Gaussian. Positions are in the scene's local frame."""
+
+    params: Tensor
+    """[N, 12]: mean, wxyz quaternion, log of the scales, logit of the opacity, tone."""
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+    def __getitem__(self: Table, rows: Tensor) -> Table:
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+
+    def columns(self) -> dict[str, Tensor]:
+        """The fields by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def join(cls: type[Table], tables: Sequence[Table]) -> Table:
+        """The rows of one or more tables, in order."""
+        names = [field.name for field in fields(cls)]
+        return cls(**{name: torch.cat([getattr(t, name) for t in tables]) for name in names})
+
+    @property
+    def means_m(self) -> Tensor:
+        """[N, 3]."""
+        return self.params[:, MEAN]
+
+    @property
+    def quats(self) -> Tensor:
+        """[N, 4] wxyz."""
+        return self.params[:, QUAT]
+
+    @property
+    def scales_m(self) -> Tensor:
+        """[N, 3] standard deviations."""
+        return self.params[:, LOG_SCALE].exp()
+
+    @property
+    def opacities(self) -> Tensor:
+        """[N]."""
+        return self.params[:, LOGIT].sigmoid()
+
+    @property
+    def values(self) -> Tensor:
+        """[N] on the scene's `ValueScale`."""
+        return self.params[:, TONE].sinh()
+
+    def draw(self, viewpoint: Viewpoint, *extras: Tensor) -> Raster:
+        """Rasterize the values, followed by a channel for each extra [N]."""
+        # One split has one backward pass, where five slices would each fill a whole matrix.
+        means_m, quats, log_scales, logits, tones = self.params.split([3, 4, 3, 1, 1], 1)
+        colors = torch.cat([tones.sinh(), *(extra[:, None] for extra in extras)], 1)
+        return rasterize(
+            means_m,
+            quats,
+            log_scales.exp(),
+            logits[:, 0].sigmoid(),
+            colors,
+            viewpoint.camera_from_world,
+            viewpoint.camera,
+        )
+
+
+class Layer(Protocol):
+    """One kind of content. The scene draws all its layers in one depth-sorted pass."""
+
+    def at(self, time_s: float) -> "Drawable":
+        """The Gaussians as they stand at a time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawable(Gaussians):
+    """What a layer shows at one time."""
+
+    solid: Tensor  # [N] bool: not gas
+    located: Tensor  # [N] bool: its depth was measured and not guessed
+    moving: Tensor  # [N] bool

@@ -1,0 +1,113 @@
+"""Past generations of flames: the newest in memory, the rest in time-indexed files."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.scene.flames import Generation, Transients
+from thermal4d_ros.scene.tensor_files import read_tensors, write_tensors
+
+_CHUNK = 32  # generations
+STAMP_SLACK_S = 1e-5
+"""Stamps given as float seconds are this much off at worst."""
+
+
+class Chunk(NamedTuple):
+    """A file of generations, and the time from which it answers."""
+
+    start_s: float
+    path: Path | None
+    """None for a stretch that was not recorded."""
+
+
+class History:
+    """Answers which generation stood at a time, in bounded memory."""
+
+    def __init__(self, device: torch.device, chunks: Sequence[Chunk] = ()) -> None:
+        self.folder: Path | None = None
+        """Where old generations go. With none they are forgotten."""
+        self._device = device
+        self._chunks = list(chunks)
+        self._recent: list[Generation] = []
+        self._opened: tuple[Path, list[Generation]] | None = None
+
+    def append(self, generation: Generation) -> None:
+        """Add the newest generation. One that is not the newest starts the history again."""
+        newest = self.at(float("inf"))
+        if newest is not None and generation.birth_s < newest.birth_s:
+            self._chunks, self._recent = [], []
+        self._recent.append(generation)
+        if len(self._recent) == 2 * _CHUNK:
+            old, self._recent = self._recent[:_CHUNK], self._recent[_CHUNK:]
+            if self.folder:
+                self._chunks.append(_write(self.folder, old))
+            elif not self._chunks or self._chunks[-1].path:
+                self._chunks.append(Chunk(old[0].birth_s, None))
+
+    def at(self, time_s: float) -> Generation | None:
+        """The last generation born by a time, or the first of all. None if it is forgotten."""
+        time_s += STAMP_SLACK_S
+        generations = self._recent
+        if self._chunks and not (generations and generations[0].birth_s <= time_s):
+            index = bisect_right(self._chunks, time_s, key=lambda chunk: chunk.start_s)
+            path = self._chunks[max(index - 1, 0)].path
+            if path is None:
+                return None
+            if self._opened is None or self._opened[0] != path:
+                self._opened = path, _read(path, self._device)
+            generations = self._opened[1]
+        if not generations:
+            return None
+        index = bisect_right(generations, time_s, key=lambda generation: generation.birth_s)
+        return generations[max(index - 1, 0)]
+
+    def chunks(self, folder: Path) -> list[Chunk]:
+        """The whole history as files. What is still in memory is written to `folder`."""
+        return self._chunks + ([_write(folder, self._recent)] if self._recent else [])
+
+
+def _emitter_notes(emitter: Emitter) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in asdict(emitter).items()}
+
+
+def _emitter(notes: dict[str, Any]) -> Emitter:
+    parts: dict[str, Any] = {k: np.array(v) if isinstance(v, list) else v for k, v in notes.items()}
+    interval_m = notes["range_interval_m"]
+    return Emitter(**parts | {"range_interval_m": interval_m and tuple(interval_m)})
+
+
+def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
+    notes = [
+        {
+            "birth_s": generation.birth_s,
+            "lifespan_s": generation.lifespan_s,
+            "count": len(generation.transients),
+            "emitters": [_emitter_notes(emitter) for emitter in generation.emitters],
+            "remembered": [_emitter_notes(emitter) for emitter in generation.remembered],
+        }
+        for generation in generations
+    ]
+    table = Transients.join([generation.transients for generation in generations])
+    return Chunk(generations[0].birth_s, write_tensors(folder, table.columns(), notes))
+
+
+def _read(path: Path, device: torch.device) -> list[Generation]:
+    tensors, notes = read_tensors(path, device)
+    table = Transients(**tensors)
+    parts = torch.arange(len(table), device=device).split([note["count"] for note in notes])
+    return [
+        Generation(
+            note["birth_s"],
+            note["lifespan_s"],
+            table[rows],
+            tuple(map(_emitter, note["emitters"])),
+            tuple(map(_emitter, note["remembered"])),
+        )
+        for note, rows in zip(notes, parts, strict=True)
+    ]

@@ -1,0 +1,88 @@
+"""The surfaces as the hazard sees them: what radiates, and what casts shade."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.hazard.sources import Emitter, Occluders
+from thermal4d_ros.physics.flux import surface_exitance
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.surfaces import Surfaces
+
+_CELL_M = 0.4
+_MOST_EMITTERS = 64
+_OCCLUDER_M = 0.2
+_MOST_OCCLUDERS = 4096
+_LEAST_COVER = 0.5  # of a cube's face
+# Seeds are laid with 2π·σ²·opacity at about this many times the area that they stand for.
+_OVERLAP = 2.5
+
+
+def cells_of(points_m: Tensor, edge_m: float) -> tuple[Tensor, int]:
+    """Which occupied cube each of points [N, 3] lies in, [N], and how many there are."""
+    x, y, z = ((points_m / edge_m).floor().long() % 2**20).unbind(1)
+    occupied, cells = torch.unique(x << 40 | y << 20 | z, return_inverse=True)
+    return cells, len(occupied)
+
+
+def cell_means(values: Tensor, weights: Tensor, cells: Tensor, count: int) -> Tensor:
+    """[count, C] weighted means of values [N, C]."""
+    sums = values.new_zeros(count, values.shape[1]).index_add_(0, cells, values * weights[:, None])
+    return sums / weights.new_zeros(count).index_add_(0, cells, weights).clamp(min=1e-20)[:, None]
+
+
+def areas_m2(surfaces: Surfaces) -> Tensor:
+    """[N] area of surface that each Gaussian stands for."""
+    scales_m = surfaces.scales_m
+    return 2 * torch.pi * scales_m.prod(1) / scales_m.amin(1) * surfaces.opacities / _OVERLAP
+
+
+def surface_emitters(
+    surfaces: Surfaces, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64]
+) -> tuple[Emitter, ...]:
+    """Hot surfaces, gathered into cubes that grow until there are few enough."""
+    hot = surfaces[surfaces.located & (surfaces.values >= scale.value(hot_k))]
+    edge_m = _CELL_M
+    while (found := cells_of(hot.means_m, edge_m))[1] > _MOST_EMITTERS:
+        edge_m *= 2
+    cells, count = found
+    weights = areas_m2(hot)
+    centres_m = cell_means(hot.means_m, weights, cells, count)
+    offsets_m = hot.means_m - centres_m[cells]
+    exitance = surface_exitance(scale.radiance(hot.values), scale.ambient_k)
+    columns = [offsets_m**2 + hot.pixel_m[:, None] ** 2, exitance[:, None], hot.values[:, None]]
+    means = cell_means(torch.cat(columns, 1), weights, cells, count)
+    extents_m = (12 * means[:, :3]).sqrt()
+    # Gaussians may lie in several layers, which together still show only the cube's faces.
+    faces_m2 = (extents_m * extents_m.roll(1, 1)).sum(1)
+    area_m2 = torch.minimum(weights.new_zeros(count).index_add_(0, cells, weights), faces_m2)
+    rows = torch.column_stack(
+        [centres_m, extents_m, area_m2 * means[:, 3], scale.image(means[:, 4])]
+    )
+    return tuple(
+        Emitter(row[:3] + origin_m, row[3:6], float(row[6]), float(row[7]), flame=False)
+        for row in rows.double().cpu().numpy()
+    )
+
+
+def occluders(
+    surfaces: Surfaces, near_m: NDArray[np.float64], origin_m: NDArray[np.float64]
+) -> Occluders:
+    """The well-covered cubes nearest to points [M, 3] in the world frame.
+
+    The origin is a whole number of metres, so the cubes lie on the world's grid too.
+    """
+    if len(near_m) == 0:
+        return Occluders()
+    surfaces = surfaces[surfaces.located & (surfaces.pixel_m < _OCCLUDER_M / 2)]
+    cells, count = cells_of(surfaces.means_m, _OCCLUDER_M)
+    weights = areas_m2(surfaces)
+    covered = (
+        weights.new_zeros(count).index_add_(0, cells, weights) >= _LEAST_COVER * _OCCLUDER_M**2
+    )
+    inside_m = cell_means(surfaces.means_m, weights, cells, count)[covered]
+    centres_m = ((inside_m / _OCCLUDER_M).floor() + 0.5) * _OCCLUDER_M
+    ranges_m = torch.cdist(centres_m, centres_m.new_tensor(near_m - origin_m)).amin(1)
+    nearest = ranges_m.argsort(stable=True)[:_MOST_OCCLUDERS]
+    return Occluders(centres_m[nearest].double().cpu().numpy() + origin_m, _OCCLUDER_M)

@@ -1,0 +1,248 @@
+"""The scene: layers of Gaussians that render and answer queries, at any recorded time."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.flux import incident_flux
+from thermal4d_ros.hazard.sources import Emitter, Occluders
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene import radiators, shading
+from thermal4d_ros.scene.flames import Generation, Transients
+from thermal4d_ros.scene.gaussians import Drawable, Layer
+from thermal4d_ros.scene.history import STAMP_SLACK_S, History
+from thermal4d_ros.scene.probing import Probes, probe_surfaces, probe_transients
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.sightings import Sighting, Sightings
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.sensing.frame import Camera
+
+KNOWN_ALPHA = 0.5
+_GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a scene fixes with its first frame, and assumes from then on."""
+
+    world_frame: str = "map"
+    origin_ns: int = 0
+    origin_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """Float32 cannot hold epoch times or UTM positions, so both are kept from an origin."""
+    scale: ValueScale = ValueScale(True, float("nan"), 1.0)  # noqa: RUF009
+    emissivity: float = 1.0
+    hot_k: float = float("inf")
+    caution_w_m2: float = 0.0
+
+
+class View(NamedTuple):
+    """A rendered picture. NaN means never observed."""
+
+    image: NDArray[np.float32]
+    """[H, W] apparent kelvin, or counts if the scene is not radiometric."""
+    depth_m: NDArray[np.float32]
+    """[H, W] along the optical axis to the first solid."""
+    moving: NDArray[np.float32]
+    """[H, W] share of the pixel that moving content covers."""
+
+
+class FlameGaussians(NamedTuple):
+    """The Gaussians of gas at one time, in the world frame."""
+
+    means_m: NDArray[np.float64]  # [N, 3]
+    quats: NDArray[np.float32]  # [N, 4] wxyz
+    scales_m: NDArray[np.float32]  # [N, 3]
+    opacities: NDArray[np.float32]  # [N]
+    velocities_m_s: NDArray[np.float32]  # [N, 3]
+
+
+class Scene:
+    """Get one from `Reconstructor.scene` or `load_scene`. One thread at a time may use it."""
+
+    def __init__(self, basis: Basis, device: torch.device) -> None:
+        self.basis = basis
+        self.device = device
+        self.stamp_ns: int | None = None
+        """Of the newest frame; None while the scene is empty."""
+        self.surfaces = Surfaces.empty(device)
+        self.flames = History(device)
+        self.sightings = Sightings()
+        self.sights: list[Sighting] = []
+        """How far the cameras saw in the newest frames."""
+        self.shading = shading.Shading()
+
+    @property
+    def world_frame(self) -> str:
+        """The TF frame of every position."""
+        return self.basis.world_frame
+
+    @property
+    def radiometric(self) -> bool:
+        """Whether the scene holds kelvin."""
+        return self.basis.scale.radiometric
+
+    @property
+    def ambient_k(self) -> float:
+        """Temperature of the surroundings; NaN if the scene is empty or not radiometric."""
+        return self.basis.scale.ambient_k
+
+    @property
+    def origin_m(self) -> NDArray[np.float64]:
+        """[3] the local frame's origin in the world."""
+        return np.array(self.basis.origin_m)
+
+    @property
+    def gaussian_counts(self) -> dict[str, int]:
+        """How many Gaussians each layer has now."""
+        return {"surfaces": len(self.surfaces), "flames": len(self.newest.transients)}
+
+    @property
+    def newest(self) -> Generation:
+        """The newest generation of flames."""
+        return self.flames.at(np.inf) or Generation(0.0, 1.0, Transients.empty(self.device))
+
+    def time_s(self, stamp_ns: int | None = None) -> float:
+        """Seconds from the origin to a stamp, or to the newest frame."""
+        stamp_ns = self.stamp_ns if stamp_ns is None else stamp_ns
+        return 0.0 if stamp_ns is None else (int(stamp_ns) - self.basis.origin_ns) / 1e9
+
+    def viewpoint(self, camera: Camera, world_from_camera: ArrayLike) -> Viewpoint:
+        """A camera at a world pose [4, 4], in the local frame."""
+        pose = np.array(world_from_camera, np.float64)
+        if pose.shape != (4, 4) or not np.isfinite(pose).all():
+            raise InputError("a camera pose must be a 4x4 matrix of finite numbers")
+        pose[:3, 3] -= self.origin_m
+        return Viewpoint(camera, torch.tensor(pose, dtype=torch.float32, device=self.device))
+
+    def render(
+        self, camera: Camera, world_from_camera: ArrayLike, stamp_ns: int | None = None
+    ) -> View:
+        """What a camera at a pose [4, 4] would see at a stamp, or now."""
+        viewpoint, time_s = self.viewpoint(camera, world_from_camera), self.time_s(stamp_ns)
+        generation = self.flames.at(time_s)
+        if generation is None:
+            # Surfaces alone would show no fire where there may have been one.
+            return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
+        layers: list[Layer] = [self.surfaces, generation]
+        content = Drawable.join([layer.at(time_s) for layer in layers])
+        values, moving = content.draw(viewpoint, content.moving.float()).colors
+        depth_m, covered = solid_depth(content, viewpoint)
+        known = covered | ((values > _GLOWING) & (moving > 0))
+        if (coefficients := self.shading.at(camera.name, time_s)) is not None:
+            values = values + shading.basis(camera.width, camera.height, self.device) @ coefficients
+        image = torch.where(known, self.basis.scale.image(values), torch.nan)
+        return View(*(plane.cpu().numpy() for plane in (image, depth_m, moving)))
+
+    def query(self, points_m: ArrayLike, stamps_ns: ArrayLike | None = None) -> Probes:
+        """Temperature, velocity and heat flux at world points [N, 3] at stamps [N], or now."""
+        world_m = np.asarray(points_m, np.float64)
+        if world_m.ndim != 2 or world_m.shape[1] != 3:
+            raise InputError(f"points must have the shape (N, 3), not {world_m.shape}")
+        stamps = np.asarray((self.stamp_ns or 0) if stamps_ns is None else stamps_ns, np.int64)
+        if stamps.shape not in ((), (len(world_m),)):
+            raise InputError(f"{len(world_m)} points need as many stamps, not {stamps.shape}")
+        times_s = np.broadcast_to((stamps - self.basis.origin_ns) / 1e9, len(world_m))
+        answers = np.full((len(world_m), 6), np.nan, np.float32)
+        asked = np.flatnonzero(
+            (np.abs(world_m - self.origin_m) < 1e9).all(1) & (times_s >= -STAMP_SLACK_S)
+        )
+        asked = asked[np.argsort(times_s[asked], kind="stable")]
+        local_m = torch.tensor(
+            world_m[asked] - self.origin_m, dtype=torch.float32, device=self.device
+        )
+        by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
+        seen, on_surface = (
+            self.sightings.seen(local_m, by_s),
+            probe_surfaces(self.surfaces, local_m),
+        )
+        hot_surfaces, shade = self.radiators() if self.radiometric else ((), Occluders())
+        distinct_s, starts = np.unique(times_s[asked], return_index=True)
+        for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
+            generation, part, rows = self.flames.at(time_s), slice(start, end), asked[start:end]
+            if generation is None:
+                continue
+            answers[rows, :5] = self._matter(
+                generation, time_s, local_m[part], seen[part], on_surface[part]
+            )
+            if self.radiometric:
+                unwatched = generation.remembered + (
+                    () if generation.alive(time_s) else generation.emitters
+                )
+                for fire in unwatched:
+                    inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
+                    answers[rows[inside], :5] = (fire.temperature_k,) * 2 + (np.nan,) * 3
+                fires = generation.emitters + generation.remembered
+                flux = incident_flux(world_m[rows], fires + hot_surfaces, shade)
+                # Unseen space may hold another fire: a high flux there is true, a low one is not.
+                trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
+                answers[rows, 5] = np.where(trusted, flux, np.nan)
+        return Probes(answers[:, 0], answers[:, 1], answers[:, 2:5], answers[:, 5])
+
+    def _matter(
+        self,
+        generation: Generation,
+        time_s: float,
+        points_m: Tensor,
+        seen: Tensor,
+        on_surface: Tensor,
+    ) -> NDArray[np.float32]:
+        """[N, 5] apparent and kinetic temperature, and velocity."""
+        in_motion, gas, velocity_m_s = probe_transients(generation, points_m, time_s)
+        # Where thin gas licks a solid, the hotter of the two is the answer.
+        moves = in_motion.isfinite() & ~(on_surface > in_motion)
+        still = torch.where(seen, on_surface.nan_to_num(0.0), torch.nan)
+        values = torch.where(moves, in_motion, still)
+        kinetic = torch.where(moves & gas, values, values / self.basis.emissivity)
+        kelvin = self.basis.scale.image(torch.stack([values, kinetic], 1))
+        if not self.radiometric:
+            kelvin = torch.full_like(kelvin, torch.nan)
+        velocity_m_s = torch.where(
+            values.isfinite()[:, None], velocity_m_s.nan_to_num(0.0), torch.nan
+        )
+        return torch.cat([kelvin, velocity_m_s], 1).cpu().numpy()
+
+    def radiators(self) -> tuple[tuple[Emitter, ...], Occluders]:
+        """The hot surfaces, and the surfaces that could shade them or the newest fires."""
+        hot = radiators.surface_emitters(
+            self.surfaces, self.basis.scale, self.basis.hot_k, self.origin_m
+        )
+        emitters = self.newest.emitters + self.newest.remembered + hot
+        near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
+        return hot, radiators.occluders(self.surfaces, near_m, self.origin_m)
+
+    def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
+        """The Gaussians of gas at a stamp, or now."""
+        time_s = self.time_s(stamp_ns)
+        generation = self.flames.at(time_s) or Generation(
+            time_s, 1.0, Transients.empty(self.device)
+        )
+        gas = generation.transients.gas
+        table = generation.at(time_s)[gas]
+        columns = (
+            table.quats,
+            table.scales_m,
+            table.opacities,
+            generation.transients.velocity_m_s[gas],
+        )
+        means_m = table.means_m.cpu().numpy() + self.origin_m
+        return FlameGaussians(means_m, *(column.cpu().numpy() for column in columns))
+
+    def save(self, folder: str | Path) -> None:
+        """Write the scene to a folder that is new, empty or holds a scene."""
+        from thermal4d_ros.scene.storage import save_scene  # which imports this module
+
+        save_scene(self, Path(folder))
+
+
+def solid_depth(content: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
+    """[H, W] depth of the solids, NaN where unknown or guessed, and where any solid is."""
+    solids = content[content.solid]
+    raster = solids.draw(viewpoint, solids.located.float())
+    depth_m = torch.where(raster.colors[1] >= KNOWN_ALPHA, raster.depth_m / raster.alpha, torch.nan)
+    return depth_m, raster.alpha >= KNOWN_ALPHA

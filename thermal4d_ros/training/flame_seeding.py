@@ -1,0 +1,153 @@
+"""From the moving pixels of one set of frames to transient Gaussians and fires."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.render.conventions import MIN_ALPHA
+from thermal4d_ros.scene.flames import Transients
+from thermal4d_ros.scene.gaussians import pack
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.training.blobs import Blob, find_blobs
+from thermal4d_ros.training.fires import measure_fire
+from thermal4d_ros.training.flow import FlowEstimator, measure_flow
+from thermal4d_ros.training.motion import Motion
+from thermal4d_ros.training.tomography import extinction_per_m, optical_depth
+from thermal4d_ros.training.velocity import fuse_flows
+from thermal4d_ros.training.voxels import Grid, Projector, carve
+
+_VOXELS_PER_GAUSSIAN = 6  # of a box; most of them turn out empty
+_SIGMA_PER_EDGE = 0.6
+_LEAST_ALPHA = 0.01
+_NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
+_MEMORY_S = 0.25
+
+
+class _Volume(NamedTuple):
+    """A flame as it was in the last set of frames."""
+
+    grid: Grid
+    fields: Tensor  # [4, X, Y, Z] extinction, and extinction times velocity
+
+
+def _spheres(means_m: Tensor, sigma_m: float, opacities: Tensor, values: Tensor) -> Tensor:
+    quats = means_m.new_tensor([1.0, 0, 0, 0]).expand(len(means_m), 4)
+    return pack(means_m, quats, torch.full_like(means_m, sigma_m), opacities, values)
+
+
+class FlameSeeder:
+    """Remembers the last set's flames, which tell much about this one's."""
+
+    def __init__(
+        self, scene: Scene, config: Config, floor_z_m: float | None, flow: FlowEstimator
+    ) -> None:
+        self._scene = scene
+        self._config = config
+        self._floor_z_m = floor_z_m
+        self._flow = flow
+        self._volumes: list[_Volume] = []
+        self._generator = torch.Generator(scene.device).manual_seed(config.seed)
+
+    def seed(self, motions: Sequence[Motion], time_s: float) -> tuple[Transients, list[Emitter]]:
+        """The Gaussians born at a time, and the fires among them."""
+        scene, last = self._scene, self._scene.newest
+        elapsed_s = time_s - last.birth_s
+        earlier, self._volumes = self._volumes if elapsed_s < _MEMORY_S else [], []
+        known_m = last.transients.means_m[last.transients.located & (elapsed_s < 4 * _MEMORY_S)][
+            ::16
+        ]
+        threshold = scene.basis.scale.value(self._config.flames.threshold_k)
+        tables, fires = [Transients.empty(scene.device)], []
+        budget = self._config.flames.max_gaussians
+        blobs = find_blobs(motions, known_m, self._floor_z_m)
+        for index, blob in enumerate(blobs):
+            # Blobs come strongest first; each leaves a little for every one after it.
+            most = budget - budget // 8 * (len(blobs) - 1 - index)
+            peak = max(float((m.observation.values * mask).max()) for m, mask in blob.views)
+            clipped = any((m.observation.clipped & mask).any() for m, mask in blob.views)
+            if scene.radiometric and peak < threshold and not clipped:
+                tables.append(self._solid(blob, most))
+            elif flame := self._flame(blob, peak, most, earlier, elapsed_s):
+                tables.append(flame[0])
+                if scene.radiometric:
+                    fires.append(measure_fire(blob, *flame, scene, self._config))
+            else:
+                continue
+            budget -= len(tables[-1])
+        return Transients.join(tables), fires
+
+    def _solid(self, blob: Blob, most: int) -> Transients:
+        """A warm body, as an opaque cut-out that faces the camera."""
+        motion, mask = blob.views[0]
+        observation, pixels = motion.observation, blob.pixels
+        stride = int((len(pixels) / min(most, 1500)) ** 0.5) + 1
+        chosen = (pixels % stride == 0).all(1).nonzero()[:most, 0]
+        values = observation.values[mask][chosen]
+        means_m = observation.viewpoint.unproject(pixels.new_tensor(blob.depth_m), pixels[chosen])
+        flow = measure_flow(motion, mask, blob.depth_m, self._flow)
+        everywhere = torch.ones_like(values, dtype=torch.bool)
+        fused = fuse_flows(means_m, [(observation.viewpoint, flow, everywhere)] if flow else [])
+        sigma_m = 0.5 * stride * blob.depth_m / observation.viewpoint.camera.fx
+        params = _spheres(means_m, sigma_m, torch.full_like(values, 0.8), values)
+        return Transients(params, *fused, values, ~everywhere, everywhere & blob.located)
+
+    def _flame(
+        self, blob: Blob, peak: float, most: int, earlier: Sequence[_Volume], elapsed_s: float
+    ) -> tuple[Transients, Tensor] | None:
+        """Gas, and [N] how much each of its Gaussians emits."""
+        hull = carve(blob, _VOXELS_PER_GAUSSIAN * most)
+        if hull is None:
+            return None
+        scale, flames, edge_m = self._scene.basis.scale, self._config.flames, hull.grid.edge_m
+        gas_value = scale.value(flames.gas_k) if scale.radiometric else peak
+        source_value = max(gas_value, 1.2 * peak)
+        views = [(Projector(motion, hull), mask) for motion, mask in blob.views]
+        views = [(projector, mask) for projector, mask in views if projector.clear.any()]
+        flows = [
+            (projector.motion.observation.viewpoint, flow, projector.clear)
+            for projector, mask in views
+            if (flow := measure_flow(projector.motion, mask, projector.range_m, self._flow))
+        ]
+        velocity_m_s, confidence = fuse_flows(hull.points_m, flows)
+        origins_m = hull.points_m - elapsed_s * velocity_m_s
+        carried = sum(volume.grid.read(volume.fields, origins_m) for volume in earlier)
+        extinction = extinction_per_m(
+            hull,
+            [projector for projector, _ in views],
+            [optical_depth(projector, mask, source_value) for projector, mask in views],
+            carried[0] if isinstance(carried, Tensor) else None,
+        )
+        velocity_m_s = hull.smooth(velocity_m_s.T, extinction, 2).T
+        fields = torch.cat([extinction[None], extinction * velocity_m_s.T])
+        self._volumes.append(_Volume(hull.grid, hull.volume(fields)))
+
+        order = extinction.argsort(descending=True, stable=True)
+        shares = extinction[order].cumsum(0) / extinction.sum()
+        kept = order[: min(most, int((shares < 1 - _NEGLIGIBLE_SHARE).sum()) + 1)]
+        extinction = extinction[kept]
+        alpha = extinction * edge_m / (2 * torch.pi * _SIGMA_PER_EDGE**2)
+        # The rasterizer drops alpha below 1/255, which takes just that much off a splat's sum.
+        # Fainter gas becomes a cooler, less transparent splat of the same emission.
+        drawn = alpha.clamp(_LEAST_ALPHA, 0.9)
+        jitter = torch.rand(len(kept), 3, generator=self._generator, device=alpha.device) - 0.5
+        means_m = hull.points_m[kept] + 0.2 * edge_m * jitter
+        params = _spheres(
+            means_m, _SIGMA_PER_EDGE * edge_m, drawn + MIN_ALPHA, source_value * alpha / drawn
+        )
+        # Gas is flame where a layer as thick as the flame would read above the threshold.
+        thickness_m = (12 * means_m.var(0, correction=0).amin()).sqrt().clamp(min=edge_m)
+        reads = source_value * extinction * thickness_m
+        content = (
+            gas_value * (reads / scale.value(flames.threshold_k)).clamp(max=1)
+            if scale.radiometric
+            else reads.clamp(max=peak)
+        )
+        gas = torch.ones_like(kept, dtype=torch.bool)
+        table = Transients(
+            params, velocity_m_s[kept], confidence[kept], content, gas, gas & blob.located
+        )
+        return table, extinction

@@ -1,0 +1,62 @@
+"""Optimising one generation of transient Gaussians against the frames that it was born from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from thermal4d_ros.config.model import FlamesConfig
+from thermal4d_ros.scene.flames import Generation
+from thermal4d_ros.scene.gaussians import Gaussians
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.motion import Motion
+
+_RATES = Rates(mean=0.05, quat=0.02, log_scale=0.02, logit=0.04, tone=0.04)
+_MARGIN_PX = 6
+
+
+def train_generation(
+    generation: Generation,
+    motions: Sequence[Motion],
+    steps: int,
+    scale: ValueScale,
+    config: FlamesConfig,
+) -> Generation:
+    """Each step draws one camera at its own stamp, over that camera's backdrop."""
+    table = generation.transients
+    views = []
+    for motion in motions:
+        if motion.moving.any():
+            pixels = motion.moving.nonzero()
+            top, left = (pixels.amin(0) - _MARGIN_PX).clamp(min=0).tolist()
+            bottom, right = (pixels.amax(0) + _MARGIN_PX + 1).tolist()
+            views.append((motion, (slice(top, bottom), slice(left, right))))
+    if not views or not len(table):
+        return generation
+    params, size_m = table.params, table.scales_m.mean(1)
+    state = params.new_zeros(len(params), STATE_COLUMNS)
+    for step in range(steps):
+        motion, window = views[step % len(views)]
+        observation, behind, moving = (
+            motion.observation,
+            motion.behind[window],
+            motion.moving[window],
+        )
+        viewpoint = observation.viewpoint.cropped(
+            window[1].start, window[0].start, *behind.shape[::-1]
+        )
+        params = params.detach().requires_grad_()
+        raster = Gaussians(generation.moved(params, observation.time_s)).draw(viewpoint)
+        rendered = raster.colors[0] + (1 - raster.alpha) * behind
+        errors = scale.image(rendered) - scale.image(
+            torch.where(moving, observation.values[window], behind)
+        )
+        errors = torch.where(observation.clipped[window], errors.clamp(max=0), errors)
+        loss = (errors**2 * observation.valid[window]).sum()
+        (gradient,) = torch.autograd.grad(loss, params)
+        pace = 1 - 0.8 * step / steps
+        params = adam_step(
+            params.detach(), gradient, state, Rates(*(r * pace for r in _RATES)), size_m
+        )
+    return replace(generation, transients=replace(table, params=params))

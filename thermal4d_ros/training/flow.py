@@ -1,0 +1,75 @@
+"""Dense optical flow of what moves, with the camera's own motion taken out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.training.filters import blur
+from thermal4d_ros.training.motion import Motion
+
+FlowEstimator = Callable[[NDArray[np.uint8], NDArray[np.uint8]], NDArray[np.float32]]
+"""From two pictures [H, W] to the pixels [H, W, 2] that lead from the first to the second."""
+
+_MARGIN_PX = 12
+_SIDE_PX = 160  # a flame is enlarged or shrunk to about this, so that patches suit its eddies
+
+
+def dis_flow(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """OpenCV's dense inverse search, at full resolution."""
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(0)
+    search.setPatchStride(4)
+    return np.asarray(search.calc(first, second, None), np.float32)  # type: ignore[call-overload]
+
+
+class Flow(NamedTuple):
+    """Of one camera."""
+
+    pixels_per_s: Tensor  # [2, H, W], as a camera that stood still would see it
+    mismatch: Tensor  # [H, W] share of the local contrast that the flow leaves unexplained
+    interval_s: float
+
+
+def measure_flow(
+    motion: Motion, mask: Tensor, depth_m: float, estimator: FlowEstimator
+) -> Flow | None:
+    """The flow of a thing at about one depth, from the camera's last picture to this one."""
+    now, before = motion.observation, motion.previous
+    if before is None or not mask.any():
+        return None
+    pixels = mask.nonzero().flip(1)
+    left, top = (pixels.amin(0) - _MARGIN_PX).tolist()
+    width, height = (pixels.amax(0) - pixels.amin(0) + 2 * _MARGIN_PX + 1).tolist()
+    zoom = min(2.0, _SIDE_PX / (width * height) ** 0.5)
+    window = now.viewpoint.cropped(left, top, width, height).resized(
+        max(32, round(width * zoom)), max(32, round(height * zoom))
+    )
+    points_m = window.unproject(now.values.new_tensor(depth_m))
+    behind = sample(motion.behind, now.viewpoint.project(points_m)[0])
+    first, second = (
+        (sample(o.values, o.viewpoint.project(points_m)[0]) - behind).clamp(min=0).sqrt()
+        for o in (now, before)
+    )
+    gain = 255 / first.max().maximum(second.max()).clamp(min=1e-6)
+    found = estimator(
+        *((picture * gain).round().byte().cpu().numpy() for picture in (first, second))
+    )
+    back_px = torch.tensor(found, device=first.device)
+
+    error = blur((sample(second, window.pixels() + back_px) - first) ** 2, 6)
+    contrast = blur((first - blur(first, 12)) ** 2, 6)
+    interval_s = now.time_s - before.time_s
+    zooms = first.new_tensor([window.camera.width / width, window.camera.height / height])
+    planes = torch.cat(
+        [(-back_px / zooms / interval_s).movedim(-1, 0), (error / (error + contrast + 1e-6))[None]]
+    )
+    whole = sample(
+        planes, (now.viewpoint.pixels() - first.new_tensor([left, top]) + 0.5) * zooms - 0.5
+    )
+    return Flow(whole[:2], whole[2], interval_s)

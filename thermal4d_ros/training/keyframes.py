@@ -1,0 +1,123 @@
+"""The bounded set of past pictures that the surfaces are trained on."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.training.observation import Observation
+
+_STEP = 0.025  # of the scene's depth, or radians: a move this large earns a keyframe
+_TURN_WEIGHT = 0.25  # turning shows new things but adds no parallax
+_INTERVAL_S = 0.25
+_RECENT = 8
+_SAME_PLACE = 2  # keyframes kept from one pose, so that a surface's old temperature fades out
+_PARALLAX_RAD = (0.04, 0.12, 0.08)
+_MOST_NEIGHBOURS = 3
+LEAST_PARALLAX_RAD = 0.004
+
+
+@dataclass(eq=False)
+class Keyframe:
+    """A picture of the surfaces. Every tensor but `shading` is [H, W]."""
+
+    observation: Observation
+    still: Tensor
+    """Where the picture has data and shows nothing that moves."""
+    range_m: float
+    """Typical depth."""
+    shading: Tensor | None = None
+    depth_m: Tensor | None = None
+    """Measured depth, NaN where it is not trusted."""
+
+    @property
+    def viewpoint(self) -> Viewpoint:
+        """Where it was taken."""
+        return self.observation.viewpoint
+
+
+def _separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
+    turn_rad = (a.rotation - b.rotation).norm() / math.sqrt(2)
+    return float((a.centre_m - b.centre_m).norm() / range_m + _TURN_WEIGHT * turn_rad)
+
+
+class Keyframes:
+    """Oldest first."""
+
+    def __init__(self, most: int, seed: int) -> None:
+        self.items: list[Keyframe] = []
+        self._most = most
+        self._random = random.Random(seed)
+
+    def _of(self, name: str) -> list[Keyframe]:
+        return [keyframe for keyframe in self.items if keyframe.observation.name == name]
+
+    def due(self, observation: Observation) -> bool:
+        """Whether its camera has moved, or waited, enough since its last keyframe."""
+        own = self._of(observation.name)
+        return (
+            not own
+            or abs(observation.time_s - own[-1].observation.time_s) >= _INTERVAL_S
+            or _separation(observation.viewpoint, own[-1].viewpoint, own[-1].range_m) >= _STEP
+        )
+
+    def add(self, keyframe: Keyframe) -> None:
+        """Keep a keyframe, dropping the most redundant old one if need be."""
+        twins = [
+            old
+            for old in self._of(keyframe.observation.name)[-_RECENT:]
+            if _separation(old.viewpoint, keyframe.viewpoint, keyframe.range_m) < _STEP / 4
+        ]
+        if len(twins) >= _SAME_PLACE:
+            self.items.remove(twins[0])
+        self.items.append(keyframe)
+        if len(self.items) > self._most:
+            old = self.items[:-_RECENT]
+            places = torch.stack([k.viewpoint.centre_m for k in old])
+            gazes = torch.stack([k.viewpoint.rotation[:, 2] for k in old])
+            apart = torch.cdist(places, places) / keyframe.range_m + torch.cdist(gazes, gazes)
+            del self.items[int(apart.fill_diagonal_(torch.inf).amin(1).argmin())]
+
+    def draw(self, recent_share: float) -> Keyframe:
+        """One to train on: a recent one, or any, so that the old parts are not forgotten."""
+        recent = self._random.random() < recent_share
+        return self._random.choice(self.items[-_RECENT:] if recent else self.items)
+
+    def partners(self, keyframe: Keyframe, newest: list[Keyframe]) -> list[Keyframe]:
+        """The keyframes to match one against: its nearest neighbours in the rig, and past ones
+        that overlap it with a range of parallax."""
+        others = [k for k in self.items if k is not keyframe]
+        if not others:
+            return []
+        coarse = keyframe.viewpoint.resized(8, 6)
+        points_m = coarse.centre_m + coarse.rays().flatten(0, 1) * keyframe.range_m
+        centres_m = torch.stack([k.viewpoint.centre_m for k in [keyframe, *others]])
+        rays = torch.nn.functional.normalize(points_m - centres_m[:, None], dim=-1)
+        parallax_rad = (rays[1:] - rays[0]).norm(dim=-1).median(1).values.tolist()
+        overlaps = torch.stack(
+            [k.viewpoint.contains(k.viewpoint.project(points_m)[0]) for k in others]
+        )
+        candidates = {
+            other: (parallax, overlap)
+            for other, parallax, overlap in zip(
+                others, parallax_rad, overlaps.float().mean(1).tolist(), strict=True
+            )
+            if parallax >= LEAST_PARALLAX_RAD and overlap > 0.1
+        }
+        chosen = sorted((k for k in newest if k in candidates), key=candidates.__getitem__)
+        chosen = chosen[:_MOST_NEIGHBOURS]
+        for wanted_rad in _PARALLAX_RAD:
+            merits = {
+                other: overlap / (1 + math.log(parallax / wanted_rad) ** 2)
+                for other, (parallax, overlap) in candidates.items()
+                if all(
+                    _separation(other.viewpoint, k.viewpoint, keyframe.range_m) > _STEP / 2
+                    for k in chosen
+                )
+            }
+            if merits and len(chosen) <= _MOST_NEIGHBOURS:
+                chosen.append(max(merits, key=merits.__getitem__))
+        return chosen

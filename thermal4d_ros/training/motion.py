@@ -1,0 +1,155 @@
+"""Telling what moves from what stands still, whether or not the camera itself moves."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.training.filters import components, dilate, erode, share_by_label
+from thermal4d_ros.training.observation import Backdrop, Observation
+
+_LONGEST_GAP_S = 0.6  # across a longer one, a change says nothing about motion
+_CHANGE_TONE = 0.12
+_FLICKER_MEMORY_S = 0.2
+_WARMER_TONE = 0.25
+_NEAREST_M = 1.0
+_PLATE_FRAMES, _PLATE_S = 16, 1.0
+
+
+class Motion(NamedTuple):
+    """One picture, split. Every tensor is [H, W]."""
+
+    observation: Observation
+    previous: Observation | None
+    backdrop: Backdrop
+    moving: Tensor
+    """Where something stands out that the surfaces must not learn."""
+    behind: Tensor
+    """The best guess of the values behind it."""
+    unsettled: Tensor
+    """`moving`, and a margin of pixels that changed lately."""
+
+
+@dataclass
+class _Track:
+    last: Observation
+    flicker_s: Tensor  # [H, W] for how much longer each pixel counts as changing
+    same_pose: deque[Observation] = field(default_factory=lambda: deque(maxlen=_PLATE_FRAMES))
+
+
+def _bounds(tones: Tensor, slack_px: float) -> Tensor:
+    """[2, H, W] least and greatest tone within a fraction of a pixel."""
+    return torch.stack([tones.lerp(erode(tones), slack_px), tones.lerp(dilate(tones), slack_px)])
+
+
+def _fill(mask: Tensor, radius: int) -> Tensor:
+    """Close gaps up to twice the radius wide, and fill holes of any size."""
+    closed = erode(dilate(mask, radius), radius)
+    labels, count = components(~closed)
+    edge = torch.ones_like(mask)
+    edge[1:-1, 1:-1] = False
+    return closed | (share_by_label(labels, count, edge) == 0)
+
+
+class MotionFinder:
+    """Keeps each camera's recent past."""
+
+    def __init__(self, flame_value: float) -> None:
+        self._flame_value = flame_value
+        self._tracks: dict[str, _Track] = {}
+
+    def split(self, observation: Observation, backdrop: Backdrop) -> Motion:
+        """Find what moves in a camera's next picture."""
+        track = self._tracks.get(observation.name)
+        if track and not (
+            0 < observation.time_s - track.last.time_s <= _LONGEST_GAP_S
+            and track.last.viewpoint.camera == observation.viewpoint.camera
+        ):
+            track = None
+        tones, values = observation.tones, observation.values
+        reach = max(2, round(observation.viewpoint.camera.width / 80))
+        fiery = observation.valid & (
+            (values >= self._flame_value)
+            | (observation.clipped & (self._flame_value < float("inf")))
+        )
+        warmer = backdrop.known & (tones > dilate(backdrop.values).asinh() + _WARMER_TONE)
+        if track is None:
+            # With no past to compare with, whatever is hot enough to be flame is taken for one.
+            flicker_s = 1e-3 * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
+            track, previous = _Track(observation, flicker_s), None
+        else:
+            flicker_s, previous = self._flicker_s(observation, backdrop, track), track.last
+        flickering = _fill(flicker_s > 0, reach)
+
+        # The inside of a warm body does not change as it moves; its outline does.
+        body = dilate(erode(warmer & ~dilate(fiery, 2 * reach)))
+        labels, count = components(body)
+        body &= share_by_label(labels, count, flickering) > 0.2
+        labels, count = components(observation.clipped)
+        blinded = observation.clipped & (share_by_label(labels, count, dilate(flickering)) > 0)
+        zone = dilate(flickering | body | blinded) & observation.valid
+
+        if not _same_pose(observation, track.last):
+            track.same_pose.clear()
+        if (
+            not track.same_pose
+            or observation.time_s - track.same_pose[-1].time_s >= _PLATE_S / _PLATE_FRAMES
+        ):
+            track.same_pose.append(observation)
+        track.last, track.flicker_s = observation, flicker_s
+        self._tracks[observation.name] = track
+
+        behind = torch.where(backdrop.known, backdrop.values, 0)
+        moving = zone & (
+            tones > behind.asinh() + torch.where(backdrop.known, _CHANGE_TONE, 2 * _WARMER_TONE)
+        )
+        return Motion(observation, previous, backdrop, moving, behind, dilate(zone))
+
+    def _flicker_s(self, observation: Observation, backdrop: Backdrop, track: _Track) -> Tensor:
+        """Mark the pixels that no still surface, at any depth, could have changed so much."""
+        last, viewpoint, tones = track.last, observation.viewpoint, observation.tones
+        if _same_pose(observation, last):
+            (low, high), carried_s, compared = _bounds(last.tones, 0.1), track.flicker_s, last.valid
+        else:
+            known_m = backdrop.measured_depth_m.nan_to_num(4 * _NEAREST_M)
+            tried_m = [torch.full_like(known_m, _NEAREST_M * n) for n in (1, 2, 100)]
+            pixels, _ = last.viewpoint.project(
+                viewpoint.unproject(torch.stack([known_m, *tried_m]))
+            )
+            low, high = sample(_bounds(last.tones, 0.5), pixels)
+            low, high = low.amin(0), high.amax(0)
+            carried_s = sample(track.flicker_s, pixels[0], "nearest")
+            compared = (last.viewpoint.contains(pixels) & (sample(last.valid, pixels) > 0.99)).all(
+                0
+            )
+        changed = (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
+        changed &= compared & observation.valid
+        # Lone pixels are noise, or the aliased edge of something hot.
+        labels, count = components(dilate(changed))
+        changed &= torch.bincount(labels[changed], minlength=count)[labels] >= 4
+        remaining_s = (carried_s - (observation.time_s - last.time_s)).clamp(min=0)
+        return torch.where(changed, _FLICKER_MEMORY_S, remaining_s)
+
+    def surfaces_in(self, motion: Motion) -> tuple[Observation, Tensor]:
+        """The picture of the surfaces alone, and where [H, W] it shows them.
+
+        Hot things only add radiance, so a fixed camera sees past them in its temporal minimum,
+        wherever that minimum came up often enough not to be a lull in the flame.
+        """
+        observation = motion.observation
+        still = observation.valid & ~motion.unsettled
+        past = self._tracks[observation.name].same_pose
+        if len(past) < 4:
+            return observation, still
+        values = torch.stack([earlier.values for earlier in past])
+        least = values.amin(0)
+        often = (values.asinh() < least.asinh() + _CHANGE_TONE / 2).sum(0) >= max(3, len(past) // 4)
+        plate = replace(observation, values=torch.where(still, observation.values, least))
+        return plate, still | (often & observation.valid & ~observation.clipped)
+
+
+def _same_pose(a: Observation, b: Observation) -> bool:
+    return torch.allclose(a.viewpoint.world_from_camera, b.viewpoint.world_from_camera, 0, 2e-4)

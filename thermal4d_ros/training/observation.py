@@ -1,0 +1,97 @@
+"""A frame on the training device, in the scene's units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.training.filters import blur_weighted
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """Every tensor is [H, W]."""
+
+    viewpoint: Viewpoint
+    time_s: float
+    values: Tensor
+    """Finite everywhere: gaps hold their surroundings, so that filters see no false edge."""
+    valid: Tensor
+    clipped: Tensor
+    sensor_depth_m: Tensor | None
+
+    @classmethod
+    def of(cls, frame: Frame, scene: Scene) -> "Observation":
+        """Move a frame to the scene's device."""
+        image = torch.tensor(frame.image, dtype=torch.float32, device=scene.device)
+        valid = image.isfinite() & ((image > 0) | (not frame.radiometric))
+        values = torch.where(valid, scene.basis.scale.values(image), 0)
+        clipped, depth_m = (
+            None if array is None else torch.tensor(array, device=scene.device)
+            for array in (frame.clipped, frame.depth_m)
+        )
+        return cls(
+            scene.viewpoint(frame.camera, frame.world_from_camera),
+            scene.time_s(frame.stamp_ns),
+            torch.where(valid, values, blur_weighted(values, valid.float(), 3)),
+            valid,
+            torch.zeros_like(valid) if clipped is None else clipped,
+            None if depth_m is None else torch.where(depth_m > 0, depth_m.float(), torch.nan),
+        )
+
+    @property
+    def name(self) -> str:
+        """Of the camera."""
+        return self.viewpoint.camera.name
+
+    @cached_property
+    def tones(self) -> Tensor:
+        """The compressed values."""
+        return self.values.asinh()
+
+
+class Backdrop(NamedTuple):
+    """The surfaces as one camera should see them. Every tensor is [H, W]."""
+
+    values: Tensor
+    alpha: Tensor
+    depth_m: Tensor
+    """NaN where no surface is."""
+    located: Tensor
+    pixel_m: Tensor
+    """How finely the surface was seen when it was seeded."""
+
+    @classmethod
+    def of(cls, surfaces: Surfaces, viewpoint: Viewpoint) -> "Backdrop":
+        """Render the surfaces."""
+        raster = surfaces.draw(viewpoint, surfaces.located.float(), surfaces.pixel_m)
+        values, located, pixel_m = raster.colors
+        alpha = torch.where(raster.alpha >= KNOWN_ALPHA, raster.alpha, torch.nan)
+        return cls(
+            values, raster.alpha, raster.depth_m / alpha, located >= KNOWN_ALPHA, pixel_m / alpha
+        )
+
+    @property
+    def known(self) -> Tensor:
+        """Where there is a surface."""
+        return self.alpha >= KNOWN_ALPHA
+
+    @property
+    def measured_depth_m(self) -> Tensor:
+        """Depth, with NaN also where it is a guess."""
+        return torch.where(self.located, self.depth_m, torch.nan)
+
+
+def floor_depth_m(viewpoint: Viewpoint, floor_z_m: float | None) -> Tensor:
+    """[H, W] depth at which each ray meets the floor; infinite if it does not."""
+    rise = viewpoint.rays()[..., 2]
+    if floor_z_m is None:
+        return torch.full_like(rise, torch.inf)
+    depth_m = (floor_z_m - viewpoint.centre_m[2]) / rise
+    return torch.where((rise < 0) & (depth_m > 0), depth_m, torch.inf)

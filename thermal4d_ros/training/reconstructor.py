@@ -1,0 +1,139 @@
+"""The online algorithm: frames in, a scene that is always ready to answer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.render import rasterize
+from thermal4d_ros.render.device import budget_threads, choose_device
+from thermal4d_ros.scene.flames import Generation
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.scene import Basis, Scene
+from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.training.fires import track_fires
+from thermal4d_ros.training.flame_seeding import FlameSeeder
+from thermal4d_ros.training.flame_training import train_generation
+from thermal4d_ros.training.flow import FlowEstimator, dis_flow
+from thermal4d_ros.training.motion import MotionFinder
+from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.sights import sighting_of
+from thermal4d_ros.training.surface_training import SurfaceTrainer
+
+_FLAME_SHARE = 1 / 3  # of the steps, while anything moves
+_LONGEST_LIFESPAN_S = 1.0
+_REFINE_STAGES = 20
+
+
+class Reconstructor:
+    """Trains a scene as frames arrive. One thread at a time may use it.
+
+    Args:
+        config: the settings.
+        scene: a loaded scene to go on with.
+        history_dir: where past flames go. With none, only the last 32 to 64 sets are kept.
+        has_floor: whether z is up with a floor at `config.floor_z_m`.
+        flow: the dense optical flow, which a learned estimator can replace.
+    """
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        scene: Scene | None = None,
+        history_dir: str | Path | None = None,
+        has_floor: bool = True,
+        flow: FlowEstimator = dis_flow,
+    ) -> None:
+        self._config = config = config or Config()
+        self._has_floor = has_floor
+        self._flow = flow
+        self.scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
+        self.scene.flames.folder = Path(history_dir) if history_dir else None
+        self._start_stages()
+
+    def add_frames(self, frames: Sequence[Frame], steps: int | None = None) -> None:
+        """Learn from one set of frames, taken at about the same time and later than the last."""
+        scene, config = self.scene, self._config
+        steps = config.training.steps_per_frame if steps is None else steps
+        observations = self._observe(frames)
+        if not observations:
+            return
+
+        motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
+
+        if any(self._surfaces.keyframes.due(o) for o in observations):
+            self._surfaces.add_keyframes(
+                [(*self._motion.surfaces_in(m), m.backdrop) for m in motions]
+            )
+
+        birth_s = min(observation.time_s for observation in observations)
+        interval_s = birth_s - scene.newest.birth_s if scene.stamp_ns else 0.0
+        lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
+        transients, fires = self._flames.seed(motions, birth_s)
+        generation = Generation(
+            birth_s, lifespan_s, transients, *track_fires(fires, motions, scene, config)
+        )
+
+        flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
+        scene.flames.append(
+            train_generation(generation, motions, flame_steps, scene.basis.scale, config.flames)
+        )
+        self._surfaces.train(steps - flame_steps)
+
+        scene.sights = [sighting_of(motion, transients, birth_s) for motion in motions]
+        for sighting in scene.sights:
+            scene.sightings.add(sighting)
+        scene.stamp_ns = max(frame.stamp_ns for frame in frames)
+
+    def refine(self, steps: int) -> None:
+        """Train the surfaces further on all keyframes alike, at falling rates."""
+        for stage, part in enumerate(np.array_split(np.arange(steps), _REFINE_STAGES)):
+            pace = 0.5 + 0.5 * np.cos(np.pi * stage / _REFINE_STAGES)
+            self._surfaces.train(len(part), recent_share=0.0, pace=pace)
+
+    def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
+        """Check frames and move them to the device. The first one fixes the scene's basis."""
+        scene, config = self.scene, self._config
+        budget_threads(config.threads)
+        for frame in frames:
+            if frame.image.shape != (frame.camera.height, frame.camera.width):
+                raise InputError(f"the image of {frame.camera.name} is not of its camera's size")
+        frames = [frame for frame in frames if np.isfinite(frame.image).any()]
+        if frames and scene.stamp_ns is None:
+            x, y, z = np.round(frames[0].world_from_camera[:3, 3]).tolist()
+            scene.basis = Basis(
+                config.world_frame,
+                int(min(frame.stamp_ns for frame in frames)),
+                (x, y, z),
+                ValueScale.fit(frames[0], config.ambient_k),
+                config.surfaces.emissivity,
+                config.hazard.hot_k,
+                config.hazard.caution_w_m2,
+            )
+            self._start_stages()
+        if any(frame.radiometric != scene.radiometric for frame in frames):
+            raise InputError("a scene cannot mix frames in kelvin with frames in plain counts")
+        return [Observation.of(frame, scene) for frame in frames]
+
+    def _start_stages(self) -> None:
+        scene, config = self.scene, self._config
+        floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
+        flame_value = scene.basis.scale.value(config.flames.threshold_k)
+        self._motion = MotionFinder(flame_value if scene.radiometric else float("inf"))
+        self._surfaces = SurfaceTrainer(scene, config, floor_z_m)
+        self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
+
+
+def warm_up(config: Config) -> None:
+    """Compile or load the kernels, so that the first frame does not wait for them."""
+    budget_threads(config.threads)
+    pose = torch.eye(4, device=choose_device(config.device), requires_grad=True)
+    one = pose.new_ones(1, 4)
+    camera = Camera("warm_up", 16, 16, 4.0, 4.0, 7.5, 7.5)
+    rasterize(
+        one[:, :3], one, one[:, :3], one[:, 0], one[:, :1], pose, camera
+    ).alpha.sum().backward()

@@ -1,0 +1,215 @@
+"""Growing, pruning and optimising the surfaces from keyframes."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat, sample
+from thermal4d_ros.scene import shading
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, Gaussians
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.filters import blur, dilate, erode
+from thermal4d_ros.training.keyframes import Keyframe, Keyframes
+from thermal4d_ros.training.losses import robust, tone_errors
+from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
+from thermal4d_ros.training.surface_seeding import seed_surfaces
+
+_RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
+_KNEE = 0.01
+_ALPHA_WEIGHT = 0.05
+_WRONG_TONE = 0.1  # about 1 K
+_WRONG_DEPTH = 0.1
+_COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
+_WORTH_SWEEPING = 0.02  # share of the picture
+_FAINT = 0.05
+_MOST_SIGMA_PX = 12.0
+_SPLIT_SHARE = 0.01
+_RECENT_SHARE = 0.5
+
+
+class SurfaceTrainer:
+    """Owns `scene.surfaces`, the keyframes and the optimiser's state."""
+
+    def __init__(self, scene: Scene, config: Config, floor_z_m: float | None) -> None:
+        self.keyframes = Keyframes(config.surfaces.max_keyframes, config.seed)
+        self._scene = scene
+        self._config = config
+        self._floor_z_m = floor_z_m
+        self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), STATE_COLUMNS)
+        self._unswept: list[Keyframe] = []
+
+    def backdrop(self, observation: Observation) -> Backdrop:
+        """The surfaces as a camera should see them now, with its latest shading."""
+        backdrop = Backdrop.of(self._scene.surfaces, observation.viewpoint)
+        coefficients = self._scene.shading.at(observation.name, observation.time_s)
+        if coefficients is None:
+            return backdrop
+        terms = shading.basis(*observation.values.shape[::-1], self._scene.device)
+        return backdrop._replace(values=backdrop.values + terms @ coefficients)
+
+    def add_keyframes(self, views: list[tuple[Observation, Tensor, Backdrop]]) -> None:
+        """Keep pictures with their masks of still pixels, and seed what they show anew."""
+        newest = [self._keyframe(*view) for view in views]
+        for keyframe in newest:
+            self.keyframes.add(keyframe)
+        waiting, self._unswept = self._unswept, []
+        for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
+            self._grow(keyframe, newest)
+        self._split()
+        self._prune(newest[0].viewpoint)
+
+    def _keyframe(self, observation: Observation, still: Tensor, backdrop: Backdrop) -> Keyframe:
+        depth_m = observation.sensor_depth_m
+        range_m = (backdrop.measured_depth_m if depth_m is None else depth_m).nanmedian()
+        last_m = self.keyframes.items[-1].range_m if self.keyframes.items else GUESSED_RANGE_M
+        keyframe = Keyframe(observation, still, float(range_m.nan_to_num(last_m)))
+        if not self._scene.radiometric:
+            before = self._scene.shading.at(observation.name, observation.time_s)
+            keyframe.shading = observation.values.new_zeros(shading.TERMS)
+            self._scene.shading.add(observation.name, observation.time_s, keyframe.shading)
+            if before is not None:
+                _fit_shading(
+                    keyframe, backdrop.values, backdrop.located & (backdrop.alpha > 0.9), 1.0
+                )
+                _shade(keyframe, before)
+        return keyframe
+
+    def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
+        """Seed where the render is missing, wrong, guessed or coarse, in place of what was there."""
+        viewpoint, still = keyframe.viewpoint, keyframe.still
+        backdrop = Backdrop.of(self._scene.surfaces, viewpoint)
+        observation = keyframe.observation
+        errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
+        differs = blur(errors.abs() * still) > _WRONG_TONE
+        missing = backdrop.alpha < 0.7
+        coarse = backdrop.pixel_m > _COARSE * backdrop.depth_m / viewpoint.camera.fx
+        if (
+            still & (missing | differs | coarse | ~backdrop.located)
+        ).float().mean() < _WORTH_SWEEPING:
+            return
+        partners = self.keyframes.partners(keyframe, newest)
+        depth = estimate_depth(keyframe, partners, self._floor_z_m)
+        if not partners and observation.sensor_depth_m is None:
+            self._unswept.append(keyframe)
+        elif keyframe.range_m == GUESSED_RANGE_M and depth.trusted.any():
+            keyframe.range_m = float(depth.depth_m[depth.trusted].median())
+            depth = estimate_depth(
+                keyframe, self.keyframes.partners(keyframe, newest) or partners, self._floor_z_m
+            )
+        keyframe.depth_m = torch.where(depth.trusted & still, depth.depth_m, torch.nan)
+
+        misplaced = (depth.depth_m / backdrop.depth_m).log().abs() > _WRONG_DEPTH
+        wrong = differs & misplaced & depth.trusted
+        again = still & (wrong | (coarse & depth.trusted) | (depth.located & ~backdrop.located))
+        self._edit(~self._outdated(keyframe, depth, again))
+        uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
+        self._edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
+
+    def _outdated(self, keyframe: Keyframe, depth: Depth, again: Tensor) -> Tensor:
+        """[N] the Gaussians that new seeds replace, or that the keyframe sees straight through."""
+        surfaces, tones = self._scene.surfaces, keyframe.observation.tones
+        pixels, depth_m = keyframe.viewpoint.project(surfaces.means_m)
+        clear_m = erode(torch.where(depth.trusted & keyframe.still, depth.depth_m, 0))
+        planes = torch.stack([again, depth.depth_m, clear_m, erode(tones, 2), dilate(tones, 2)])
+        replaced, surface_m, clear_m, low, high = sample(planes, pixels, "nearest")
+        tone = surfaces.params[:, TONE]
+        foreign = (tone < low - _WRONG_TONE) | (tone > high + _WRONG_TONE)
+        behind = surfaces.located & (depth_m > surface_m * (1 + _WRONG_DEPTH))
+        floating = foreign & (depth_m < clear_m * (1 - _WRONG_DEPTH))
+        return keyframe.viewpoint.contains(pixels) & (((replaced > 0) & ~behind) | floating)
+
+    def _edit(self, keep: Tensor | None, new: Surfaces | None = None) -> None:
+        surfaces, state = self._scene.surfaces, self._state
+        if keep is not None:
+            surfaces, state = surfaces[keep], state[keep]
+        if new is not None:
+            surfaces = Surfaces.join([surfaces, new])
+            state = torch.cat([state, state.new_zeros(len(new), STATE_COLUMNS)])
+        self._scene.surfaces, self._state = surfaces, state
+
+    def _split(self) -> None:
+        """Halve the Gaussians that are pulled hardest, this way and that, along their length."""
+        surfaces = self._scene.surfaces
+        length_m, axis = surfaces.scales_m.max(1)
+        pull = self._state[:, 12:15].sum(1).sqrt() * length_m
+        pull = pull * (length_m > 1.2 * surfaces.pixel_m) * (self._state[:, -1] >= 10)
+        strongest = pull.topk(int(_SPLIT_SHARE * len(surfaces)))
+        rows = strongest.indices[strongest.values > 4 * pull.mean()]
+        halves, index = surfaces[rows], torch.arange(len(rows), device=rows.device)
+        offsets_m = (
+            0.6 * length_m[rows, None] * rotation_from_quat(halves.quats)[index, :, axis[rows]]
+        )
+        halves.params[index, LOG_SCALE.start + axis[rows]] -= 0.45
+        halves = Surfaces.join([halves, halves])
+        halves.params[:, MEAN] += torch.cat([offsets_m, -offsets_m])
+        self._edit(torch.ones_like(surfaces.located).index_fill_(0, rows, False), halves)
+
+    def _prune(self, viewpoint: Viewpoint) -> None:
+        """Drop what is transparent, and past the cap what is cold and farthest away."""
+        surfaces = self._scene.surfaces
+        keep = surfaces.opacities > _FAINT
+        excess = int(keep.sum()) - self._config.surfaces.max_gaussians
+        if excess > 0:
+            hot = surfaces.values >= self._scene.basis.scale.value(self._config.hazard.hot_k)
+            distance_m = (surfaces.means_m - viewpoint.centre_m).norm(dim=1)
+            distance_m = torch.where(hot & self._scene.radiometric, distance_m / 1000, distance_m)
+            keep[torch.where(keep, distance_m, -1).topk(excess).indices] = False
+        self._edit(keep)
+
+    def train(self, steps: int, recent_share: float = _RECENT_SHARE, pace: float = 1.0) -> None:
+        """Take steps on keyframes, at a share of the usual learning rates."""
+        rates = Rates(*(rate * pace for rate in _RATES))
+        for _ in range(steps if self.keyframes.items else 0):
+            self._step(self.keyframes.draw(recent_share), rates)
+
+    def _step(self, keyframe: Keyframe, rates: Rates) -> None:
+        surfaces, observation = self._scene.surfaces, keyframe.observation
+        rows = keyframe.viewpoint.near_frustum(surfaces.means_m).nonzero()[:, 0]
+        params = surfaces.params.index_select(0, rows).requires_grad_()
+        raster = Gaussians(params).draw(keyframe.viewpoint)
+        errors = tone_errors(raster.colors[0], observation.tones, observation.clipped)
+        loss = robust(errors, _KNEE) + _ALPHA_WEIGHT * (1 - raster.alpha)
+        if keyframe.depth_m is not None:
+            ratio = raster.depth_m / raster.alpha.clamp(min=0.1) / keyframe.depth_m.nan_to_num(1.0)
+            weight = self._config.surfaces.depth_weight * keyframe.depth_m.isfinite()
+            loss = loss + weight * ((ratio - 1).abs() / _WRONG_DEPTH).log1p() * _WRONG_DEPTH
+        (gradient,) = torch.autograd.grad((loss * keyframe.still).sum(), params)
+
+        state, pixel_m = self._state.index_select(0, rows), surfaces.pixel_m.index_select(0, rows)
+        params = adam_step(params.detach(), gradient, state, rates, pixel_m)
+        params[:, LOG_SCALE].clamp_(
+            (0.05 * pixel_m).log()[:, None], (_MOST_SIGMA_PX * pixel_m).log()[:, None]
+        )
+        params[:, LOGIT].clamp_(max=6)
+        surfaces.params.index_copy_(0, rows, params)
+        self._state.index_copy_(0, rows, state)
+        if keyframe.shading is not None:
+            _fit_shading(keyframe, raster.colors[0].detach(), raster.alpha > 0.9, 0.5)
+
+
+def _shade(keyframe: Keyframe, change: Tensor) -> None:
+    """Move an offset from the keyframe's picture to its shading."""
+    assert keyframe.shading is not None
+    observation, camera = keyframe.observation, keyframe.viewpoint.camera
+    offsets = shading.basis(camera.width, camera.height, change.device) @ change
+    keyframe.shading += change
+    keyframe.observation = replace(observation, values=observation.values - offsets)
+
+
+def _fit_shading(keyframe: Keyframe, rendered: Tensor, covered: Tensor, share: float) -> None:
+    """Put a share of the smooth part of the picture's difference from a render into its shading."""
+    camera, every = keyframe.viewpoint.camera, (slice(None, None, 4),) * 2
+    terms = shading.basis(camera.width, camera.height, rendered.device)[every].flatten(0, 1)
+    errors = (keyframe.observation.values - rendered)[every].flatten()
+    weights = (covered & keyframe.still)[every].flatten() / (1 + (errors / 0.3) ** 2)
+    normal = terms.T @ (terms * weights[:, None]) / len(terms)
+    damping = 0.002 * torch.eye(shading.TERMS, device=terms.device)
+    _shade(
+        keyframe,
+        share * torch.linalg.solve(normal + damping, terms.T @ (weights * errors) / len(terms)),
+    )
