@@ -1,6 +1,7 @@
 """Hot blobs in one picture, and what they radiate."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -57,7 +58,7 @@ class Blob:
         """[3] camera centre."""
         return self.frame.world_from_camera[:3, 3]
 
-    @property
+    @cached_property
     def direction(self) -> Vector:
         """[3] unit vector from the camera to the centre."""
         ray = rays(self.frame.camera, self.frame.world_from_camera, self.outline.centre_px)

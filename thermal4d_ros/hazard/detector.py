@@ -12,12 +12,13 @@ from thermal4d_ros.hazard import ranging
 from thermal4d_ros.hazard.blobs import Blob, emitters_of, find_blobs
 from thermal4d_ros.hazard.ranging import Interval, Sighting
 from thermal4d_ros.hazard.sights import make_sight
-from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight, Vector
+from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.sensing.frame import Frame
 
 _FLICKER_WINDOW_NS = 1_500_000_000
 _FLICKER_SWING = 0.15  # least rise or fall of a blob's signal that counts
 _FLICKER_TURNS = 4  # something passing in front makes one dip, or two
+_FLICKER_ABOVE_K = 5.0
 _PUFF = 1.3  # times its recent strongest: more is growth
 _BASELINE_M = 0.15  # between the sightings kept for ranging across time
 _LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
@@ -27,8 +28,8 @@ _LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
 class _Track:
     """One blob followed through one camera's pictures."""
 
-    direction: Vector
-    stamp_ns: int
+    blob: Blob
+    """The newest."""
     flickers: bool = False
     signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
     sightings: deque[Sighting] = field(default_factory=lambda: deque(maxlen=16))
@@ -85,34 +86,46 @@ class Detector:
         free = [
             track
             for track in self._tracks.get(frame.camera.name, [])
-            if 0 <= frame.stamp_ns - track.stamp_ns <= _LOST_NS
+            if 0 <= frame.stamp_ns - track.blob.frame.stamp_ns <= _LOST_NS
         ]
         followed = {}
         for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
             direction = blob.direction
             turns = [
-                float(np.linalg.norm(track.direction - direction))
+                float(np.linalg.norm(track.blob.direction - direction))
                 # A shed puff must not take over its fire's history, nor a fire a puff's.
-                + 0.02 * abs(np.log(blob.outline.signal_sr / track.signals[-1][1]))
+                + 0.02 * abs(np.log(blob.outline.signal_sr / track.blob.outline.signal_sr))
                 for track in free
             ]
             if turns and min(turns) < blob.size_rad.max() / 2 + 0.04:
                 track = free.pop(int(np.argmin(turns)))
-                track.direction, track.stamp_ns = direction, frame.stamp_ns
             else:
-                track = _Track(direction, frame.stamp_ns)
+                track = _Track(blob)
                 if blob.partial and (parent := self._known_beside(blob)):
                     track.ends_m, track.ends_ns = parent.ends_m, parent.ends_ns
-            track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
-            track.flickers = _flickers(track.signals)
+            if self._is_comparable(blob, track.blob):
+                track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
+                track.flickers = _flickers(track.signals)
+            track.blob = blob
             followed[blob] = track
         self._tracks[frame.camera.name] = [*followed.values(), *free][:32]
         return followed
 
+    def _is_comparable(self, blob: Blob, last: Blob) -> bool:
+        """Whether a change in this blob's signal would be a change in the source itself.
+
+        It is not for a surface that noise carries over `hot_k` and back, nor for one that the
+        edge of a moving picture sweeps across.
+        """
+        if blob.peak_k < self._config.hazard.hot_k + _FLICKER_ABOVE_K:
+            return False
+        poses = blob.frame.world_from_camera, last.frame.world_from_camera
+        return blob.cut < 0.05 or bool(np.abs(poses[0] - poses[1]).max() < 1e-3)
+
     def _known_beside(self, blob: Blob) -> _Track | None:
         """The fire that a new blob at the picture's edge is probably a tongue of."""
         for track in (track for tracks in self._tracks.values() for track in tracks):
-            if track.whole and 0 <= blob.frame.stamp_ns - track.stamp_ns <= _LOST_NS:
+            if track.whole and 0 <= blob.frame.stamp_ns - track.blob.frame.stamp_ns <= _LOST_NS:
                 offsets_m = np.array([e.position_m for e in track.whole]) - blob.eye_m
                 along_m = (offsets_m @ blob.direction).clip(min=0)
                 misses_m = np.linalg.norm(offsets_m - np.outer(along_m, blob.direction), axis=1)

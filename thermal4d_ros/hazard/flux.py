@@ -10,6 +10,7 @@ from thermal4d_ros.hazard.sources import Emitter, Occluders
 
 _MAX_PIECES = 128  # emitters are split no further than this in all
 _MAX_PAIRS = 1 << 19  # of points and pieces in memory at once
+_AXES = np.concatenate([np.eye(3), -np.eye(3)]).astype(np.float32)
 
 
 def incident_flux(
@@ -112,12 +113,16 @@ def _worst_plane(
     net = vectors.sum(1)
     worst = np.sqrt((net**2).sum(0))
     # With everything on one side the net vector is the answer. Between sources it cancels:
-    # there, turn to what is in front, starting from it, its opposite and the strongest piece.
-    between = np.flatnonzero((np.einsum("kmn,kn->mn", vectors, net) <= 0).any(0))
+    # there, start from several planes and turn each towards what is in front of it.
+    aside = np.einsum("kmn,kn->mn", vectors, net) < 0.5 * strength * worst
+    between = np.flatnonzero(aside.any(0) | (worst < strength.max(0)))
+    if not len(between):
+        return worst
     vectors, net = vectors[:, :, between], net[:, between]
     strongest = vectors[:, strength[:, between].argmax(0), np.arange(len(between))]
-    for normal in (net, -net, strongest):
+    axes = np.broadcast_to(_AXES[..., None], (len(_AXES), *net.shape))
+    for normal in (net, strongest, *axes):
         for _ in range(2):
             normal = (vectors * (np.einsum("kmn,kn->mn", vectors, normal) > 0)).sum(1)
         worst[between] = np.maximum(worst[between], np.sqrt((normal**2).sum(0)))
-    return np.maximum(worst, strength.max(0))
+    return np.maximum(worst, strength.max(0))  # at a piece's very centre there is no direction

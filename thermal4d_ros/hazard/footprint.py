@@ -14,10 +14,12 @@ from thermal4d_ros.hazard.flux import flux_within
 from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering
 from thermal4d_ros.hazard.shade import Shade
 from thermal4d_ros.hazard.sources import Emitter, Vector
+from thermal4d_ros.physics.flux import black_exitance
 
 _SAMPLES = 56  # along a footprint's longer side, whatever the size of the fire
 _FAINTEST = 0.15  # of the caution level: a footprint ends there
 _MAX_REACH_M = 200.0
+_FREEZING_K = 273.0  # stands in for an unknown ambient
 _MAX_PARTS = 12  # emitters in one source; more are pooled
 _GAP_M = 0.3  # emitters nearer than this to each other are one source
 
@@ -158,6 +160,10 @@ class Footprint:
         flux = flux_within(points_m, source.parts, shade, slack_m)
         flux = flux.reshape(-1, lattice.height, lattice.width).max(0).astype(np.float32)
         self._flux = _sweep(flux, ahead_m / step_m)
+        self.surface_w_m2: float | None = None
+        """What a surface gives at contact, and so at most. None for a flame."""
+        if not whole.flame:
+            self.surface_w_m2 = black_exitance(whole.temperature_k, config.ambient_k or _FREEZING_K)
 
         self._outlines_m = [
             outline_m

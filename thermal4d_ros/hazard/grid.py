@@ -90,8 +90,12 @@ class HazardMap:
         news += [peak for peak in [next((p for p in stale if p not in news), None)] if peak]
         changed = {peak: self._footprint(memory, peak) for peak in news}
 
-        lattice = self._matched or self._unbounded(changed)
-        windows = [w[0] for f in changed.values() if (w := lattice.window(f.bounds_m))]
+        boxes_m = [footprint.bounds_m for footprint in changed.values()]
+        windows = [
+            found[0]
+            for box_m in boxes_m
+            if (found := (self._matched or self._fitted(boxes_m)).window(box_m))
+        ]
         before = [self._danger(window)[2] for window in windows]
         for peak, footprint in changed.items():
             peak.footprint, peak.shade = footprint, memory.shade
@@ -178,22 +182,30 @@ class HazardMap:
         worst, touched = np.zeros(shape, np.float32), np.zeros(shape, np.uint8)
         low_m, high_m = window.bounds_m
         for sender in self._senders.values():
-            total = np.zeros(shape, np.float32)
+            flames, surfaces, hottest_w_m2 = np.zeros_like(worst), np.zeros_like(worst), 0.0
             for fire in sender.memory.fires:
-                fluxes = []
-                for footprint in filter(None, (peak.footprint for peak in fire.peaks)):
-                    box_m = footprint.bounds_m
-                    if (box_m[0] < high_m).all() and (box_m[1] > low_m).all():
-                        fluxes.append(footprint.flux(window))
-                        footprint.mark_touched(window, touched)
-                if fluxes:
-                    total += np.max(fluxes, axis=0)
+                near = [
+                    footprint
+                    for footprint in filter(None, (peak.footprint for peak in fire.peaks))
+                    if (footprint.bounds_m[0] < high_m).all()
+                    and (footprint.bounds_m[1] > low_m).all()
+                ]
+                if not near:
+                    continue
+                for footprint in near:
+                    footprint.mark_touched(window, touched)
+                flux_w_m2 = np.max([footprint.flux(window) for footprint in near], axis=0)
+                limits_w_m2 = [footprint.surface_w_m2 for footprint in near]
+                if None in limits_w_m2:
+                    flames += flux_w_m2
+                else:
+                    surfaces += flux_w_m2
+                    hottest_w_m2 = max([hottest_w_m2, *filter(None, limits_w_m2)])
+            # Surfaces on every side still give no more than the hottest of them does at contact.
+            total = flames + surfaces.clip(max=hottest_w_m2)
             # Senders see the same fires, so their fluxes do not add.
             np.maximum(worst, total, out=worst)
         return worst, touched > 0, (worst >= self._config.hazard.lethal_w_m2) | (touched > 0)
-
-    def _unbounded(self, footprints: dict[Peak, Footprint]) -> Lattice:
-        return self._fitted([footprint.bounds_m for footprint in footprints.values()])
 
     def _fitted(self, boxes_m: list[NDArray[np.float64]]) -> Lattice:
         """A lattice over the boxes, or over as much of them round the robot as the limit allows."""

@@ -119,7 +119,8 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
         return None
     range_m = (depth_m * length)[known]
     if not flame:
-        near_m, far_m = np.quantile(range_m, [0.05, 0.95])
+        # The rim of a blob mixes in the depth of what is behind it.
+        near_m, far_m = np.quantile(range_m, [0.05, 0.8])
         return float(near_m), float(far_m)
     rise = core[:, 2] / length
     base = (rise <= np.quantile(rise, 0.1))[known]

@@ -1,0 +1,233 @@
+"""The detector, on pictures of glowing balls whose place and power are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hazard_cases import (
+    CONFIG,
+    ball,
+    ball_power_w,
+    cubes,
+    flame,
+    picture,
+    report,
+    sight,
+    stereo,
+)
+
+from thermal4d_ros import Config
+from thermal4d_ros.hazard.blobs import MAX_BLOBS
+from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.hazard.flux import incident_flux
+from thermal4d_ros.hazard.footprint import group
+from thermal4d_ros.hazard.sources import Occluders
+
+HERE = (4.0, 0.5, 0.6)
+
+
+def screen(frames, model=None, config=CONFIG):
+    return Detector(config, "robot").screen(frames, model)
+
+
+def only(sources):
+    (source,) = group(sources.emitters)
+    return source
+
+
+def miss_m(source, centre):
+    """From a point to the nearest place at which the source may be."""
+    places = np.linspace(*source.ends_m, 500)
+    return np.linalg.norm(places - centre, axis=1).min()
+
+
+def power_at_w(source, centre):
+    whole = source.whole
+    if whole.seen_from_m is None:
+        return whole.power_w
+    there, stated = (np.linalg.norm(p - whole.seen_from_m) for p in (centre, whole.position_m))
+    return whole.power_w * (there / stated) ** 2
+
+
+@pytest.mark.parametrize("emissivity", [0.1, 0.3, 0.9])
+@pytest.mark.parametrize("config", [CONFIG, Config()], ids=["ambient set", "ambient estimated"])
+def test_a_stereo_pair_finds_a_flame_and_its_true_power(emissivity, config):
+    source = only(screen(stereo([ball(HERE, emissivity=emissivity)]), config=config))
+    assert (source.whole.flame, source.whole.temperature_k) == (True, 1000)
+    assert miss_m(source, HERE) < 0.06
+    assert source.doubt_m < 0.6
+    assert power_at_w(source, HERE) == pytest.approx(ball_power_w(emissivity=emissivity), rel=0.06)
+
+
+def test_cameras_far_apart_locate_a_flame_and_count_it_once():
+    frames = [
+        picture([ball(HERE)], (4 - 3 * np.cos(a), 0.5 - 3 * np.sin(a), 0.6), np.degrees(a), name=n)
+        for n, a in zip("abc", (-1.0, 0.0, 1.0), strict=True)
+    ]
+    source = only(screen(frames))
+    assert miss_m(source, HERE) < 0.05
+    assert source.whole.power_w == pytest.approx(ball_power_w(), rel=0.08)
+
+
+def test_two_like_fires_are_both_covered_whichever_way_they_pair():
+    centres = [(4, 0.5, 0.6), (4, -0.5, 0.6)]
+    sources = group(screen(stereo([ball(c, 0.2) for c in centres])).emitters)
+    assert all(min(miss_m(source, c) for source in sources) < 0.06 for c in centres)
+
+
+def test_clipped_pixels_count_as_opaque_flame():
+    source = only(screen(stereo([ball(HERE, emissivity=0.9)], ceiling_k=373.0)))
+    assert source.whole.saturated
+    assert source.whole.flame
+    assert 1 <= power_at_w(source, HERE) / ball_power_w(emissivity=0.9) < 1.5
+
+
+def test_a_steady_surface_is_not_flame_even_when_someone_walks_past():
+    detector, kettle = Detector(CONFIG, "robot"), ball(HERE, 0.4, 1.0, 370.0)
+    for t_s in np.arange(0, 1.5, 0.1):
+        person = ball((3, 1.5 - 1.5 * t_s, 0.6), 0.25, 1.0, 305.0)
+        sources = detector.screen([picture([kettle, person], t_s=t_s)])
+        assert not any(emitter.flame for emitter in sources.emitters)
+    assert only(sources).whole.temperature_k == pytest.approx(370, abs=0.1)
+    assert power_at_w(only(sources), HERE) == pytest.approx(ball_power_w(0.4, 1, 370), rel=0.06)
+
+
+def test_a_surface_at_the_edge_of_a_swaying_picture_or_at_the_threshold_is_not_flame():
+    swaying, noisy, random = Detector(CONFIG, "a"), Detector(CONFIG, "b"), np.random.default_rng(0)
+    for step in range(20):
+        kettle = [ball((4, 0, 0.6), 0.5, 1.0, 370.0)]
+        frame = picture(kettle, yaw_deg=31 + 2 * (step % 2), t_s=step / 15)
+        assert not only(swaying.screen([frame])).whole.flame
+        frame.image[:] = 293
+        frame.image[50:60, 70:80] = 332.8 + 0.1 * random.standard_normal((10, 10))
+        assert not any(emitter.flame for emitter in noisy.screen([frame]).emitters)
+
+
+def test_a_flame_too_thin_to_read_hot_is_known_by_its_flicker():
+    detector = Detector(CONFIG, "robot")
+    for t_s in np.arange(0, 1.3, 1 / 15):
+        emissivity = 0.045 * (1 + 0.25 * np.sin(2 * np.pi * 2.5 * t_s))
+        frame = picture([ball(HERE, 0.4, emissivity)], t_s=t_s)
+        source = only(detector.screen([frame]))
+        assert frame.image.max() < CONFIG.flames.threshold_k
+    assert source.whole.flame
+    assert power_at_w(source, HERE) == pytest.approx(ball_power_w(0.4, emissivity), rel=0.06)
+
+
+def test_one_view_leaves_the_range_open_up_to_the_floor():
+    aloft = only(screen([picture([ball((4, 0, 1.5))])]))
+    assert aloft.whole.range_interval_m == (0.3, CONFIG.hazard.max_range_m)
+    standing = only(screen([picture([ball((4, 0, 0.3))], eye=(0, 0, 1.2))]))
+    assert standing.whole.range_interval_m[0] == 0.3
+    assert 4.1 < standing.whole.range_interval_m[1] < 5
+    lower = only(screen([picture([ball((4, 0, 0.3))], (0, 0, 1.2))], config=Config(floor_z_m=-1)))
+    assert lower.whole.range_interval_m[1] > 7.5
+
+
+def test_driving_past_narrows_the_range_and_never_loses_the_fire():
+    detector, centre, doubts_m = Detector(CONFIG, "robot"), (4, 0, 1.5), []
+    for t_s in np.arange(0, 3, 0.2):
+        source = only(detector.screen([picture([ball(centre)], (0, t_s - 1.5, 0.6), t_s=t_s)]))
+        assert miss_m(source, centre) < 0.06
+        doubts_m.append(source.doubt_m)
+    assert doubts_m[0] > 14
+    assert doubts_m[-1] < 1.2
+
+
+def test_a_dropped_frame_does_not_lose_the_range():
+    detector, fire = Detector(CONFIG, "robot"), [ball(HERE)]
+    detector.screen(stereo(fire))
+    assert only(detector.screen(stereo(fire, t_s=0.1)[:1])).doubt_m < 0.7
+
+
+def test_a_depth_image_ranges_a_surface_and_a_flame_on_the_floor():
+    surface = only(screen([picture([ball(HERE, 0.3, 1.0, 370.0)], depth=True)]))
+    assert miss_m(surface, HERE) < 0.3
+    assert surface.doubt_m < 0.4
+    burning = only(screen([picture([ball((4, 0, 0.3))], depth=True)]))
+    assert miss_m(burning, (4, 0, 0.3)) < 0.06
+    assert burning.doubt_m < 1.2
+
+
+def test_the_wall_behind_a_flame_is_not_taken_for_its_range():
+    frame = picture([ball((4, 0, 1.5))])
+    source = only(screen([replace(frame, depth_m=np.full_like(frame.image, 8.0))]))
+    assert miss_m(source, (4, 0, 1.5)) < 0.06
+    assert source.whole.range_interval_m[1] < 8.5
+
+
+def test_the_model_sharpens_the_range_and_adds_velocity_walls_and_depth():
+    wall, velocity = cubes((6, -1, 0), (6.2, 1, 2)), np.array([0.5, 0, 2.0])
+    model = report(0, flame(HERE, velocity_m_s=velocity), sights=[sight(depth_m=7)], occluders=wall)
+    sources = screen([picture([ball(HERE)], (1, 0, 0.5), t_s=0.2)], model)
+    assert only(sources).whole.range_interval_m is None
+    assert miss_m(only(sources), HERE) < 0.05
+    assert only(sources).whole.velocity_m_s == pytest.approx(velocity)
+    assert sources.occluders is wall
+    assert sources.sights[0].depth_m == pytest.approx(6.0)  # a metre nearer than it was
+
+
+def test_a_wrong_stale_or_empty_model_takes_nothing_away():
+    frames = stereo([ball(HERE)], t_s=10)
+    for model in (report(10, flame((8, 1, 0.6))), report(10)):
+        assert miss_m(only(screen(frames, model)), HERE) < 0.06
+    stale = screen(frames[:1], report(0, flame((2, 0.3, 0.6)), sights=[sight()]))
+    assert miss_m(only(stale), HERE) < 0.06
+    assert np.isnan(stale.sights[0].depth_m).all()
+
+
+def test_a_fire_that_leaves_the_picture_keeps_its_power():
+    detector, beside, cut = Detector(CONFIG, "robot"), np.array([[4, -0.5, 0.6]]), 0
+    truth = ball_power_w() / (4 * np.pi)
+    for step, yaw_deg in enumerate(np.arange(-18, -31, -1.0)):
+        sources = detector.screen(stereo([ball(HERE)], yaw_deg=yaw_deg, t_s=step / 15))
+        assert 0.85 < incident_flux(beside, sources.emitters, Occluders())[0] / truth < 1.4
+        cut += sources.emitters[0].partial
+    assert cut > 4
+
+
+@pytest.mark.parametrize("edge", ["border", "missing data"])
+def test_a_fire_first_seen_half_cut_is_not_halved(edge):
+    frame = picture([ball((4, 0, 0.6))], yaw_deg=33.7 if edge == "border" else 0)
+    if edge == "missing data":
+        frame.image[:, 80:] = np.nan
+    source = only(screen([frame]))
+    assert source.whole.partial
+    assert 0.9 < power_at_w(source, np.array([4, 0, 0.6])) / ball_power_w() < 1.2
+
+
+def test_a_cell_with_one_hot_or_missing_pixel_is_not_cold():
+    frame = picture([])
+    frame.image[7, 12], frame.image[100, 150] = 400, np.nan
+    (seen,) = screen([frame]).sights
+    assert np.argwhere(~seen.cold).tolist() == [[1, 2], [20, 30]]
+    assert np.isnan(seen.depth_m).all()
+
+
+def test_a_person_is_no_source():
+    assert screen(stereo([ball(HERE, 0.4, 1.0, 310.0)])).emitters == ()
+
+
+def test_counts_and_blank_frames_are_neither_a_hazard_nor_an_all_clear():
+    frame = picture([ball(HERE)])
+    for useless in (replace(frame, radiometric=False), replace(frame, image=frame.image * np.nan)):
+        sources = screen([useless])
+        assert (sources.emitters, sources.sights, sources.radiometric) == ((), (), False)
+
+
+def test_a_shower_of_sparks_gives_a_bounded_message_with_all_its_power():
+    def power_w(pixels):
+        frame = picture([])
+        frame.image[pixels] = 600
+        emitters = screen([frame]).emitters
+        assert len(emitters) <= 4 * MAX_BLOBS
+        return sum(e.power_w / (sum(e.range_interval_m) / 2) ** 2 for e in emitters)
+
+    assert power_w(np.s_[25:100:10, 45:120:10]) > 0.85 * 64 * power_w(np.s_[60, 80])
+
+
+def test_a_camera_inside_the_fire_reports_lethal_flux_where_it_stands():
+    frame = picture([])
+    frame.image[:] = 455
+    sources = screen([replace(frame, clipped=frame.image > 0)], config=Config())
+    assert incident_flux(np.array([[0, 0, 0.6]]), sources.emitters, Occluders())[0] > 10e3

@@ -1,0 +1,120 @@
+"""Radiance to exitance, and emitters to incident flux, against closed forms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hazard_cases import AMBIENT_K, SIGMA, cubes, flame, somewhere
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from thermal4d_ros.hazard.flux import incident_flux
+from thermal4d_ros.hazard.shade import LEAK
+from thermal4d_ros.hazard.sources import Occluders
+from thermal4d_ros.physics.flux import flame_emissivity, flame_exitance, surface_exitance
+from thermal4d_ros.physics.planck import radiance_from_kelvin
+
+
+def flux(points, *emitters, occluders=None):
+    return incident_flux(np.array(points, float), emitters, occluders or Occluders())
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_a_thin_flame_radiates_far_more_than_its_apparent_temperature(array):
+    emissivity = np.array([0.0, 0.1, 0.3, 0.9])
+    behind, gas = radiance_from_kelvin(AMBIENT_K), radiance_from_kelvin(1100.0)
+    radiance = array(behind + emissivity * (gas - behind))
+    assert np.allclose(flame_emissivity(radiance, 1100.0, AMBIENT_K), emissivity)
+    exitance = np.asarray(flame_exitance(radiance, 1100.0, AMBIENT_K))
+    assert np.allclose(exitance, emissivity * SIGMA * (1100.0**4 - AMBIENT_K**4), atol=1e-3)
+    assert exitance[1] > 3 * float(surface_exitance(radiance, AMBIENT_K)[1])
+
+
+def test_a_flame_hotter_than_assumed_is_black_and_a_cold_one_gives_nothing():
+    exitance = flame_exitance(radiance_from_kelvin(np.array([1300.0, 250.0])), 1000.0, AMBIENT_K)
+    assert exitance == pytest.approx([SIGMA * (1300.0**4 - AMBIENT_K**4), 0], abs=1e-3)
+
+
+@pytest.mark.parametrize("origin", [(0, 0, 0), (500_000, 5_000_000, 100)])
+def test_a_megawatt_fire_radiating_30_percent_is_lethal_out_to_3_1_m(origin):
+    point = np.add(origin, (3.09, 0, 0))
+    assert flux([point], flame(origin, 300e3))[0] == pytest.approx(2500, rel=0.01)
+
+
+def test_a_tall_flame_is_a_line_and_not_a_point():
+    power_w, length_m, distance_m = 50e3, 3.0, 1.0
+    line = power_w / (4 * np.pi * distance_m * np.hypot(distance_m, length_m / 2))
+    column = flame((0, 0, 0), power_w, (0.3, 0.3, length_m))
+    assert flux([(distance_m, 0, 0)], column)[0] == pytest.approx(line, rel=0.02)
+
+
+def test_a_hot_ceiling_follows_its_view_factor_and_sends_nothing_up():
+    exitance, down = SIGMA * (600.0**4 - AMBIENT_K**4), np.array([0, 0, -1.0])
+    ceiling = flame((0, 0, 3), exitance * 36, (6, 6, 0), 600.0, flame=False, normal=down)
+    x = 1.5 / np.hypot(1, 1.5)  # a quarter of it is 3 m square, 2 m overhead
+    view_factor = 4 * x * np.arctan(x) / np.pi
+    below, above = flux([(0, 0, 1), (0, 0, 5)], ceiling)
+    assert below == pytest.approx(view_factor * exitance, rel=0.02)
+    assert above == 0
+
+
+def test_fires_on_both_sides_neither_cancel_nor_add():
+    one = flux([(0, 0, 0)], flame((2, 0, 0)))[0]
+    assert flux([(0, 0, 0)], flame((2, 0, 0)), flame((-2, 0, 0)))[0] == pytest.approx(one)
+    corner = flux([(0, 0, 0)], flame((2, 0, 0)), flame((0, 2, 0)))[0]
+    assert corner == pytest.approx(np.sqrt(2) * one, rel=1e-3)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_the_worst_plane_is_that_of_a_search_over_all_planes(seed, count):
+    random = np.random.default_rng(seed)
+    directions = random.normal(size=(count + 4000, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    power_w = random.uniform(1e3, 1e5, count)
+    searched = (np.maximum(directions[count:] @ directions[:count].T, 0) @ power_w).max()
+    fires = [flame(3 * d, p) for d, p in zip(directions, power_w, strict=False)]
+    assert 0.97 < flux([(0, 0, 0)], *fires)[0] / (searched / (4 * np.pi * 9)) < 1.01
+
+
+def test_an_uncertain_range_gives_the_worst_of_all_ranges():
+    points = np.random.default_rng(0).uniform((-2, -4, 0), (14, 4, 2), (300, 3))
+    located = [
+        flux(points, flame((5 * s, 0, 0.5), 30e3 * s**2, np.full(3, 0.4 * s)))
+        for s in np.geomspace(0.2, 2, 500)
+    ]
+    assert flux(points, somewhere(1.0, 10.0)) == pytest.approx(np.max(located, axis=0), rel=0.01)
+
+
+def test_flux_is_finite_inside_a_flame_zero_without_one_and_nan_at_no_place():
+    inside, nowhere = flux([(5, 0, 0.5), (np.nan, 0, 0)], flame())
+    assert 0.5 < inside / (30e3 / (6 * 0.4**2)) < 3
+    assert np.isnan(nowhere)
+    assert flux([(0, 0, 0)])[0] == 0
+    assert flux(np.zeros((0, 3)), flame()).shape == (0,)
+
+
+def test_a_wall_shades_what_is_behind_it_only():
+    points = [(1, 0, 0.5), (3.6, 0, 0.5), (5, 3, 0.5), (1, 0, 7.0)]
+    wall = cubes((3, -2, 0), (3.2, 2, 2))
+    shaded = flux(points, flame(), occluders=wall) / flux(points, flame())
+    assert shaded == pytest.approx([LEAK, 1, 1, 1])
+    # A source that may be on either side of it is not shaded.
+    assert flux(points, somewhere(), occluders=wall) == pytest.approx(flux(points, somewhere()))
+
+
+@pytest.mark.parametrize(
+    "occluders",
+    [
+        cubes((0, -5, -0.2), (10, 5, 0.2)),
+        cubes((4.6, -0.4, 0), (5.4, 0.4, 0.6)),
+        cubes((4, 0, 0), (4.2, 0.2, 2)),
+        replace(Occluders(), centres_m=np.random.default_rng(1).uniform(-3, 7, (2000, 3))),
+    ],
+    ids=["thick floor", "pan", "post", "stray cubes"],
+)
+def test_what_cannot_hide_a_fire_casts_no_shade(occluders):
+    points = np.random.default_rng(0).uniform((1, -4, 0.05), (9, 4, 1), (400, 3))
+    low = flame((5, 0, 0.15))
+    assert flux(points, low, occluders=occluders) == pytest.approx(flux(points, low))
