@@ -73,8 +73,6 @@ def _read_parameter_file(path: Path) -> dict[str, Any]:
         document = _parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read the config file {path}: {error.strerror}") from None
-    if document is None:
-        return {}
     sections = [
         (_OUR_NODES.index(node), parameters)
         for name, parameters in _node_sections(document, "", path)

@@ -84,7 +84,7 @@ def _default_text(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     default = field.get_default(call_default_factory=True)
-    return "unset" if default is None else f"`{json.dumps(default)}`"
+    return "unset" if default is None else f"`{json.dumps(default, default=str)}`"
 
 
 def _type_name(annotation: Any) -> str:

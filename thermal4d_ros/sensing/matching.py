@@ -9,6 +9,7 @@ from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.stats import SensingStats
 
 MAX_QUEUED = 128
+_SURE_NS = 4_000_000
 
 
 class Matcher:
@@ -51,6 +52,9 @@ class Matcher:
         """The sets that no frame still to come can join."""
         sets = []
         while (frames := self._oldest_set()) and not self._awaited(frames):
+            stamps_ns = [frame.stamp_ns for frame in frames]
+            if max(stamps_ns) - min(stamps_ns) > _SURE_NS and not any(self._intervals_ns.values()):
+                break  # whether these are one instant or two depends on the period
             sets.append(self._take(frames))
         return sets
 

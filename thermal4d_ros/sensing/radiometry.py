@@ -93,7 +93,9 @@ class Radiometer:
             overflowed = np.isposinf(image)
             image[overflowed | (image <= 0)] = np.nan
             self._check_plausible(image)
-            clipped |= self._at_ceiling(image, 0.0 if pixels.dtype.kind == "f" else self._scale)
+            # A pixel that is stuck at full scale must not hide a flat top below it.
+            measured = np.where(clipped, np.float32("nan"), image) if clipped.any() else image
+            clipped |= self._at_ceiling(measured, 0.0 if pixels.dtype.kind == "f" else self._scale)
             if overflowed.any():  # too hot to measure is not unknown
                 image[overflowed] = max(self._ceiling_k or 0.0, np.fmax.reduce(image, None))
                 clipped |= overflowed

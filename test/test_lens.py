@@ -1,0 +1,88 @@
+import cv2
+import numpy as np
+import pytest
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.physics.planck import radiance_from_kelvin
+from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.lens import Lens, shrink, undistort
+
+CAMERA = Camera("cam", 160, 128, 150.0, 148.0, 81.3, 60.2)
+LENSES = {
+    "barrel": Lens(CAMERA, "plumb_bob", (-0.3, 0.12, 0.003, -0.001, 0.0)),
+    "pincushion": Lens(CAMERA, "plumb_bob", (0.15,)),
+    "rational": Lens(CAMERA, "rational_polynomial", (0.2, 0.05, 0, 0, 0, 0.45, 0.05, 0)),
+    "fisheye": Lens(CAMERA, "equidistant", (-0.12, -0.016, 0.005, 0.002)),
+}
+every_lens = pytest.mark.parametrize("lens", LENSES.values(), ids=LENSES)
+
+
+def rays(lens):
+    """Each raw pixel's (x, y) at z = 1, by OpenCV's inverse model, which we do not use."""
+    pixels = np.mgrid[:128, :160][::-1].reshape(2, -1).T[:, None].astype(float)
+    k, d = CAMERA.k, lens.opencv_coefficients
+    if lens.model == "equidistant":
+        xy = cv2.fisheye.undistortPoints(pixels, k, d)
+    else:
+        xy = cv2.undistortPointsIter(pixels, k, d, None, None, (cv2.TERM_CRITERIA_COUNT, 50, 0))
+    return xy.reshape(128, 160, 2).transpose(2, 0, 1)
+
+
+def wall_k(x, y):
+    return (300 + 5 * np.sin(40 * x) + 5 * np.cos(30 * y)).astype(np.float32)
+
+
+@every_lens
+def test_a_pinhole_of_the_same_scale_sees_the_whole_wall(lens):
+    x, y = rays(lens)
+    camera, image, _ = undistort(lens, wall_k(x, y))
+    assert (camera.fx, camera.fy) == (CAMERA.fx, CAMERA.fy)
+    v, u = np.mgrid[: camera.height, : camera.width]
+    error_k = abs(image - wall_k((u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy))
+    assert np.nanmean(error_k) < 0.08
+    u, v = np.rint(x * camera.fx + camera.cx), np.rint(y * camera.fy + camera.cy)
+    assert np.isfinite(image[v.astype(int), u.astype(int)][1:-1, 1:-1]).all()
+    assert 0 < np.isnan(image).mean() < 0.3
+
+
+@every_lens
+def test_a_flame_leaves_no_ring(lens):
+    raw = np.full((128, 160), 295, np.float32)
+    raw[20:50, 20:40] = raw[90, 120] = 900
+    _, image, clipped = undistort(lens, raw, raw == 900)
+    assert (np.nanmin(image), np.nanmax(image)) == (295, 900)
+    assert clipped[image > 600].all()
+    assert not clipped[image == 295].any()
+    assert cv2.connectedComponents(clipped.astype(np.uint8))[0] == 3
+
+
+def test_a_polynomial_that_turns_back_shows_nothing_twice():
+    raw = np.full((128, 160), 295, np.float32)
+    raw[58:62, 130:134] = 900
+    _, image, _ = undistort(Lens(CAMERA, "plumb_bob", (-0.45,)), raw)
+    assert cv2.connectedComponents((image > 400).astype(np.uint8))[0] == 2
+
+
+def test_a_dead_pixel_stays_small():
+    raw = np.full((128, 160), 295, np.float32)
+    before = np.isnan(undistort(LENSES["barrel"], raw)[1]).sum()
+    raw[60, 80] = np.nan
+    assert np.isnan(undistort(LENSES["barrel"], raw)[1]).sum() - before == 1
+
+
+def test_binned_images_scale_the_calibration_and_other_shapes_are_refused():
+    camera, _, _ = undistort(Lens(CAMERA), np.zeros((64, 80), np.float32))
+    assert (camera.fx, camera.cx) == pytest.approx((75, 40.4))
+    with pytest.raises(InputError, match="telemetry"):
+        undistort(Lens(CAMERA), np.zeros((130, 160), np.float32))
+
+
+def test_shrinking_keeps_a_hot_pixels_power_and_its_flag():
+    image = np.full((128, 160), 295, np.float32)
+    image[50, 50], image[:4, :4] = 1000, np.nan
+    small = shrink(Frame(CAMERA, 1, np.eye(4), image, clipped=image == 1000), 40)
+    power = [np.nanmean(radiance_from_kelvin(picture)) for picture in (image, small.image)]
+    assert power[0] == pytest.approx(power[1], rel=1e-4)
+    assert np.argwhere(small.clipped).tolist() == [[12, 12]]
+    assert np.argwhere(np.isnan(small.image)).tolist() == [[0, 0]]
+    assert small.camera == CAMERA.resized(40, 32)

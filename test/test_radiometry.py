@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def meter(top_scale=None, **camera):
+    return Radiometer("cam", CameraConfig(**camera), Config(kelvin_per_count=top_scale))
+
+
+def counts(kelvin, scale, noise_k=0.05, seed=0, ceiling_k=np.inf):
+    noisy = kelvin + np.random.default_rng(seed).normal(0, noise_k, kelvin.shape)
+    return np.rint(np.minimum(noisy, ceiling_k) / scale).clip(0, 65535).astype(np.uint16)
+
+
+def flame(peak_k=1000.0, radius_px=7.0):
+    y, x = np.mgrid[-30:30, -40:40]
+    return 295 + (peak_k - 295) * np.exp(-(x**2 + y**2) / (2 * radius_px**2))
+
+
+def cabinet(kelvin):
+    picture = np.full((60, 80), 295.0)
+    picture[10:40, 20:50] = kelvin
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("camera", "value"),
+    [
+        ({"preset": "boson"}, np.uint16(30015)),
+        ({"preset": "gazebo"}, np.uint16(30015)),
+        ({"preset": "lepton"}, np.uint16(30015)),
+        ({"preset": "infiray"}, np.uint16(19210)),
+        ({"preset": "optris"}, np.uint16(1270)),
+        ({"preset": "seek"}, np.float32(27)),
+        ({"kelvin_per_count": 1, "offset_k": 273.15}, np.float32(27)),
+        ({"kelvin_per_count": 3.0015}, np.uint8(100)),
+    ],
+)
+def test_27_celsius_in_each_drivers_units(camera, value):
+    image, clipped = meter(top_scale=0.5, **camera).convert(np.full((4, 4), value))
+    np.testing.assert_allclose(image, 300.15, atol=0.01)
+    assert clipped is None
+
+
+@given(st.floats(0.02, 0.5), st.floats(0, 270), seeds)
+def test_kelvin_comes_back_within_half_a_count(scale, offset_k, seed):
+    kelvin = np.random.default_rng(seed).uniform(280, 1200, (8, 8))
+    pixels = counts(kelvin - offset_k, scale, noise_k=0)
+    image, _ = meter(kelvin_per_count=scale, offset_k=offset_k).convert(pixels)
+    assert abs(image - kelvin).max() <= scale / 2 + 1e-3
+
+
+@given(st.floats(375, 640), st.sampled_from([0.01, 0.04, 0.1]), st.booleans(), seeds)
+def test_any_ceiling_is_found_on_a_flame(ceiling_k, scale, noisy, seed):
+    pixels = counts(flame(), scale, 0.05 * noisy, seed, ceiling_k)
+    _, clipped = meter(scale).convert(pixels)
+    np.testing.assert_array_equal(clipped, pixels == pixels.max())
+
+
+@given(st.floats(330, 640), st.sampled_from([0.01, 0.04]), seeds)
+def test_a_uniformly_hot_cabinet_is_not_a_ceiling(kelvin, scale, seed):
+    assert meter(scale).convert(counts(cabinet(kelvin), scale, seed=seed))[1] is None
+
+
+def test_nor_is_it_when_counts_are_too_coarse_to_show_noise():
+    assert meter(0.4).convert(counts(cabinet(432.0), 0.4, noise_k=0.03))[1] is None
+
+
+def test_a_plate_hotter_than_the_ceiling_is_clipped():
+    _, clipped = meter(0.01).convert(counts(cabinet(900), 0.01, ceiling_k=437))
+    assert clipped.sum() == 900
+
+
+def test_a_stuck_pixel_does_not_hide_the_ceiling():
+    pixels = counts(flame(), 0.01, ceiling_k=437)
+    pixels[0, 0] = 65535
+    np.testing.assert_array_equal(meter(0.01).convert(pixels)[1], pixels >= 43700)
+
+
+def test_a_found_ceiling_marks_single_pixels_until_the_camera_reads_past_it():
+    camera, spark = meter(0.01), counts(flame(radius_px=0.3), 0.01, ceiling_k=455)
+    camera.convert(counts(flame(), 0.01, ceiling_k=455))
+    assert camera.convert(spark)[1].sum() == 1
+    assert camera.convert(counts(flame(600), 0.01))[1] is None
+
+
+@pytest.mark.parametrize(
+    ("camera", "ceiling_k"),
+    [({"preset": "lepton"}, 454.2), ({"ceiling_k": 423.155}, 423.15), ({}, np.inf)],
+)
+def test_a_known_ceiling_marks_a_single_pixel_at_once(camera, ceiling_k):
+    spark = counts(flame(radius_px=0.3), 0.01, ceiling_k=ceiling_k)
+    assert meter(0.01, **camera).convert(spark)[1].sum() == 1
+
+
+def test_holes_are_unknown_but_an_overflow_is_hot():
+    pixels = np.array([[300, 0, np.nan, np.inf, 500]], np.float32)
+    image, clipped = meter(1.0).convert(pixels)
+    np.testing.assert_array_equal(image, [[300, np.nan, np.nan, 500, 500]])
+    assert clipped.tolist() == [[False, False, False, True, False]]
+
+
+def test_ignored_boxes_are_unknown():
+    image, clipped = meter(0.01, ignore_px=(20, 10, 50, 40)).convert(counts(cabinet(900), 0.01))
+    np.testing.assert_array_equal(np.isnan(image), cabinet(900) == 900)
+    assert clipped is None
+
+
+def test_without_a_scale_colour_is_intensity():
+    camera = meter()
+    image, clipped = camera.convert(np.array([[[0, 0, 200], [253, 255, 252]]], np.uint8))
+    assert not camera.radiometric
+    assert image.tolist() == [[60, 254]]
+    assert clipped.tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize(
+    ("camera", "pixels", "message"),
+    [
+        ({"top_scale": 3.0}, np.full((2, 2), 99, np.uint8), "8-bit.*16-bit stream"),
+        ({"preset": "boson"}, np.full((2, 2, 3), 99, np.uint8), "colour.*video_mode:=RAW16"),
+        ({"preset": "seek"}, np.full((2, 2), 4000, np.uint16), "32FC1"),
+        ({"top_scale": 0.01}, np.full((2, 2), 7400, np.uint16), "median of 74 K"),
+        ({"top_scale": 1.0}, np.full((2, 2), 21, np.float32), "Celsius"),
+        ({"ceiling_k": 455}, None, "no scale"),
+    ],
+)
+def test_what_cannot_be_kelvin_is_refused(camera, pixels, message):
+    with pytest.raises(InputError, match=message):
+        meter(**camera).convert(pixels)
+
+
+def test_a_rig_is_all_kelvin_or_all_relative():
+    with pytest.raises(InputError, match=r"camera\.b\.kelvin_per_count"):
+        rig_radiometers({"a": CameraConfig(preset="lepton"), "b": CameraConfig()}, Config())
