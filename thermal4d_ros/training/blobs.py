@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -29,11 +30,23 @@ class Blob:
     depth_m: float
     """From the first camera."""
     located: bool
+    peak: float
+    """The greatest value."""
+    gas: bool
+    """Hot enough to be flame. Without radiometry, whatever moves is taken for gas."""
 
-    @property
+    @cached_property
     def pixels(self) -> Tensor:
         """[N, 2] in the first camera."""
         return self.views[0][1].nonzero().flip(1).float()
+
+    @cached_property
+    def centre_m(self) -> Tensor:
+        """[3]."""
+        pixel = self.pixels.mean(0)
+        return self.views[0][0].observation.viewpoint.unproject(
+            pixel.new_tensor(self.depth_m), pixel
+        )
 
 
 def _contrast(motion: Motion) -> Tensor:
@@ -91,7 +104,9 @@ def _place(
     return float(floor_m if floor_m < 4 * GUESSED_RANGE_M else GUESSED_RANGE_M), False
 
 
-def find_blobs(motions: Sequence[Motion], known_m: Tensor, floor_z_m: float | None) -> list[Blob]:
+def find_blobs(
+    motions: Sequence[Motion], known_m: Tensor, floor_z_m: float | None, gas_value: float
+) -> list[Blob]:
     """The strongest moving things. `known_m` [N, 3] holds points where some were just before."""
     labels, strengths = [], []
     for motion in motions:
@@ -128,5 +143,7 @@ def find_blobs(motions: Sequence[Motion], known_m: Tensor, floor_z_m: float | No
                 hit = hit[hit > 0].unique()
                 strength[hit] = 0
                 views.append((other, torch.isin(numbered, hit)))
-        blobs.append(Blob(views, depth_m, located))
+        peak = max(float((m.observation.values * shown).max()) for m, shown in views)
+        clipped = any((m.observation.clipped & shown).any() for m, shown in views)
+        blobs.append(Blob(views, depth_m, located, peak, peak >= gas_value or clipped))
     return blobs

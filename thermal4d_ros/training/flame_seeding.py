@@ -52,32 +52,33 @@ class FlameSeeder:
         self._volumes: list[_Volume] = []
         self._generator = torch.Generator(scene.device).manual_seed(config.seed)
 
-    def seed(self, motions: Sequence[Motion], time_s: float) -> tuple[Transients, list[Emitter]]:
+    def find(self, motions: Sequence[Motion], time_s: float) -> list[Blob]:
+        """The things that move, strongest first."""
+        scale, last = self._scene.basis.scale, self._scene.newest
+        recent = last.transients.located & (time_s - last.birth_s < 4 * _MEMORY_S)
+        gas_value = (
+            scale.value(self._config.flames.threshold_k) if scale.radiometric else -torch.inf
+        )
+        return find_blobs(
+            motions, last.transients.means_m[recent][::16], self._floor_z_m, gas_value
+        )
+
+    def seed(self, blobs: Sequence[Blob], time_s: float) -> tuple[Transients, list[Emitter]]:
         """The Gaussians born at a time, and the fires among them."""
-        scene, last = self._scene, self._scene.newest
-        elapsed_s = time_s - last.birth_s
+        scene = self._scene
+        elapsed_s = time_s - scene.newest.birth_s
         earlier, self._volumes = self._volumes if elapsed_s < _MEMORY_S else [], []
-        known_m = last.transients.means_m[last.transients.located & (elapsed_s < 4 * _MEMORY_S)][
-            ::16
-        ]
-        threshold = scene.basis.scale.value(self._config.flames.threshold_k)
         tables, fires = [Transients.empty(scene.device)], []
-        budget = self._config.flames.max_gaussians
-        blobs = find_blobs(motions, known_m, self._floor_z_m)
         for index, blob in enumerate(blobs):
-            # Blobs come strongest first; each leaves a little for every one after it.
-            most = budget - budget // 8 * (len(blobs) - 1 - index)
-            peak = max(float((m.observation.values * mask).max()) for m, mask in blob.views)
-            clipped = any((m.observation.clipped & mask).any() for m, mask in blob.views)
-            if scene.radiometric and peak < threshold and not clipped:
+            # Each blob leaves a little for every weaker one.
+            left = self._config.flames.max_gaussians - sum(map(len, tables))
+            most = left - left // 16 * (len(blobs) - 1 - index)
+            if not blob.gas:
                 tables.append(self._solid(blob, most))
-            elif flame := self._flame(blob, peak, most, earlier, elapsed_s):
+            elif flame := self._flame(blob, most, earlier, elapsed_s):
                 tables.append(flame[0])
                 if scene.radiometric:
                     fires.append(measure_fire(blob, *flame, scene, self._config))
-            else:
-                continue
-            budget -= len(tables[-1])
         return Transients.join(tables), fires
 
     def _solid(self, blob: Blob, most: int) -> Transients:
@@ -96,15 +97,15 @@ class FlameSeeder:
         return Transients(params, *fused, values, ~everywhere, everywhere & blob.located)
 
     def _flame(
-        self, blob: Blob, peak: float, most: int, earlier: Sequence[_Volume], elapsed_s: float
+        self, blob: Blob, most: int, earlier: Sequence[_Volume], elapsed_s: float
     ) -> tuple[Transients, Tensor] | None:
         """Gas, and [N] how much each of its Gaussians emits."""
         hull = carve(blob, _VOXELS_PER_GAUSSIAN * most)
         if hull is None:
             return None
         scale, flames, edge_m = self._scene.basis.scale, self._config.flames, hull.grid.edge_m
-        gas_value = scale.value(flames.gas_k) if scale.radiometric else peak
-        source_value = max(gas_value, 1.2 * peak)
+        gas_value = scale.value(flames.gas_k) if scale.radiometric else blob.peak
+        source_value = max(gas_value, 1.2 * blob.peak)
         views = [(Projector(motion, hull), mask) for motion, mask in blob.views]
         views = [(projector, mask) for projector, mask in views if projector.clear.any()]
         flows = [
@@ -144,7 +145,7 @@ class FlameSeeder:
         content = (
             gas_value * (reads / scale.value(flames.threshold_k)).clamp(max=1)
             if scale.radiometric
-            else reads.clamp(max=peak)
+            else reads.clamp(max=blob.peak)
         )
         gas = torch.ones_like(kept, dtype=torch.bool)
         table = Transients(

@@ -38,6 +38,13 @@ class Keyframe:
         """Where it was taken."""
         return self.observation.viewpoint
 
+    def is_left_by(self, observation: Observation, step: float, interval_s: float) -> bool:
+        """Whether a camera has since moved by a share of the range, or waited so long."""
+        return (
+            abs(observation.time_s - self.observation.time_s) >= interval_s
+            or _separation(observation.viewpoint, self.viewpoint, self.range_m) >= step
+        )
+
 
 def _separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
     turn_rad = (a.rotation - b.rotation).norm() / math.sqrt(2)
@@ -58,11 +65,7 @@ class Keyframes:
     def due(self, observation: Observation) -> bool:
         """Whether its camera has moved, or waited, enough since its last keyframe."""
         own = self._of(observation.name)
-        return (
-            not own
-            or abs(observation.time_s - own[-1].observation.time_s) >= _INTERVAL_S
-            or _separation(observation.viewpoint, own[-1].viewpoint, own[-1].range_m) >= _STEP
-        )
+        return not own or own[-1].is_left_by(observation, _STEP, _INTERVAL_S)
 
     def add(self, keyframe: Keyframe) -> None:
         """Keep a keyframe, dropping the most redundant old one if need be."""
@@ -109,15 +112,17 @@ class Keyframes:
         }
         chosen = sorted((k for k in newest if k in candidates), key=candidates.__getitem__)
         chosen = chosen[:_MOST_NEIGHBOURS]
-        for wanted_rad in _PARALLAX_RAD:
+        past = [other for other in candidates if other not in newest]
+        for wanted_rad in _PARALLAX_RAD[: _MOST_NEIGHBOURS + 1 - len(chosen)]:
             merits = {
-                other: overlap / (1 + math.log(parallax / wanted_rad) ** 2)
-                for other, (parallax, overlap) in candidates.items()
+                other: candidates[other][1] / (1 + math.log(candidates[other][0] / wanted_rad) ** 2)
+                for other in past
+            }
+            for other in sorted(merits, key=merits.__getitem__, reverse=True):
                 if all(
                     _separation(other.viewpoint, k.viewpoint, keyframe.range_m) > _STEP / 2
                     for k in chosen
-                )
-            }
-            if merits and len(chosen) <= _MOST_NEIGHBOURS:
-                chosen.append(max(merits, key=merits.__getitem__))
+                ):
+                    chosen.append(other)
+                    break
         return chosen

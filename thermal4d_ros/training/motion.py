@@ -13,7 +13,9 @@ from thermal4d_ros.training.observation import Backdrop, Observation
 
 _LONGEST_GAP_S = 0.6  # across a longer one, a change says nothing about motion
 _CHANGE_TONE = 0.12
-_FLICKER_MEMORY_S = 0.2
+_FLICKER_MEMORY_S = 0.3
+_LEAST_FLICKERING = 0.05  # share of a hot area
+_CORE_SHARE = 0.25  # of a fire's peak
 _WARMER_TONE = 0.25
 _NEAREST_M = 1.0
 _PLATE_FRAMES, _PLATE_S = 16, 1.0
@@ -40,9 +42,13 @@ class _Track:
     same_pose: deque[Observation] = field(default_factory=lambda: deque(maxlen=_PLATE_FRAMES))
 
 
-def _bounds(tones: Tensor, slack_px: float) -> Tensor:
+def _bounds(observation: Observation, slack_px: float) -> Tensor:
     """[2, H, W] least and greatest tone within a fraction of a pixel."""
-    return torch.stack([tones.lerp(erode(tones), slack_px), tones.lerp(dilate(tones), slack_px)])
+    tones, values = observation.tones, observation.values
+    # At a hot edge the compressed scale reaches lower, and the linear one higher.
+    return torch.stack(
+        [tones.lerp(erode(tones), slack_px), values.lerp(dilate(values), slack_px).asinh()]
+    )
 
 
 def _fill(mask: Tensor, radius: int) -> Tensor:
@@ -82,15 +88,20 @@ class MotionFinder:
             track, previous = _Track(observation, flicker_s), None
         else:
             flicker_s, previous = self._flicker_s(observation, backdrop, track), track.last
-        flickering = _fill(flicker_s > 0, reach)
+        # A flame's core is too thick to flicker. The dim part of a fire, such as its pan, stays.
+        labels, count = components(fiery | observation.clipped)
+        peaks = values.new_zeros(count).scatter_reduce_(
+            0, labels.flatten(), values.flatten(), "amax"
+        )
+        burning = share_by_label(labels, count, dilate(flicker_s > 0)) > _LEAST_FLICKERING
+        core = burning & (labels > 0) & (values > _CORE_SHARE * peaks[labels])
+        flickering = _fill((flicker_s > 0) | dilate(core), reach)
 
         # The inside of a warm body does not change as it moves; its outline does.
         body = dilate(erode(warmer & ~dilate(fiery, 2 * reach)))
         labels, count = components(body)
         body &= share_by_label(labels, count, flickering) > 0.2
-        labels, count = components(observation.clipped)
-        blinded = observation.clipped & (share_by_label(labels, count, dilate(flickering)) > 0)
-        zone = dilate(flickering | body | blinded) & observation.valid
+        zone = dilate(flickering | body) & observation.valid
 
         if not _same_pose(observation, track.last):
             track.same_pose.clear()
@@ -112,14 +123,14 @@ class MotionFinder:
         """Mark the pixels that no still surface, at any depth, could have changed so much."""
         last, viewpoint, tones = track.last, observation.viewpoint, observation.tones
         if _same_pose(observation, last):
-            (low, high), carried_s, compared = _bounds(last.tones, 0.1), track.flicker_s, last.valid
+            (low, high), carried_s, compared = _bounds(last, 0.1), track.flicker_s, last.valid
         else:
             known_m = backdrop.measured_depth_m.nan_to_num(4 * _NEAREST_M)
             tried_m = [torch.full_like(known_m, _NEAREST_M * n) for n in (1, 2, 100)]
             pixels, _ = last.viewpoint.project(
                 viewpoint.unproject(torch.stack([known_m, *tried_m]))
             )
-            low, high = sample(_bounds(last.tones, 0.5), pixels)
+            low, high = sample(_bounds(last, 0.5), pixels)
             low, high = low.amin(0), high.amax(0)
             carried_s = sample(track.flicker_s, pixels[0], "nearest")
             compared = (last.viewpoint.contains(pixels) & (sample(last.valid, pixels) > 0.99)).all(
@@ -148,7 +159,8 @@ class MotionFinder:
         least = values.amin(0)
         often = (values.asinh() < least.asinh() + _CHANGE_TONE / 2).sum(0) >= max(3, len(past) // 4)
         plate = replace(observation, values=torch.where(still, observation.values, least))
-        return plate, still | (often & observation.valid & ~observation.clipped)
+        lull = dilate((least >= self._flame_value / 4) | observation.clipped)
+        return plate, still | (often & observation.valid & ~lull)
 
 
 def _same_pose(a: Observation, b: Observation) -> bool:

@@ -73,7 +73,11 @@ class Reconstructor:
         birth_s = min(observation.time_s for observation in observations)
         interval_s = birth_s - scene.newest.birth_s if scene.stamp_ns else 0.0
         lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
-        transients, fires = self._flames.seed(motions, birth_s)
+        blobs = self._flames.find(motions, birth_s)
+        for blob in blobs:
+            if blob.gas:
+                self._surfaces.make_way(blob)
+        transients, fires = self._flames.seed(blobs, birth_s)
         generation = Generation(
             birth_s, lifespan_s, transients, *track_fires(fires, motions, scene, config)
         )

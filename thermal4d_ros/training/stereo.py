@@ -14,13 +14,14 @@ from thermal4d_ros.training.keyframes import Keyframe
 from thermal4d_ros.training.observation import floor_depth_m
 
 _MOST_PIXELS = 50_000  # larger pictures are swept at a lower resolution
-_PLANES = 64
+_PLANES = 48
 _FAR_OVER_NEAR = 64.0
 _NOISE = 0.008  # tones; 80 mK
 _UNSEEN_COST = 0.5
 _SLOPE_COST, _JUMP_COST = 0.08, 1.2
 _FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3
 _TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42
+_WIDE_RAD, _WIDE_FAR_BASELINES, _WIDE_NEARNESS_COST = 0.35, 4.0, 0.4
 GUESSED_RANGE_M = 4.0
 
 
@@ -91,6 +92,12 @@ class _Matcher:
 
     def costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
         """[D, h, w] from 0 to 1, and where any partner had a pixel to compare."""
+        # A few planes at a time stay in a CPU's cache.
+        parts = inverse_depth.split(_PLANES if inverse_depth.is_cuda else 4)
+        costs, compared = zip(*map(self._costs, parts), strict=True)
+        return torch.cat(costs), torch.cat(compared)
+
+    def _costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
         total = self.features.new_zeros(len(inverse_depth), *self.features.shape[1:])
         count = torch.zeros_like(total)
         for features, source in self._sources:
@@ -111,7 +118,7 @@ def _nearest_m(keyframe: Keyframe, partners: Sequence[Keyframe]) -> float:
     points_m = coarse.unproject(depths_m[:, None, None])
     shared = torch.stack([k.viewpoint.contains(k.viewpoint.project(points_m)[0]) for k in partners])
     shares = shared.any(0).float().mean((1, 2))
-    return max(float(depths_m[(shares >= 0.5 * shares.max()).int().argmax()]), keyframe.range_m / 5)
+    return float(depths_m[(shares >= 0.5 * shares.max()).int().argmax()])
 
 
 def _smooth_along(costs: Tensor, jump_costs: Tensor) -> Tensor:
@@ -165,12 +172,20 @@ def estimate_depth(
     """Depth at every pixel, from the partners, the robot's own depth sensor and the floor."""
     sensed_m, camera = keyframe.observation.sensor_depth_m, keyframe.viewpoint.camera
     if not partners and sensed_m is None:
-        guess_m = floor_depth_m(keyframe.viewpoint, floor_z_m).clamp(max=keyframe.range_m)
+        guess_m = floor_depth_m(keyframe.viewpoint, floor_z_m).clamp(max=5 * keyframe.range_m)
         return Depth(guess_m, torch.zeros_like(keyframe.still), torch.zeros_like(keyframe.still))
 
     # Planes are even in the root of inverse depth: even in disparity wastes them on what is near.
-    near_m = _nearest_m(keyframe, partners) if partners else keyframe.range_m / 5
-    first = (near_m * _FAR_OVER_NEAR) ** -0.5
+    near_m = keyframe.range_m / 5
+    if partners:
+        near_m = max(near_m, _nearest_m(keyframe, partners))
+    baseline_m = min(
+        (float((k.viewpoint.centre_m - keyframe.viewpoint.centre_m).norm()) for k in partners),
+        default=0.0,
+    )
+    wide = baseline_m > _WIDE_RAD * keyframe.range_m
+    far_m = max(_WIDE_FAR_BASELINES * baseline_m, 4 * near_m) if wide else near_m * _FAR_OVER_NEAR
+    first = far_m**-0.5
     step = (near_m**-0.5 - first) / (_PLANES - 1)
     numbers = torch.arange(_PLANES, device=keyframe.still.device)[:, None, None]
 
@@ -187,7 +202,11 @@ def estimate_depth(
     floor = plane_of(floor_depth_m(matcher.viewpoint, floor_z_m))
     above = numbers - floor
     costs = matches + _BELOW_FLOOR_COST * (-above - 0.5).clamp(0, 1)
-    costs -= _FLOOR_BONUS * (1.25 - above.abs()).clamp(0, 1)
+    costs -= _FLOOR_BONUS * (3 if wide else 1) * (1.25 - above.abs()).clamp(0, 1)
+    if wide:
+        # Wide-apart cameras share little, and plain walls match anywhere. A chance match close
+        # by would hang a phantom in mid-air before the fire, so nearness must be earned.
+        costs += _WIDE_NEARNESS_COST * numbers / _PLANES
     if sensed_m is not None:
         hits = resize(sensed_m.isfinite(), *size)
         sensed = resize(plane_of(sensed_m).nan_to_num(0.0), *size) / hits

@@ -12,6 +12,7 @@ from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, Gaussian
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.losses import robust, tone_errors
@@ -25,7 +26,8 @@ _ALPHA_WEIGHT = 0.05
 _WRONG_TONE = 0.1  # about 1 K
 _WRONG_DEPTH = 0.1
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
-_WORTH_SWEEPING = 0.02  # share of the picture
+_WORTH_SWEEPING = 0.03  # share of the picture
+_SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
 _FAINT = 0.05
 _MOST_SIGMA_PX = 12.0
 _SPLIT_SHARE = 0.01
@@ -42,6 +44,7 @@ class SurfaceTrainer:
         self._floor_z_m = floor_z_m
         self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), STATE_COLUMNS)
         self._unswept: list[Keyframe] = []
+        self._swept: dict[str, Keyframe] = {}
 
     def backdrop(self, observation: Observation) -> Backdrop:
         """The surfaces as a camera should see them now, with its latest shading."""
@@ -80,7 +83,7 @@ class SurfaceTrainer:
         return keyframe
 
     def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
-        """Seed where the render is missing, wrong, guessed or coarse, in place of what was there."""
+        """Seed where the render is missing, wrong, guessed or coarse, replacing what was there."""
         viewpoint, still = keyframe.viewpoint, keyframe.still
         backdrop = Backdrop.of(self._scene.surfaces, viewpoint)
         observation = keyframe.observation
@@ -88,15 +91,18 @@ class SurfaceTrainer:
         differs = blur(errors.abs() * still) > _WRONG_TONE
         missing = backdrop.alpha < 0.7
         coarse = backdrop.pixel_m > _COARSE * backdrop.depth_m / viewpoint.camera.fx
-        if (
-            still & (missing | differs | coarse | ~backdrop.located)
-        ).float().mean() < _WORTH_SWEEPING:
+        swept = self._swept.get(observation.name)
+        due = swept is None or swept.is_left_by(observation, _SWEEP_STEP, _SWEEP_INTERVAL_S)
+        wanted = missing | differs | coarse | ~backdrop.located if due else missing
+        if (still & wanted).float().mean() < _WORTH_SWEEPING:
             return
         partners = self.keyframes.partners(keyframe, newest)
         depth = estimate_depth(keyframe, partners, self._floor_z_m)
         if not partners and observation.sensor_depth_m is None:
             self._unswept.append(keyframe)
-        elif keyframe.range_m == GUESSED_RANGE_M and depth.trusted.any():
+        else:
+            self._swept[observation.name] = keyframe
+        if keyframe.range_m == GUESSED_RANGE_M and depth.trusted.any():
             keyframe.range_m = float(depth.depth_m[depth.trusted].median())
             depth = estimate_depth(
                 keyframe, self.keyframes.partners(keyframe, newest) or partners, self._floor_z_m
@@ -122,6 +128,29 @@ class SurfaceTrainer:
         behind = surfaces.located & (depth_m > surface_m * (1 + _WRONG_DEPTH))
         floating = foreign & (depth_m < clear_m * (1 - _WRONG_DEPTH))
         return keyframe.viewpoint.contains(pixels) & (((replaced > 0) & ~behind) | floating)
+
+    def make_way(self, fire: Blob) -> None:
+        """Drop surfaces that a flame shows to be false: in front of it, or hotter than it."""
+        surfaces = self._scene.surfaces
+        false = torch.zeros_like(surfaces.located)
+        for motion, mask in fire.views:
+            observation = motion.observation
+            pixels, depths_m = observation.viewpoint.project(surfaces.means_m)
+            depth_m = observation.viewpoint.project(fire.centre_m)[1]
+            rows = (observation.viewpoint.contains(pixels) & (depths_m < 1.3 * depth_m)).nonzero()[
+                :, 0
+            ]
+            near = motion.unsettled & dilate(mask, 4) & ~observation.clipped
+            planes = torch.stack(
+                [erode(mask), near, erode(observation.tones), dilate(observation.tones)]
+            )
+            inside, near, low, high = sample(planes, pixels[rows], "nearest")
+            tone = surfaces.params[rows, TONE]
+            hides = (inside > 0) & (depths_m[rows] < depth_m) & (tone < low - 3 * _WRONG_TONE)
+            hides &= ~surfaces.located[rows] | fire.located
+            false[rows] |= hides | ((near > 0) & (tone > high + 3 * _WRONG_TONE))
+        if false.any():
+            self._edit(~false)
 
     def _edit(self, keep: Tensor | None, new: Surfaces | None = None) -> None:
         surfaces, state = self._scene.surfaces, self._state
