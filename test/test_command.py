@@ -10,16 +10,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
-from thermal4d_ros.training.reconstructor import Reconstructor
 from typer.testing import CliRunner
 
 from thermal4d_ros.cli.main import app
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.sim import Ring, Robot, Simulation, write_bag
+from thermal4d_ros.training.reconstructor import Reconstructor
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.8, width=80, height=60)
 QUICK = ("--device=cpu", "--set=training.steps_per_frame=2", "--set=view.chase.width=64")
+QUICK += ("--set=threads=1",)  # more only spin on pictures this small
 KELVIN = ("--kelvin-per-count", SIMULATION.kelvin_per_count, *QUICK)
 
 

@@ -24,6 +24,7 @@ def config(**settings):
     return SIMULATION.config(
         training={"steps_per_frame": 1, "live_steps_per_frame": 1},
         view={"chase": {"width": 32, "height": 24}},
+        threads=1,
         **{"device": "cpu"} | settings,
     )
 
@@ -163,6 +164,19 @@ def test_the_detector_sees_every_set_while_training_skips_to_the_newest(sets, si
     stats = live.stats
     assert (stats.frames_trained, stats.frames_skipped) == (2, 2 * len(sets) - 2)
     assert (stats.frames_screened, stats.errors, stats.warnings) == (2 * len(sets), (), ())
+
+
+def test_velocity_survives_skipping(sink):
+    simulation = replace(SIMULATION, width=160, height=120)
+    with closing(LivePipeline(config(), sink)) as live:
+        train(live, sink, simulation.frames(0))
+        with busy(live):
+            for t_s in simulation.times_s[1:7]:
+                live.submit(simulation.frames(t_s))
+
+    flow = sink.got["fields"][-1].velocity
+    true_m_s = np.nanmean(simulation.truth.velocity_m_s(flow.points_m, t_s), axis=0)
+    assert flow.velocity_m_s.mean(axis=0) == pytest.approx(true_m_s, abs=0.8)
 
 
 def test_the_detector_gets_the_models_sources_but_none_from_its_future(

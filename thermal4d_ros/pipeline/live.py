@@ -36,6 +36,8 @@ class _Job(NamedTuple):
     viewpoints: Viewpoints
     epoch: int
     """Counts resets, so that nothing made before one is used after it."""
+    skipped: Sequence[Frame] = ()
+    """The set just before, if training passed over it."""
 
 
 class LivePipeline:
@@ -104,8 +106,10 @@ class LivePipeline:
                 self._start_epoch()
             if len(self._unscreened) == MAX_UNSCREENED_SETS:
                 self._count("frames_unscreened", len(self._unscreened.popleft().frames))
+            waiting = self._untrained
+            skipped = waiting.frames if waiting and waiting.epoch == self._epoch else ()
             self._skip_untrained()
-            self._untrained = _Job(frames, viewpoints, self._epoch)
+            self._untrained = _Job(frames, viewpoints, self._epoch, skipped)
             self._unscreened.append(self._untrained)
             self._count("frames_received", len(frames))
             self._stats = replace(
@@ -204,7 +208,7 @@ class LivePipeline:
         if job.epoch != self._model_epoch:
             modelling.restart()
             self._model_epoch = job.epoch
-        modelling.train(job.frames, self._config.training.live_steps_per_frame)
+        modelling.train(job.frames, self._config.training.live_steps_per_frame, job.skipped)
         self._count("frames_trained", len(job.frames))
         self._describe(modelling)
         sources = modelling.publish(job.viewpoints)

@@ -17,6 +17,8 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.reconstructor import Reconstructor, warm_up
 
+_LONGEST_FLOW_NS = 110_000_000
+
 
 class Modelling:
     """Trains on frames, and publishes fields and views when they are due."""
@@ -54,12 +56,16 @@ class Modelling:
         self._fields_pace = Pace(config.outputs.fields_rate_hz)
         self._views_pace = Pace(config.outputs.views_rate_hz)
 
-    def train(self, frames: Sequence[Frame], steps: int) -> None:
-        """Add one set of frames."""
+    def train(self, frames: Sequence[Frame], steps: int, skipped: Sequence[Frame] = ()) -> None:
+        """Add one set of frames. `skipped` is the set just before it, if that was passed over."""
         # A loaded scene can be from the frames' future, of which no output may know.
         if jumped_back(self.reconstructor.scene.stamp_ns, newest_ns(frames)):
             self.restart()
+        last_ns = self.reconstructor.scene.stamp_ns
         with self._stopwatch("training"):
+            # Over a longer gap a flame changes too much for optical flow, and velocity is noise.
+            if skipped and (last_ns is None or newest_ns(frames) - last_ns > _LONGEST_FLOW_NS):
+                self.reconstructor.add_frames(skipped, 0)
             self.reconstructor.add_frames(frames, steps)
 
     def publish(self, viewpoints: Viewpoints) -> HeatSources | None:
