@@ -75,6 +75,47 @@ def test_two_like_fires_are_both_covered_whichever_way_they_pair():
     assert all(min(miss_m(source, c) for source in sources) < 0.06 for c in centres)
 
 
+def test_a_flame_that_one_camera_sees_in_two_pieces_is_counted_once():
+    pieces = [ball((4, 0, 0.4)), ball((4, 0, 1.15), 0.25)]
+    left, right = stereo(pieces)
+    left.image[47:57, 84] = 450  # a wisp joins them in one picture
+    sources = group(screen([left, right]).emitters)
+    assert max(source.doubt_m for source in sources) < 1.5
+    power_w = sum(power_at_w(source, np.array([4, 0, 0.7])) for source in sources)
+    assert power_w == pytest.approx(ball_power_w() + ball_power_w(0.25), rel=0.15)
+
+
+def test_a_warm_surface_touching_a_flame_in_one_picture_does_not_move_it():
+    left, right = stereo([ball((4, 0, 0.6))])
+    left.image[40:80, 94:120] = 340
+    strongest = max(screen([left, right]).emitters, key=lambda emitter: emitter.power_w)
+    assert miss_m(strongest, (4, 0, 0.6)) < 0.06
+
+
+def test_a_flame_half_hidden_from_one_camera_is_not_put_in_the_wrong_place():
+    left, right = stereo([ball((4, 0, 0.6))])
+    right.image[:, :73] = 293
+    assert miss_m(only(screen([left, right])), (4, 0, 0.6)) < 0.06
+
+
+def test_a_new_blob_beside_a_fire_is_its_puff_only_for_a_moment():
+    detector, fire, puff = Detector(CONFIG, "robot"), ball((4, 0, 0.3)), ball((4, 0, 0.9), 0.1)
+    detector.screen(stereo([fire]))
+    doubts_m = []
+    for t_s in np.arange(0.1, 1.5, 0.2):
+        frames = [stereo([fire, puff], t_s=t_s)[0], stereo([fire], t_s=t_s)[1]]
+        doubts_m.append(max(s.doubt_m for s in group(detector.screen(frames).emitters)))
+    assert doubts_m[0] < 1
+    assert doubts_m[-1] > 10
+
+
+def test_a_hot_ceiling_that_fills_the_top_of_the_pictures_is_lethal_below():
+    frames = stereo([])
+    for frame in frames:
+        frame.image[:25] = 600  # 3 m up, it begins 8 m ahead
+    assert incident_flux(np.array([[6.0, 0, 1]]), screen(frames).emitters, Occluders())[0] > 2500
+
+
 def test_clipped_pixels_count_as_opaque_flame():
     source = only(screen(stereo([ball(HERE, emissivity=0.9)], ceiling_k=373.0)))
     assert source.whole.saturated
@@ -220,7 +261,7 @@ def test_a_shower_of_sparks_gives_a_bounded_message_with_all_its_power():
         frame = picture([])
         frame.image[pixels] = 600
         emitters = screen([frame]).emitters
-        assert len(emitters) <= 4 * MAX_BLOBS
+        assert len(emitters) <= 5 * MAX_BLOBS
         return sum(e.power_w / (sum(e.range_interval_m) / 2) ** 2 for e in emitters)
 
     assert power_w(np.s_[25:100:10, 45:120:10]) > 0.85 * 64 * power_w(np.s_[60, 80])

@@ -102,7 +102,7 @@ def test_a_wall_shades_until_it_is_gone():
     hazard_map = mapped(flame(power_w=300e3), occluders=cubes((3.4, -2, 0), (3.6, 2, 2.4)))
     assert lethal(hazard_map, 7.5, 0)
     assert not lethal(hazard_map, 2.5, 0)
-    assert hazard_map.update(report(0.1))
+    assert hazard_map.update(report(1.1))
     assert lethal(hazard_map, 2.5, 0)
 
 
@@ -306,6 +306,7 @@ def test_the_grid_is_padded_stays_bounded_and_keeps_distant_fires():
         (report(1, somewhere(5, 2)), "range interval"),
         (report(1, flame(range_interval_m=(1, 2))), "only one of"),
         (report(1, *[flame()] * 1025), "the limit is 1024"),
+        (report(1, *[flame((k, 0, 0)) for k in range(97)]), "97 separate sources"),
         (report(1, sights=[replace(sight(), cold=np.ones((2, 2), bool))]), "do not match"),
         (report(1, occluders=Occluders(edge_m=0)), "occluders"),
     ],

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from hazard_cases import value
 from ruamel.yaml import YAML
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
@@ -83,6 +84,21 @@ def test_the_robot_reaches_its_goal_unburnt_where_the_straight_path_burns(camera
         yaw += np.clip(math.remainder(math.atan2(ahead[1], ahead[0]) - yaw, math.tau), -0.2, 0.2)
     assert np.linalg.norm(here - GOAL) < STEP_M
     assert max(felt) < 2500
+
+
+def test_driving_past_the_map_holds_every_burning_place_and_little_else():
+    simulation = Simulation()
+    config = simulation.config()
+    detector, hazard_map = Detector(config, "robot"), HazardMap(config)
+    points_m = np.random.default_rng(0).uniform((3, 0.3, 0.5), (6.2, 3.5, 0.5), (80, 3))
+    for index, t_s in enumerate(simulation.times_s):
+        hazard_map.update(detector.screen(simulation.frames(t_s)))
+        if index % 37 == 0:  # the last time, the fire has left the pictures
+            grid, _ = hazard_map.grids()
+            burning_m = points_m[simulation.truth.flux_w_m2(points_m, t_s) >= 2500]
+            assert len(burning_m) > 5
+            assert all(value(grid, x_m, y_m) == 100 for x_m, y_m, _ in burning_m)
+            assert (grid.cells == 100).sum() * grid.resolution_m**2 < 9
 
 
 def test_the_nav2_parameters_fit_each_other_and_the_default_settings():

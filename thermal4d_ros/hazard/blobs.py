@@ -17,6 +17,7 @@ from thermal4d_ros.sensing.frame import Frame
 MAX_BLOBS = 12
 """In one picture. Past it, neighbours are joined; none is dropped."""
 
+_FAINT = 0.1  # of a blob's peak
 _MAX_TILES = 4  # emitters along a blob's longer side
 
 
@@ -135,11 +136,12 @@ def _measure(
     solid_angle_sr = (1 + (slopes**2).sum(1)) ** -1.5 / (camera.fx * camera.fy)
     radiance = radiance_from_kelvin(kelvin)
     excess = radiance - radiance_from_kelvin(ambient_k) + 1e-9
-    signal = excess * solid_angle_sr
+    # The outline leaves out what is faint, such as a warm surface that the flame passes before.
+    signal = (excess - _FAINT * excess.max()).clip(min=0) * solid_angle_sr
     centre_px, size_px = _spread(pixels, signal)
     cut = min(1.0, signal[at_edge].sum() / signal.sum() * float(np.sqrt(size_px.prod())))
     outline = Outline(centre_px, size_px, float(signal.sum()))
-    core = excess >= 0.1 * excess.max()
+    core = signal > 0
     return Blob(
         frame, pixels, radiance, solid_angle_sr, core, ambient_k, peak_k, saturated, cut, outline
     )
@@ -175,10 +177,15 @@ def emitters_of(
     along = blob.pixels[:, size_px.argmax()] - blob.outline.centre_px[size_px.argmax()]
     count = min(_MAX_TILES, round(size_px.max() / size_px.min()))
     tiles = ((along / size_px.max() + 0.5) * count).astype(int).clip(0, count - 1)
+    # What is faint adds to the nearest bright part, unless it is much: a ceiling over a fire.
+    shapes = blob.core
+    if power_w_at_1_m[~blob.core].sum() > 0.25 * power_w_at_1_m.sum():
+        tiles[~blob.core], shapes = count, np.ones_like(blob.core)
     emitters = []
     for tile in np.unique(tiles):
         weight = power_w_at_1_m[tiles == tile]
-        centre_px, tile_px = _spread(blob.pixels[tiles == tile], weight)
+        shape = weight * np.where(shapes[tiles == tile], 1, 1e-6)
+        centre_px, tile_px = _spread(blob.pixels[tiles == tile], shape)
         ray = rays(camera, world_from_camera, centre_px)
         depth_m = range_m / float(np.linalg.norm(ray))
         width_m, height_m = tile_px / (camera.fx, camera.fy) * depth_m

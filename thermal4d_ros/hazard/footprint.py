@@ -182,7 +182,7 @@ class Footprint:
     def mark_touched(self, lattice: Lattice, touched: NDArray[np.uint8]) -> None:
         """Set the cells where a robot would touch something at a lethal temperature."""
         for outline_m in self._outlines_m:
-            corners = np.rint(lattice.cell(outline_m)).astype(np.int32)
+            corners = np.rint(lattice.cell(outline_m)).clip(-30_000, 30_000).astype(np.int32)
             cv2.fillConvexPoly(touched, cv2.convexHull(corners), (1,))
 
 

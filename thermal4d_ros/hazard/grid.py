@@ -1,6 +1,7 @@
 """The hazard map: heat sources in, a keepout mask and a map of what was seen out."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.costs import HARMLESS, LETHAL, grade, open_way_out
-from thermal4d_ros.hazard.footprint import Footprint
-from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering
+from thermal4d_ros.hazard.footprint import Footprint, group
+from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering, joined, union
 from thermal4d_ros.hazard.memory import Memory, Peak
 from thermal4d_ros.hazard.observed import Observed
 from thermal4d_ros.hazard.sources import HeatSources, Vector
@@ -18,9 +19,12 @@ from thermal4d_ros.hazard.validation import check_sources
 MAX_SIDE = 4096
 """Cells along either side of a grid."""
 MAX_SENDERS = 16
+MAX_SOURCES = 96
+"""In one message, counting emitters that touch as one."""
 
 _GROWTH = 32  # cells by which a grid grows, so that its geometry seldom changes
 _OBSERVE_EVERY_NS = 250_000_000
+_REDRAW_S = 1.0  # least age of a footprint that is redrawn for new occluders
 _JUMP_NS = 1_000_000_000  # a smaller step back is a late message
 
 
@@ -81,16 +85,27 @@ class HazardMap:
         check_sources(sources)
         if not sources.radiometric:
             return False
+        separate = group(sources.emitters)
+        if len(separate) > MAX_SOURCES:
+            raise InputError(
+                f"heat sources from {sources.sender!r} have {len(separate)} separate sources; "
+                f"the limit is {MAX_SOURCES}"
+            )
         sender, elapsed_s = self._advance(sources)
         self._observe(sender, sources)
         memory = sender.memory
-        news = memory.add(sources, elapsed_s)
+        news = memory.add(separate, sources.occluders, sources.sights, elapsed_s)
         # Walls come and go as the model learns: catch up with one footprint a message.
-        stale = (p for fire in memory.fires for p in fire.peaks if p.shade is not memory.shade)
-        news += [peak for peak in [next((p for p in stale if p not in news), None)] if peak]
+        held = (peak for fire in memory.fires for peak in fire.peaks if peak not in news)
+        stale = [peak for peak in held if peak.drawn_s < memory.shade_s]
+        if (
+            stale
+            and memory.time_s - (oldest := min(stale, key=lambda p: p.drawn_s)).drawn_s >= _REDRAW_S
+        ):
+            news.append(oldest)
         changed = {peak: self._footprint(memory, peak) for peak in news}
 
-        boxes_m = [footprint.bounds_m for footprint in changed.values()]
+        boxes_m = joined(footprint.bounds_m for footprint in changed.values())
         windows = [
             found[0]
             for box_m in boxes_m
@@ -98,7 +113,7 @@ class HazardMap:
         ]
         before = [self._danger(window)[2] for window in windows]
         for peak, footprint in changed.items():
-            peak.footprint, peak.shade = footprint, memory.shade
+            peak.footprint, peak.drawn_s = footprint, memory.time_s
         grown = any(
             (self._danger(window)[2] & ~old).any()
             for window, old in zip(windows, before, strict=True)
@@ -112,14 +127,14 @@ class HazardMap:
         self._complete()
         hazard = self._config.hazard
         boxes_m = [
-            _union([peak.footprint.bounds_m for peak in fire.peaks if peak.footprint])
+            union([peak.footprint.bounds_m for peak in fire.peaks if peak.footprint])
             + OUTWARD * (hazard.slope_m + self._resolution_m)
             for sender in self._senders.values()
             for fire in sender.memory.fires
         ]
         lattice = self._matched or self._fitted([*boxes_m, *self._observed.boxes_m()])
         cells = np.full((lattice.height, lattice.width), HARMLESS, np.int8)
-        for window, index in filter(None, map(lattice.window, boxes_m)):
+        for window, index in filter(None, map(lattice.window, joined(boxes_m))):
             flux_w_m2, _, lethal = self._danger(window)
             costs = grade(flux_w_m2, lethal, lattice.resolution_m, hazard)
             np.maximum(cells[index], costs, out=cells[index])
@@ -172,7 +187,7 @@ class HazardMap:
     def _complete(self) -> None:
         for memory, peak in self._peaks():
             if peak.footprint is None:
-                peak.footprint, peak.shade = self._footprint(memory, peak), memory.shade
+                peak.footprint, peak.drawn_s = self._footprint(memory, peak), memory.time_s
 
     def _danger(
         self, window: Lattice
@@ -180,26 +195,21 @@ class HazardMap:
         """[H, W] each: the flux, where something lethally hot is touched, and what is lethal."""
         shape = (window.height, window.width)
         worst, touched = np.zeros(shape, np.float32), np.zeros(shape, np.uint8)
-        low_m, high_m = window.bounds_m
         for sender in self._senders.values():
             flames, surfaces, hottest_w_m2 = np.zeros_like(worst), np.zeros_like(worst), 0.0
             for fire in sender.memory.fires:
-                near = [
-                    footprint
-                    for footprint in filter(None, (peak.footprint for peak in fire.peaks))
-                    if (footprint.bounds_m[0] < high_m).all()
-                    and (footprint.bounds_m[1] > low_m).all()
-                ]
-                if not near:
+                near = [peak.footprint for peak in fire.peaks if peak.footprint]
+                if not near or not (found := window.window(union(f.bounds_m for f in near))):
                     continue
                 for footprint in near:
                     footprint.mark_touched(window, touched)
-                flux_w_m2 = np.max([footprint.flux(window) for footprint in near], axis=0)
+                part, index = found
+                flux_w_m2 = reduce(np.maximum, (footprint.flux(part) for footprint in near))
                 limits_w_m2 = [footprint.surface_w_m2 for footprint in near]
                 if None in limits_w_m2:
-                    flames += flux_w_m2
+                    flames[index] += flux_w_m2
                 else:
-                    surfaces += flux_w_m2
+                    surfaces[index] += flux_w_m2
                     hottest_w_m2 = max([hottest_w_m2, *filter(None, limits_w_m2)])
             # Surfaces on every side still give no more than the hottest of them does at contact.
             total = flames + surfaces.clip(max=hottest_w_m2)
@@ -210,7 +220,7 @@ class HazardMap:
     def _fitted(self, boxes_m: list[NDArray[np.float64]]) -> Lattice:
         """A lattice over the boxes, or over as much of them round the robot as the limit allows."""
         hazard = self._config.hazard
-        box_m = _union([*boxes_m, self._centre_m + OUTWARD * hazard.min_size_m / 2])
+        box_m = union([*boxes_m, self._centre_m + OUTWARD * hazard.min_size_m / 2])
         most_m = (MAX_SIDE - 2 * _GROWTH) * hazard.resolution_m
         low_m = (self._centre_m - most_m / 2).clip(
             box_m[0], np.maximum(box_m[0], box_m[1] - most_m)
@@ -237,8 +247,3 @@ class HazardMap:
                 flux_w_m2, touched, _ = self._danger(window)
                 radius = hazard.escape_radius_m / lattice.resolution_m
                 open_way_out(cells[index], flux_w_m2, touched, window.cell(eye_m[:2]), radius)
-
-
-def _union(boxes_m: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-    corners_m = np.concatenate(boxes_m)
-    return np.array([corners_m.min(0), corners_m.max(0)])

@@ -1,5 +1,6 @@
 """Grids of square cells, aligned with the world's axes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cv2
@@ -58,6 +59,22 @@ class Lattice:
         here_from_there = np.array([[scale, 0, column], [0, scale, row]])
         flags = interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(values, here_from_there, (onto.width, onto.height), flags=flags)
+
+
+def union(boxes_m: Iterable[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """The least [2, 2] box round some others."""
+    corners_m = np.concatenate(list(boxes_m))
+    return np.array([corners_m.min(0), corners_m.max(0)])
+
+
+def joined(boxes_m: Iterable[NDArray[np.float64]]) -> list[NDArray[np.float64]]:
+    """[2, 2] boxes that cover the given ones and do not overlap."""
+    apart_m: NDArray[np.float64] = np.zeros((0, 2, 2))
+    for box_m in boxes_m:
+        while (met := ((apart_m[:, 0] < box_m[1]) & (apart_m[:, 1] > box_m[0])).all(1)).any():
+            box_m, apart_m = union([box_m, *apart_m[met]]), apart_m[~met]
+        apart_m = np.concatenate([apart_m, box_m[None]])
+    return list(apart_m)
 
 
 def covering(bounds_m: NDArray[np.float64], resolution_m: float, multiple: int = 1) -> Lattice:

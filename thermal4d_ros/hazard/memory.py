@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.footprint import Footprint, Source, group, reach_m
+from thermal4d_ros.hazard.footprint import Footprint, Source, reach_m
 from thermal4d_ros.hazard.shade import Shade
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import HeatSources, Occluders, Sight
+from thermal4d_ros.hazard.sources import Occluders, Sight
 
-MAX_FIRES = 128
+MAX_FIRES = 256
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
 _MAX_PEAKS = 24
@@ -50,8 +50,8 @@ class Peak:
     """The strongest that the source has been without a plain view since, over this."""
     superseded: bool = False
     footprint: Footprint | None = None
-    shade: Shade | None = None
-    """What the footprint was made with."""
+    drawn_s: float = 0.0
+    """When the footprint was made."""
 
 
 @dataclass(eq=False)
@@ -68,34 +68,40 @@ class Memory:
 
     def __init__(self, config: Config) -> None:
         self._hazard = config.hazard
-        self._time_s = 0.0
+        self.time_s = 0.0
         self._occluders = Occluders()
         self.shade = Shade(self._occluders)
+        self.shade_s = 0.0
+        """When the occluders last changed."""
         self.fires: list[Fire] = []
 
-    def add(self, message: HeatSources, elapsed_s: float) -> list[Peak]:
-        """Take in a message's emitters and return the peaks that are new or have grown."""
-        self._time_s += elapsed_s
-        occluders = message.occluders
+    def add(
+        self,
+        sources: list[Source],
+        occluders: Occluders,
+        sights: tuple[Sight, ...],
+        elapsed_s: float,
+    ) -> list[Peak]:
+        """Take in one message and return the peaks that are new or have grown."""
+        self.time_s += elapsed_s
         if occluders.edge_m != self._occluders.edge_m or not np.array_equal(
             occluders.centres_m, self._occluders.centres_m
         ):
-            self._occluders, self.shade = occluders, Shade(occluders)
+            self._occluders, self.shade, self.shade_s = occluders, Shade(occluders), self.time_s
 
         seen: dict[Fire, Source] = {}
-        sources = sorted(group(message.emitters), key=lambda source: -source.whole.power_w)
-        for source in sources[:MAX_FIRES]:
+        for source in sorted(sources, key=lambda source: -source.whole.power_w):
             # Two sources of one message add up, so they never share a fire.
             seen[self._fire_at(source, [f for f in self.fires if f not in seen])] = source
         # Fires that merge, or a puff that falls back, live on in the source that now covers them.
         unseen = [peak for fire in self.fires if fire not in seen for peak in fire.peaks]
         news = []
         for fire, source in seen.items():
-            if peak := self._new_peak(fire, source, message.sights):
+            if peak := self._new_peak(fire, source, sights):
                 self._supersede(peak, [*fire.peaks, *unseen])
                 fire.peaks.append(peak)
                 news += [peak, *self._thin(fire)]
-        self._watch(message.sights, seen, min(elapsed_s, self._hazard.hold_s / 4))
+        self._watch(sights, seen, min(elapsed_s, self._hazard.hold_s / 4))
         return list(dict.fromkeys(news))
 
     def release(self) -> None:
@@ -105,7 +111,7 @@ class Memory:
             for peak in list(fire.peaks):
                 left = np.flatnonzero(peak.plain_s < hold_s)
                 # A peak also stands for the lesser ones of the next quarter of a hold.
-                if self._time_s - peak.time_s < 1.25 * hold_s:
+                if self.time_s - peak.time_s < 1.25 * hold_s:
                     continue
                 if peak.superseded or not (left < peak.open_count).any():
                     fire.peaks.remove(peak)
@@ -129,11 +135,11 @@ class Memory:
         hazard = self._hazard
         ahead_m = self._spread_m(fire, source) + _lean_m(source, hazard.horizon_s)
         for held in reversed(fire.peaks):
-            if self._time_s - held.time_s >= hazard.hold_s / 4:
+            if self.time_s - held.time_s >= hazard.hold_s / 4:
                 break
             if self._excess_m(source, ahead_m, held) <= hazard.margin_m / 2 + 1e-6:
                 return None
-        return _peak(source, self._time_s, ahead_m, sights)
+        return _peak(source, self.time_s, ahead_m, sights)
 
     def _supersede(self, peak: Peak, earlier: list[Peak]) -> None:
         """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
@@ -188,9 +194,9 @@ class Memory:
         if not whole.flame or whole.partial or np.ptp(source.scales) > 0.2:
             return np.zeros((2, 2))
         centre_m, half_m = whole.position_m[:2], whole.extent_m[:2] / 2
-        fire.edges.append(np.concatenate([[self._time_s], half_m - centre_m, half_m + centre_m]))
+        fire.edges.append(np.concatenate([[self.time_s], half_m - centre_m, half_m + centre_m]))
         edges = np.array(fire.edges)
-        third = (self._time_s - edges[:, 0]) // (_SPREAD_WINDOW_S / 3)
+        third = (self.time_s - edges[:, 0]) // (_SPREAD_WINDOW_S / 3)
         if not all((third == k).any() for k in range(3)):
             return np.zeros((2, 2))
         # Puffs and errors of range come and go. Spread is what gains ground twice running.
@@ -215,7 +221,7 @@ class Memory:
             near = depth_m <= self._hazard.max_range_m
             plain |= near & (reached_m >= depth_m - slack_m) & (cold | reported)
         for (_, peak), own in zip(peaks, np.split(plain, np.cumsum(counts)), strict=False):
-            if peak.time_s < self._time_s:
+            if peak.time_s < self.time_s:
                 peak.plain_s += step_s * own.reshape(-1, 2).all(1)
 
 

@@ -16,6 +16,7 @@ Interval = tuple[float, float]
 
 NEAREST_M = 0.3
 _DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
+_WANDER = 0.25  # of its size, by which a flame's centre moves from puff to puff
 _RANGES_M = np.geomspace(NEAREST_M, 200.0, 640)  # 1% apart
 ANYWHERE: Interval = (NEAREST_M, float("inf"))
 
@@ -45,7 +46,7 @@ def narrowed(interval: Interval, by: Interval | None) -> Interval:
 def across_cameras(blob: Blob, other: Blob) -> Interval | None:
     """The ranges at which another camera's blob would be the same thing; None if at none."""
     apart_s = abs(blob.frame.stamp_ns - other.frame.stamp_ns) * 1e-9
-    misfit, ratio = _misfit(blob, Sighting.of(other), wander=min(0.25, 2 * apart_s))
+    misfit, ratio = _misfit(blob, Sighting.of(other), wander=min(_WANDER, 2 * apart_s))
     most = 20.0 if blob.partial or other.partial else 2.5
     return _hull((misfit <= 1) & (ratio < most) & (ratio > 1 / most))
 
@@ -54,7 +55,7 @@ def across_time(blob: Blob, earlier: Sequence[Sighting], flame: bool) -> Interva
     """The ranges that agree with this camera's earlier sightings, if the source stood still."""
     if not earlier:
         return None
-    misfits = [_misfit(blob, sighting, 0.25 if flame else 0.05)[0] for sighting in earlier]
+    misfits = [_misfit(blob, sighting, _WANDER if flame else 0.05)[0] for sighting in earlier]
     # One sighting caught in an odd puff must not rule out the true range.
     misfit = np.sqrt(np.mean(np.minimum(misfits, 3.0) ** 2, axis=0))
     return _hull(misfit <= 1) if misfit.min() < 0.7 else None
@@ -69,17 +70,20 @@ def _misfit(
     """
     direction = blob.direction
     points_m = blob.eye_m + _RANGES_M[:, None] * direction
-    pixels, _ = project(other.camera, other.world_from_camera, points_m)
+    pixels, depth_m = project(other.camera, other.world_from_camera, points_m)
     offsets_m = points_m - other.world_from_camera[:3, 3]
     distance_m = np.linalg.norm(offsets_m, axis=1) + 1e-9
     parallax = np.arccos((offsets_m @ direction / distance_m).clip(-1, 1))
     ratio = other.outline.signal_sr / blob.outline.signal_sr * (distance_m / _RANGES_M) ** 2
-    # A centre shifts with the side that is seen, and with the share that one view misses.
-    # Where a flame has flickered in between, its power says nothing of that share.
-    missed = (1 - np.minimum(ratio, 1 / ratio)) * (wander < 0.2)
-    share = np.maximum(wander, 0.25 * np.minimum(parallax, 1)) + 0.25 * missed
-    share += 0.5 * max(blob.cut, other.cut)
+    # A centre shifts with the side that is seen, and with what the picture's edge cuts off.
+    share = np.maximum(wander, 0.25 * np.minimum(parallax, 1)) + 0.5 * max(blob.cut, other.cut)
     tolerance_px = 0.3 + share[:, None] * other.outline.size_px
+    if wander < _WANDER:
+        # At one moment, a smaller outline has lost a part, and its centre half as much.
+        own_depth_m = _RANGES_M * (direction @ blob.frame.world_from_camera[:3, 2])
+        size_rad = np.outer(own_depth_m / depth_m.clip(min=0.01), blob.size_rad)
+        own_px = size_rad * (other.camera.fx, other.camera.fy)
+        tolerance_px = np.maximum(tolerance_px, 0.3 + np.abs(own_px - other.outline.size_px) / 2)
     # A narrow band of agreement must not fall between two of the ranges tried.
     tolerance_px += np.abs(np.gradient(pixels, axis=0)).clip(max=10) / 2
     return (np.abs(pixels - other.outline.centre_px) / tolerance_px).max(1), ratio

@@ -1,0 +1,131 @@
+"""Blobs followed from picture to picture: what flickers, and where it was."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.hazard.blobs import Blob
+from thermal4d_ros.hazard.ranging import Sighting
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.sensing.frame import Frame
+
+_FLICKER_WINDOW_NS = 1_500_000_000
+_FLICKER_SWING = 0.15  # least rise or fall of a blob's signal that counts
+_FLICKER_TURNS = 4  # something passing in front makes one dip, or two
+_FLICKER_ABOVE_K = 5.0
+_BASELINE_M = 0.15  # between the sightings kept for ranging across time
+_LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
+_PUFF_NS = 600_000_000  # what lasts longer beside a fire is not a puff of it
+_MAX_TRACKS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """Where a source was when it was last ranged well."""
+
+    ends_m: NDArray[np.float64]
+    """[2, 3] nearest and farthest place."""
+    stamp_ns: int
+
+
+@dataclass(eq=False)
+class Track:
+    """One blob followed through one camera's pictures."""
+
+    blob: Blob
+    """The newest."""
+    born_ns: int
+    flickers: bool = False
+    signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
+    sightings: deque[Sighting] = field(default_factory=lambda: deque(maxlen=16))
+    whole: list[Emitter] = field(default_factory=list)
+    """What it was at its recent strongest while all of it was in the picture."""
+    whole_ns: int = 0
+    fix: Fix | None = None
+    borrowed: Fix | None = None
+    """That of the fire which it appeared beside, while it may be a puff or a tongue of it."""
+
+    def keep_sighting(self) -> None:
+        """Remember the newest blob if it is seen from somewhere new."""
+        last_m = self.sightings[-1].world_from_camera[:3, 3] if self.sightings else np.inf
+        if not self.blob.partial and np.linalg.norm(self.blob.eye_m - last_m) >= _BASELINE_M:
+            self.sightings.append(Sighting.of(self.blob))
+
+
+class Tracker:
+    """The tracks of every camera."""
+
+    def __init__(self, hot_k: float) -> None:
+        self._hot_k = hot_k
+        self._tracks: dict[str, list[Track]] = {}
+
+    def follow(self, frame: Frame, blobs: list[Blob]) -> list[Track]:
+        """Give each blob the track that pointed its way in this camera's last pictures."""
+        free = [t for t in self._tracks.get(frame.camera.name, []) if _is_live(t, frame.stamp_ns)]
+        followed = []
+        for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
+            turns = [
+                float(np.linalg.norm(track.blob.direction - blob.direction))
+                # A shed puff must not take over its fire's history, nor a fire a puff's.
+                + 0.02 * abs(np.log(blob.outline.signal_sr / track.blob.outline.signal_sr))
+                for track in free
+            ]
+            if turns and min(turns) < blob.size_rad.max() / 2 + 0.04:
+                track = free.pop(int(np.argmin(turns)))
+            else:
+                track = Track(blob, frame.stamp_ns)
+            if self._is_comparable(blob, track.blob):
+                track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
+                track.flickers = _flickers(track.signals)
+            track.blob = blob
+            young = frame.stamp_ns - track.born_ns < _PUFF_NS
+            track.borrowed = self._fix_beside(track) if young or blob.partial else None
+            followed.append(track)
+        self._tracks[frame.camera.name] = [*followed, *free][:_MAX_TRACKS]
+        return followed
+
+    def _is_comparable(self, blob: Blob, last: Blob) -> bool:
+        """Whether a change in this blob's signal would be a change in the source itself.
+
+        It is not for a surface that noise carries over `hot_k` and back, nor for one that the
+        edge of a moving picture sweeps across.
+        """
+        if blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
+            return False
+        moved = np.abs(blob.frame.world_from_camera - last.frame.world_from_camera).max()
+        return blob.cut < 0.05 or bool(moved < 1e-3)
+
+    def _fix_beside(self, own: Track) -> Fix | None:
+        """That of the strongest older flame close beside this blob's ray."""
+        blob, best, best_w = own.blob, None, 0.0
+        for track in (track for tracks in self._tracks.values() for track in tracks):
+            power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
+            older = track.born_ns < own.born_ns and _is_live(track, blob.frame.stamp_ns)
+            if older and track.fix and power_w > best_w:
+                offsets_m = np.array([e.position_m for e in track.whole]) - blob.eye_m
+                along_m = (offsets_m @ blob.direction).clip(min=0)
+                misses_m = np.linalg.norm(offsets_m - np.outer(along_m, blob.direction), axis=1)
+                if misses_m.min() < 1.5 * sum(emitter.extent_m.max() for emitter in track.whole):
+                    best, best_w = track.fix, power_w
+        return best
+
+
+def _is_live(track: Track, stamp_ns: int) -> bool:
+    """A jump back in time ends a track too."""
+    return abs(stamp_ns - track.blob.frame.stamp_ns) <= _LOST_NS
+
+
+def _flickers(signals: deque[tuple[int, float]]) -> bool:
+    """Whether the signal has lately swung up and down again and again."""
+    recent = [signal for at_ns, signal in signals if signals[-1][0] - at_ns <= _FLICKER_WINDOW_NS]
+    low = high = recent[0]
+    turns, heading = 0, 0
+    for signal in recent:
+        low, high = min(low, signal), max(high, signal)
+        if heading <= 0 and signal > low * (1 + _FLICKER_SWING):
+            turns, heading, high = turns + 1, 1, signal
+        elif heading >= 0 and signal < high / (1 + _FLICKER_SWING):
+            turns, heading, low = turns + 1, -1, signal
+    return turns > _FLICKER_TURNS
