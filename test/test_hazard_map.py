@@ -244,13 +244,22 @@ def test_the_observed_map_tells_unseen_from_harmless():
     assert (hazard.origin_xy_m, hazard.cells.shape) == (observed.origin_xy_m, observed.cells.shape)
 
 
-def test_senders_neither_add_up_nor_clear_each_other():
+def test_senders_do_not_add_up_and_one_that_misses_a_fire_does_not_remove_it():
     hazard_map = mapped(flame(), sender="a")
     watch(hazard_map, 0, 1, flame(), sender="b")
     assert not lethal(hazard_map, 5, 1.25)
-    watch(hazard_map, 1, 5, sender="b", sights=[sight()])
-    assert lethal(hazard_map, 5, 0)
+    watch(hazard_map, 1, 5, flame(power_w=1e3), sender="b", sights=[sight(cold=False)])
+    assert lethal(hazard_map, 5, 0.9)
     assert hazard_map.stamp_ns == stamp(5)
+
+
+def test_a_dead_senders_fire_is_cleared_by_anothers_later_cold_pictures_only():
+    hazard_map = mapped(flame(), sender="dead")
+    watch(hazard_map, -4, 0, sights=[sight()])  # lagging, from before it was lit
+    watch(hazard_map, 0, 2, sights=[sight()])
+    assert lethal(hazard_map, 5, 0)
+    watch(hazard_map, 2, 3, sights=[sight()])
+    assert not lethal(hazard_map, 5, 0)
 
 
 def test_a_jump_back_keeps_the_fires_and_everything_still_works():

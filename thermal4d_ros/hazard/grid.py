@@ -11,8 +11,9 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.costs import HARMLESS, LETHAL, grade, open_way_out
 from thermal4d_ros.hazard.footprint import Footprint, group
 from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering, joined, union
-from thermal4d_ros.hazard.memory import Memory, Peak
+from thermal4d_ros.hazard.memory import Memory
 from thermal4d_ros.hazard.observed import Observed
+from thermal4d_ros.hazard.peaks import Peak
 from thermal4d_ros.hazard.sources import HeatSources, Vector
 from thermal4d_ros.hazard.validation import check_sources
 
@@ -94,7 +95,7 @@ class HazardMap:
         sender, elapsed_s = self._advance(sources)
         self._observe(sender, sources)
         memory = sender.memory
-        news = memory.add(separate, sources.occluders, sources.sights, elapsed_s)
+        news = memory.add(separate, sources, elapsed_s)
         # Walls come and go as the model learns: catch up with one footprint a message.
         held = (peak for fire in memory.fires for peak in fire.peaks if peak not in news)
         stale = [peak for peak in held if peak.drawn_s < memory.shade_s]
@@ -118,7 +119,10 @@ class HazardMap:
             (self._danger(window)[2] & ~old).any()
             for window, old in zip(windows, before, strict=True)
         )
-        memory.release()
+        for other in self._senders.values():
+            if other is not sender:
+                other.memory.watch(sources, elapsed_s, {})
+            other.memory.release()
         self._complete()
         return grown
 
@@ -159,6 +163,9 @@ class HazardMap:
         elapsed_ns = sources.stamp_ns - sender.stamp_ns
         # After a jump back the fires stay, for a clock that was set does not put them out.
         jumped = elapsed_ns < -_JUMP_NS
+        if jumped:
+            for _, peak in self._peaks():
+                peak.watched_ns = min(peak.watched_ns, sources.stamp_ns)
         if jumped or elapsed_ns > 0:
             sender.stamp_ns = sources.stamp_ns
         if jumped or self.stamp_ns is None or sources.stamp_ns > self.stamp_ns:

@@ -7,6 +7,7 @@ for, for `hazard.hold_s`. Time alone removes nothing.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -14,44 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.footprint import Footprint, Source, reach_m
+from thermal4d_ros.hazard.footprint import Source, reach_m
+from thermal4d_ros.hazard.peaks import Peak, lean_m, make_peak, meet, slack_m, trim
 from thermal4d_ros.hazard.shade import Shade
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Occluders, Sight
+from thermal4d_ros.hazard.sources import HeatSources, Occluders, Sight
 
 MAX_FIRES = 256
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
 _MAX_PEAKS = 24
 _COMPARABLE = 0.5  # of a source's strongest: less may mean that the rest is hidden
-_RANGES = 24  # tried along an interval
-_DEPTH_SLACK_M = 0.2
 _SPREAD_WINDOW_S = 3.0
 _MAX_SPREAD_M_S = 1.0
-
-
-@dataclass(eq=False)
-class Peak:
-    """One state of a source."""
-
-    source: Source
-    time_s: float
-    ahead_m: NDArray[np.float64]
-    """[2, 2] extra margin towards (-x, -y) and (+x, +y)."""
-    scales: NDArray[np.float64]
-    """[K] of the ranges that it may be at, nearest first."""
-    places_m: NDArray[np.float64]
-    """[K, 2, 3] its lowest and its strongest part at each."""
-    plain_s: NDArray[np.float64]
-    """[K] time for which each has been in plain sight since."""
-    open_count: int
-    """How many of them were not behind a known solid even then."""
-    credit: float = 1.0
-    """The strongest that the source has been without a plain view since, over this."""
-    superseded: bool = False
-    footprint: Footprint | None = None
-    drawn_s: float = 0.0
-    """When the footprint was made."""
 
 
 @dataclass(eq=False)
@@ -75,15 +51,10 @@ class Memory:
         """When the occluders last changed."""
         self.fires: list[Fire] = []
 
-    def add(
-        self,
-        sources: list[Source],
-        occluders: Occluders,
-        sights: tuple[Sight, ...],
-        elapsed_s: float,
-    ) -> list[Peak]:
-        """Take in one message and return the peaks that are new or have grown."""
+    def add(self, sources: list[Source], message: HeatSources, elapsed_s: float) -> list[Peak]:
+        """Take in a message, its emitters grouped. Returns the peaks that are new or have grown."""
         self.time_s += elapsed_s
+        occluders = message.occluders
         if occluders.edge_m != self._occluders.edge_m or not np.array_equal(
             occluders.centres_m, self._occluders.centres_m
         ):
@@ -97,11 +68,11 @@ class Memory:
         unseen = [peak for fire in self.fires if fire not in seen for peak in fire.peaks]
         news = []
         for fire, source in seen.items():
-            if peak := self._new_peak(fire, source, sights):
+            if peak := self._new_peak(fire, source, message.stamp_ns, message.sights):
                 self._supersede(peak, [*fire.peaks, *unseen])
                 fire.peaks.append(peak)
                 news += [peak, *self._thin(fire)]
-        self._watch(sights, seen, min(elapsed_s, self._hazard.hold_s / 4))
+        self.watch(message, elapsed_s, seen)
         return list(dict.fromkeys(news))
 
     def release(self) -> None:
@@ -111,12 +82,12 @@ class Memory:
             for peak in list(fire.peaks):
                 left = np.flatnonzero(peak.plain_s < hold_s)
                 # A peak also stands for the lesser ones of the next quarter of a hold.
-                if self.time_s - peak.time_s < 1.25 * hold_s:
+                if max(self.time_s - peak.time_s, peak.plain_s.max()) < 1.25 * hold_s:
                     continue
                 if peak.superseded or not (left < peak.open_count).any():
                     fire.peaks.remove(peak)
                 else:
-                    _trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2))
+                    trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2))
         self.fires = [fire for fire in self.fires if fire.peaks]
         if len(self.fires) > MAX_FIRES:
             self.fires.sort(key=lambda f: -max(peak.source.whole.power_w for peak in f.peaks))
@@ -124,29 +95,31 @@ class Memory:
 
     def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
         if fires:
-            gaps, powers = _meet(source, [fire.peaks[-1].source for fire in fires])
+            gaps, powers = meet(source, [fire.peaks[-1].source for fire in fires])
             if gaps.min() < 1:
                 return fires[int(np.where(gaps < 1, gaps + abs(np.log(powers)), np.inf).argmin())]
         self.fires.append(Fire())
         return self.fires[-1]
 
-    def _new_peak(self, fire: Fire, source: Source, sights: tuple[Sight, ...]) -> Peak | None:
+    def _new_peak(
+        self, fire: Fire, source: Source, stamp_ns: int, sights: tuple[Sight, ...]
+    ) -> Peak | None:
         """None if a recent peak covers the source, as one mostly does."""
         hazard = self._hazard
-        ahead_m = self._spread_m(fire, source) + _lean_m(source, hazard.horizon_s)
+        ahead_m = self._spread_m(fire, source) + lean_m(source, hazard.horizon_s)
         for held in reversed(fire.peaks):
             if self.time_s - held.time_s >= hazard.hold_s / 4:
                 break
             if self._excess_m(source, ahead_m, held) <= hazard.margin_m / 2 + 1e-6:
                 return None
-        return _peak(source, self.time_s, ahead_m, sights)
+        return make_peak(source, self.time_s, stamp_ns, ahead_m, sights)
 
     def _supersede(self, peak: Peak, earlier: list[Peak]) -> None:
         """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
         source = peak.source
         if not earlier or source.whole.partial:
             return
-        gaps, powers = _meet(source, [held.source for held in earlier])
+        gaps, powers = meet(source, [held.source for held in earlier])
         for held, gap, power in zip(earlier, gaps, powers, strict=True):
             if gap >= 1 or power * held.credit * _COMPARABLE > 1:
                 continue
@@ -205,94 +178,26 @@ class Memory:
         speed_m_s = (gains[:, 1:] / gains[:, :1]).min(0).clip(0, _MAX_SPREAD_M_S)
         return speed_m_s.reshape(2, 2) * self._hazard.horizon_s
 
-    def _watch(self, sights: tuple[Sight, ...], seen: dict[Fire, Source], step_s: float) -> None:
-        """Credit the places that are in plain sight: cold, or hot by what was just reported."""
+    def watch(self, message: HeatSources, elapsed_s: float, seen: Mapping[Fire, Source]) -> None:
+        """Credit the places that a message, from any sender, has in plain sight.
+
+        Plain sight is cold, or hot by one of the fires `seen` in that message.
+        """
         peaks = [(fire, peak) for fire in self.fires for peak in fire.peaks]
-        sights = tuple(sight for sight in sights if not np.isnan(sight.depth_m).all())
+        sights = tuple(sight for sight in message.sights if not np.isnan(sight.depth_m).all())
         if not peaks or not sights:
             return
         places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
         counts = [2 * len(peak.scales) for _, peak in peaks]
-        slack_m = np.repeat([_slack_m(peak.source) for _, peak in peaks], counts)
+        slacks_m = np.repeat([slack_m(peak.source) for _, peak in peaks], counts)
         reported = np.repeat([f in seen and not seen[f].whole.partial for f, _ in peaks], counts)
         plain = np.zeros(len(places_m), bool)
         for sight in sights:
             depth_m, reached_m, cold = look_up(sight, places_m)
             near = depth_m <= self._hazard.max_range_m
-            plain |= near & (reached_m >= depth_m - slack_m) & (cold | reported)
+            plain |= near & (reached_m >= depth_m - slacks_m) & (cold | reported)
         for (_, peak), own in zip(peaks, np.split(plain, np.cumsum(counts)), strict=False):
-            if peak.time_s < self.time_s:
+            if own.any() and (since_ns := message.stamp_ns - peak.watched_ns) > 0:
+                step_s = min(elapsed_s, since_ns * 1e-9, self._hazard.hold_s / 4)
                 peak.plain_s += step_s * own.reshape(-1, 2).all(1)
-
-
-def _peak(
-    source: Source, time_s: float, ahead_m: NDArray[np.float64], sights: tuple[Sight, ...]
-) -> Peak:
-    eye_m = source.whole.seen_from_m
-    lowest = min(source.parts, key=lambda part: part.position_m[2])
-    strongest = max(source.parts, key=lambda part: part.power_w)
-    places_m = np.array([[lowest.position_m, strongest.position_m]])
-    scales: NDArray[np.float64] = np.ones(1)
-    open_count = 1
-    if eye_m is not None:
-        scales, open_count = np.geomspace(source.scales[0], source.scales[1], _RANGES), _RANGES
-        places_m = eye_m + scales[:, None, None] * (places_m - eye_m)
-        # What lay behind a solid even as the source was seen can never be seen cold from there.
-        for sight in sights:
-            if np.linalg.norm(sight.world_from_camera[:3, 3] - eye_m) < 0.01:
-                depth_m, reached_m, _ = look_up(sight, places_m.reshape(-1, 3))
-                hidden = (reached_m < depth_m).reshape(-1, 2).any(1)
-                open_count = int((~hidden).sum()) or _RANGES
-    # A partial view's power may have been doubled for what it missed.
-    credit = 0.5 if source.whole.partial else 1.0
-    return Peak(
-        source, time_s, ahead_m, scales, places_m, np.zeros(len(scales)), open_count, credit
-    )
-
-
-def _trim(peak: Peak, first: int, stop: int) -> None:
-    if stop - first < len(peak.scales):
-        kept = slice(first, stop)
-        peak.source = peak.source.between(peak.scales[first], peak.scales[stop - 1])
-        peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
-        peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
-        peak.footprint = None
-
-
-def _slack_m(source: Source) -> float:
-    """A solid this near in front of a source is its own surface or its fuel."""
-    return float(source.whole.extent_m[:2].max()) / 2 + _DEPTH_SLACK_M
-
-
-def _lean_m(source: Source, horizon_s: float) -> NDArray[np.float64]:
-    """[2, 2] how far the gas is carried sideways before it has risen clear or cooled."""
-    whole = source.whole
-    length_m = float(whole.extent_m.max())
-    lasts_s = min(horizon_s, length_m / (float(np.linalg.norm(whole.velocity_m_s)) + 1e-6))
-    drift_m = whole.velocity_m_s[:2] * lasts_s
-    return np.array([-drift_m, drift_m]).clip(min=0)
-
-
-def _meet(source: Source, others: list[Source]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """[N] each, where two sources come closest: the gap over their sizes (under 1 they touch),
-    and the other's power over this one's."""
-    ends_m = np.array([other.ends_m for other in others])
-    scales = np.array([other.scales for other in others])
-    along = np.linspace(0, 1, 1 if source.whole.seen_from_m is None else 64)[:, None]
-    here_m = source.ends_m[0] + along * (source.ends_m[1] - source.ends_m[0])  # [K, 3]
-    scale = source.scales[0] + along * (source.scales[1] - source.scales[0])  # [K, 1]
-    span_m = ends_m[:, 1] - ends_m[:, 0]
-    offsets_m = here_m[:, None] - ends_m[:, 0]  # [K, N, 3]
-    there = ((offsets_m * span_m).sum(2) / ((span_m**2).sum(1) + 1e-9)).clip(0, 1)
-    other_scale = scales[:, 0] + there * (scales[:, 1] - scales[:, 0])  # [K, N]
-    extents_m = np.array([other.whole.extent_m for other in others])
-    sizes_m = (scale[..., None] * source.whole.extent_m + other_scale[..., None] * extents_m) / 2
-    gaps = (np.abs(offsets_m - there[..., None] * span_m) / (sizes_m + 0.2)).max(2)
-    powers_w = np.array([other.whole.power_w for other in others]) * other_scale**2
-    ratios = (powers_w + 1e-9) / (source.whole.power_w * scale**2 + 1e-9)
-    # Rays from nearby viewpoints touch near the camera whatever they point at: compare where
-    # both are largest, among the places where they touch at all.
-    touching = gaps < 1
-    last = len(along) - 1 - touching[::-1].argmax(0)
-    best = np.where(touching.any(0), last, gaps.argmin(0)), np.arange(len(others))
-    return gaps[best], ratios[best]
+                peak.watched_ns = message.stamp_ns
