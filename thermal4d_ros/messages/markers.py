@@ -17,9 +17,10 @@ from thermal4d_ros.pipeline.products import Fields
 
 ARROW_S = 0.1
 """An arrow is as long as the gas travels in this time."""
-MAX_ARROWS = 150
+MAX_ARROWS = 100
 MAX_LABELS = 8
-_ARROW_SPACING_M = 0.15
+_ARROW_SPACING_M = 0.25
+_LABEL_SPACING_M = 1.0
 _ADD, _DELETE = 0, 2
 _LINE_LIST, _TEXT_VIEW_FACING = 5, 9
 _FLAME_RGB, _SOLID_RGB = (255, 80, 60), (90, 200, 255)
@@ -36,7 +37,7 @@ def marker_array(fields: Fields, config: Config) -> Message:
     # One NaN makes RViz reject a whole marker.
     regions = [r for r in fields.regions if np.isfinite([r.centre_m, r.extent_m]).all()]
     regions.sort(key=lambda region: -region.power_w)
-    labels: list[dict] = [_label(region) for region in regions[:MAX_LABELS]]
+    labels: list[dict] = [_label(region) for region in _worth_a_label(regions)]
     labels += [{"action": _DELETE}] * (MAX_LABELS - len(labels))
     parts = [
         ("velocity", 0, _arrows(fields, config)),
@@ -67,7 +68,7 @@ def _arrows(fields: Fields, config: Config) -> dict:
     lines_m = np.stack([starts_m, np.broadcast_to(tip_m[:, None], starts_m.shape)], axis=2)
     rgb = colorize(flow.temperature_k[chosen], config.outputs, fields.radiometric)
     alpha = 0.35 + 0.65 * flow.confidence[chosen]
-    return _line_list(lines_m, list(map(_color, rgb, alpha)), width_m=0.01)
+    return _line_list(lines_m, list(map(_color, rgb, alpha)), width_m=0.015)
 
 
 def _spread_out(flow: FlameVelocity) -> NDArray[np.intp]:
@@ -105,10 +106,21 @@ def _line_list(lines_m: NDArray[np.float64], colors: list[Message], width_m: flo
     }
 
 
+def _worth_a_label(strongest_first: list[HotRegion]) -> list[HotRegion]:
+    """Labels that overlap cannot be read, so a fire's pan and its embers go without."""
+    chosen: list[HotRegion] = []
+    for region in strongest_first:
+        if all(np.linalg.norm(region.centre_m - r.centre_m) > _LABEL_SPACING_M for r in chosen):
+            chosen.append(region)
+    return [region for region in chosen if region.flame or region.power_w >= 100][:MAX_LABELS]
+
+
 def _label(region: HotRegion) -> dict:
     at_least = ">" if region.saturated else ""
     world_from_label = np.eye(4)
-    world_from_label[:3, 3] = region.centre_m + np.array([0, 0, region.extent_m[2] / 2 + 0.3])
+    # A flame's tip flickers well above its outline.
+    above_m = region.extent_m[2] * (1.2 if region.flame else 0.5) + 0.35
+    world_from_label[:3, 3] = region.centre_m + np.array([0, 0, above_m])
     # Lines and no spaces: RViz 2 draws a space as wide as several letters.
     lines = [
         f"{'fire' if region.flame else 'hot'}#{region.id}",

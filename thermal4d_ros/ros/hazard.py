@@ -13,9 +13,10 @@ from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import Message
 from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
-from thermal4d_ros.ros.wire import LATCHED, STREAM, Publishers, check_topic, message_class
+from thermal4d_ros.ros.wire import LATCHED, Publishers, check_topic, message_class
 
 HEARTBEAT_HZ = 10.0
+_BACKLOG = 4  # When the node falls behind, it skips old messages so that a new fire need not wait.
 
 
 class HazardNode(Thermal4dNode):
@@ -41,7 +42,7 @@ class HazardNode(Thermal4dNode):
         self._refusal = self._geometry_fault = ""
 
         sources_type = message_class("thermal4d_ros/msg/HeatSources")
-        self.create_subscription(sources_type, "heat_sources", self._on_sources, STREAM)
+        self.create_subscription(sources_type, "heat_sources", self._on_sources, _BACKLOG)
         hazard = self.config.hazard
         if hazard.map_topic:
             check_topic(hazard.map_topic)
