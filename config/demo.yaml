@@ -8,3 +8,5 @@
     camera:
       left: {image_topic: /left/image_raw}
       right: {image_topic: /right/image_raw}
+    view:
+      chase: {above_m: 0.9, width: 400, height: 300}

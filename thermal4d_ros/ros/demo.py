@@ -23,7 +23,7 @@ from thermal4d_ros.ros.listener import Listener
 
 DRIVE_S = 6.0
 """The robot has the fire in view for this long; then it backs up and drives again."""
-_WATCH_S = 2.6 * DRIVE_S  # ends on the second approach
+_WATCH_S = 2.7 * DRIVE_S  # ends on the second approach
 _LEAST_UPDATES = 12  # A slow machine gets more time instead of an empty picture.
 _GIVE_UP_S = 900.0
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "red"}
@@ -45,7 +45,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     local.isolate()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    listener = Listener(demo_picture.TOPICS, keep=400)
+    listener = Listener(demo_picture.TOPICS, keep=1000)
     rig = local.installed("share", "thermal4d_ros", "config", "demo.yaml")
     arguments = {
         "hazard": ["--params-file", str(rig)],

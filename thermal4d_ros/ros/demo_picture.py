@@ -1,5 +1,6 @@
 """The demo's picture. Everything in it comes from messages that were received."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from thermal4d_ros.hazard.costs import LETHAL
 from thermal4d_ros.hazard.observed import UNSEEN
 from thermal4d_ros.messages.colors import PALETTE, UNKNOWN_RGB, colorize, position_on_scale
 from thermal4d_ros.messages.incoming import decode_image
-from thermal4d_ros.messages.types import nanoseconds, xyz
+from thermal4d_ros.messages.types import matrix, nanoseconds, xyz
 from thermal4d_ros.ros.listener import Listener
 
 TOPICS = {
@@ -25,14 +26,18 @@ TOPICS = {
     "/tf": "tf2_msgs/msg/TFMessage",
     "/tf_static": "tf2_msgs/msg/TFMessage",
     "views/chase/temperature": "sensor_msgs/msg/Image",
+    "views/chase/camera_info": "sensor_msgs/msg/CameraInfo",
     "temperature_field": "sensor_msgs/msg/PointCloud2",
     "flame_velocity": "sensor_msgs/msg/PointCloud2",
     "hot_regions": "thermal4d_ros/msg/HotRegionArray",
     "hazard_map": "nav_msgs/msg/OccupancyGrid",
     "observed_map": "nav_msgs/msg/OccupancyGrid",
 }
-_BACKGROUND, _SEEN, _ROBOT = "#0d1117", "#1c2733", "#58c4ff"
+_BACKGROUND, _SEEN, _SURFACE, _ROBOT = "#0d1117", "#1c2733", "#aab6c2", "#58c4ff"
 _LETHAL, _MARGIN = "#e5383b", "#ffb347"
+_ARROW_S = 0.07
+
+Matrix = NDArray[Any]
 
 
 def draw(listener: Listener, config: Config) -> Figure:
@@ -47,16 +52,20 @@ def draw(listener: Listener, config: Config) -> Figure:
 
     theme = {"figure.facecolor": _BACKGROUND, "axes.facecolor": _BACKGROUND, "font.size": 11}
     with style.context(["dark_background", theme | {"axes.edgecolor": "#4a5560"}]):
-        figure = Figure(figsize=(12, 9), dpi=100, layout="constrained")
+        figure = Figure(figsize=(12, 8.8), dpi=100, layout="constrained")
         (camera, novel), (flow, hazard) = figure.subplots(2, 2)
         counts = decode_image(then("/left/image_raw"))
         kelvin = counts * (config.kelvin_per_count or 1.0)
         _picture(camera, kelvin, config, "Input: one of the robot's two thermal cameras")
         _picture(novel, decode_image(view), config, "The model, from where no camera has been")
         _scale(figure, novel, config)
-        fires = [region for region in then("hot_regions").regions if region.flame]
-        fire = max(fires, key=lambda region: region.radiant_power, default=None)
-        _flow(flow, _points(then("flame_velocity")), fire)
+        _picture(flow, decode_image(view), config, "Flame velocity")
+        if fires := [region for region in then("hot_regions").regions if region.flame]:
+            fire = max(fires, key=lambda region: region.radiant_power)
+            k = np.reshape(listener.last("views/chase/camera_info").k, (3, 3))
+            view_from_world = np.linalg.inv(_track(listener, view.header.frame_id, stamp_ns)[-1])
+            _flow(flow, _points(then("flame_velocity")), fire, k, view_from_world)
+            hazard.plot(fire.centre.x, fire.centre.y, "*", color="#fff3c4", markersize=16)
         _hazard(hazard, listener.last("hazard_map"), listener.last("observed_map"))
         _robot(hazard, listener, _points(then("temperature_field")), stamp_ns, config)
     return figure
@@ -66,41 +75,57 @@ def _points(cloud: Any) -> NDArray[Any]:
     return np.frombuffer(cloud.data, [(field.name, "<f4") for field in cloud.fields])
 
 
+def _track(listener: Listener, frame: str, until_ns: int) -> list[Matrix]:
+    """The poses of a child of the world frame."""
+    return [
+        matrix(SimpleNamespace(position=t.transform.translation, orientation=t.transform.rotation))
+        for message in listener.messages("/tf")
+        for t in message.transforms
+        if t.child_frame_id == frame and nanoseconds(t.header.stamp) <= until_ns
+    ]
+
+
 def _picture(axes: Axes, kelvin: NDArray[Any], config: Config, title: str) -> None:
     axes.imshow(colorize(kelvin, config.outputs, radiometric=True), interpolation="bilinear")
     axes.set(title=title, xticks=[], yticks=[])
-    if np.isnan(kelvin).any():
-        unseen = Patch(color=np.divide(UNKNOWN_RGB, 255).tolist(), label="never seen")
-        axes.legend(handles=[unseen], loc="lower left", fontsize=9)
 
 
 def _scale(figure: Figure, axes: Axes, config: Config) -> None:
+    unseen = Patch(color=np.divide(UNKNOWN_RGB, 255).tolist(), label="never seen")
+    axes.legend(handles=[unseen], loc="lower left", fontsize=9)
     colors = ScalarMappable(cmap=ListedColormap(PALETTE / 255))
     bar = figure.colorbar(colors, ax=axes, shrink=0.85, label="apparent temperature (K)")
     ticks_k = np.array([290, 300, 325, 400, 600, 1000])
     bar.set_ticks(position_on_scale(ticks_k, config.outputs).tolist(), labels=[*map(str, ticks_k)])
 
 
-def _flow(axes: Axes, points: NDArray[Any], fire: Any) -> None:
-    """The flame from the side, with the mean velocity along each line of sight."""
-    axes.set(title="Flame velocity", xlabel="y (m)", ylabel="z (m)", aspect="equal")
-    if fire is None or not len(points):
-        return
-    centre_m, extent_m = xyz(fire.centre), xyz(fire.extent)
-    top_m = max(centre_m[2] + extent_m[2] / 2 + 0.4, 1.8)
-    axes.set(xlim=(centre_m[1] + top_m * 2 / 3, centre_m[1] - top_m * 2 / 3), ylim=(0, top_m))
-    axes.scatter(points["y"], points["z"], s=90, color="#ff7b1c", alpha=0.12, linewidths=0)
-    cells = np.floor(np.column_stack([points["y"], points["z"]]) / 0.11)
-    cell = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+def _flow(axes: Axes, points: NDArray[Any], fire: Any, k: Matrix, view_from_world: Matrix) -> None:
+    """Close in on the fire, and draw the mean velocity along each line of sight."""
+
+    def pixels(world_m: NDArray[Any]) -> NDArray[Any]:
+        rays = (world_m @ view_from_world[:3, :3].T + view_from_world[:3, 3]) @ k.T
+        return rays[:, :2] / rays[:, 2:]
+
+    places_m = np.column_stack([points["x"], points["y"], points["z"]])
+    velocity_m_s = np.column_stack([points["vx"], points["vy"], points["vz"]])
+    tails = pixels(places_m)
+    shafts = pixels(places_m + _ARROW_S * velocity_m_s) - tails
+    (x, y), (_, metre_up) = pixels(xyz(fire.centre) + np.array([[0, 0, 0.2], [0, 0, 1.2]]))
+    metre = abs(y - metre_up)
+    cell = np.unique(np.floor(tails / (0.13 * metre)), axis=0, return_inverse=True)[1].ravel()
     weight = points["confidence"] + 1e-3
-    y, z, vy, vz = (
-        np.bincount(cell, weight * points[name]) / np.bincount(cell, weight)
-        for name in ("y", "z", "vy", "vz")
-    )
-    arrows = axes.quiver(
-        y, z, vy, vz, color="#fff3c4", angles="xy", scale_units="xy", scale=14, width=0.004
-    )
-    axes.quiverkey(arrows, 0.88, 0.92, 2.0, "2 m/s", labelpos="S")
+    means = [
+        np.bincount(cell, weight * c) / np.bincount(cell, weight) for c in (*tails.T, *shafts.T)
+    ]
+    look: dict[str, Any] = {
+        "color": "#7df9ff",
+        "edgecolor": "black",
+        "linewidth": 0.6,
+        "width": 0.006,
+    }
+    arrows = axes.quiver(*means, angles="xy", scale_units="xy", scale=1, **look)
+    axes.quiverkey(arrows, 0.9, 0.93, 2 * _ARROW_S * metre, "2 m/s", labelpos="S")
+    axes.set(xlim=(x - 1.4 * metre, x + 1.4 * metre), ylim=(y + 1.05 * metre, y - 1.05 * metre))
     label = (
         f"fire #{fire.id}\nradiates {fire.radiant_power / 1000:.0f} kW\n"
         f"rises at {fire.gas_velocity.z:.1f} m/s"
@@ -129,19 +154,15 @@ def _robot(
 ) -> None:
     """The robot's track, and for reference the surfaces between knee and head height."""
     field = field[(field["z"] > 0.3) & (field["z"] < 1.8) & (field["temperature"] < 400)]
-    axes.scatter(field["x"], field["y"], s=1.5, color="#aab6c2", alpha=0.35, linewidths=0)
-    track_m = [
-        xyz(item.transform.translation)[:2]
-        for message in listener.messages("/tf")
-        for item in message.transforms
-        if item.child_frame_id == "base_link" and nanoseconds(item.header.stamp) <= stamp_ns
-    ]
+    axes.scatter(field["x"], field["y"], s=1.5, color=_SURFACE, alpha=0.35, linewidths=0)
+    track_m = [pose[:2, 3] for pose in _track(listener, "base_link", stamp_ns)]
     axes.plot(*np.transpose(track_m), color=_ROBOT, linewidth=1.5)
     axes.plot(*track_m[-1], ">", color=_ROBOT, markersize=12)
     handles = [
         Patch(color=_LETHAL, label=f"lethal: {config.hazard.lethal_w_m2 / 1000:g} kW/m²"),
         Patch(color=_MARGIN, alpha=0.5, label="margin"),
         Patch(color=_SEEN, label="in view"),
+        Line2D([], [], color=_SURFACE, marker=".", linestyle="", label="surfaces"),
         Line2D([], [], color=_ROBOT, marker=">", label="robot"),
     ]
     axes.legend(handles=handles, loc="upper left", fontsize=9)
