@@ -17,7 +17,7 @@ class TrainingConfig(Section):
 class SurfacesConfig(Section):
     """The layer of things that stand still."""
 
-    max_gaussians: int = Field(300_000, ge=1000)
+    max_gaussians: int = Field(300_000, ge=0)
     """Past this many, the cold Gaussians farthest from the cameras are dropped."""
     max_keyframes: int = Field(160, ge=16)
     """Most pictures kept to train on. Past it, the most redundant one goes."""
@@ -36,5 +36,9 @@ class FlamesConfig(Section):
     """Apparent temperature from which moving content is flame and not, say, a person."""
     lifespan_s: PositiveFloat = 0.15
     """Standard deviation of a transient Gaussian's fade; at least twice the time between frames."""
+    gas_per_pattern_speed: PositiveFloat = 1.25
+    """Gas flows through a flame's visible shapes, this much faster than they move."""
+    mask_weight: NonNegativeFloat = 0.001
+    """Weight in the loss of flame drawn where the picture shows no motion."""
     max_gaussians: int = Field(16_000, ge=100)
     """Most Gaussians born from one set of frames."""

@@ -17,8 +17,6 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.reconstructor import Reconstructor, warm_up
 
-_LONGEST_FLOW_NS = 110_000_000
-
 
 class Modelling:
     """Trains on frames, and publishes fields and views when they are due."""
@@ -61,12 +59,8 @@ class Modelling:
         # A loaded scene can be from the frames' future, of which no output may know.
         if jumped_back(self.reconstructor.scene.stamp_ns, newest_ns(frames)):
             self.restart()
-        last_ns = self.reconstructor.scene.stamp_ns
         with self._stopwatch("training"):
-            # Over a longer gap a flame changes too much for optical flow, and velocity is noise.
-            if skipped and (last_ns is None or newest_ns(frames) - last_ns > _LONGEST_FLOW_NS):
-                self.reconstructor.add_frames(skipped, 0)
-            self.reconstructor.add_frames(frames, steps)
+            self.reconstructor.add_frames(frames, steps, skipped=skipped)
 
     def publish(self, viewpoints: Viewpoints) -> HeatSources | None:
         """Send what is due, and return the model's heat sources if they were."""

@@ -4,14 +4,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.physics.flux import surface_exitance
+from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _CELL_M = 0.4
-_MOST_EMITTERS = 64
+_MOST_EMITTERS = 48
+_FLAT = 0.7  # length of the mean normal from which a cube holds one face
 _OCCLUDER_M = 0.2
 _MOST_OCCLUDERS = 4096
 _LEAST_COVER = 0.5  # of a cube's face
@@ -51,17 +54,24 @@ def surface_emitters(
     centres_m = cell_means(hot.means_m, weights, cells, count)
     offsets_m = hot.means_m - centres_m[cells]
     exitance = surface_exitance(scale.radiance(hot.values), scale.ambient_k)
-    columns = [offsets_m**2 + hot.pixel_m[:, None] ** 2, exitance[:, None], hot.values[:, None]]
+    facing = -rotation_from_quat(hot.quats)[..., 2]
+    columns = [
+        offsets_m**2 + hot.pixel_m[:, None] ** 2,
+        exitance[:, None],
+        hot.values[:, None],
+        facing,
+    ]
     means = cell_means(torch.cat(columns, 1), weights, cells, count)
     extents_m = (12 * means[:, :3]).sqrt()
     # Gaussians may lie in several layers, which together still show only the cube's faces.
     faces_m2 = (extents_m * extents_m.roll(1, 1)).sum(1)
     area_m2 = torch.minimum(weights.new_zeros(count).index_add_(0, cells, weights), faces_m2)
-    rows = torch.column_stack(
-        [centres_m, extents_m, area_m2 * means[:, 3], scale.image(means[:, 4])]
-    )
+    flat = means[:, 5:].norm(dim=1, keepdim=True) > _FLAT
+    normals = functional.normalize(means[:, 5:], dim=1) * flat
+    powers_w, temperatures_k = area_m2 * means[:, 3], scale.image(means[:, 4])
+    rows = torch.column_stack([centres_m, extents_m, powers_w, temperatures_k, normals])
     return tuple(
-        Emitter(row[:3] + origin_m, row[3:6], float(row[6]), float(row[7]), flame=False)
+        Emitter(row[:3] + origin_m, row[3:6], float(row[6]), float(row[7]), False, normal=row[8:])
         for row in rows.double().cpu().numpy()
     )
 

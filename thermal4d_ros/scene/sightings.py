@@ -11,7 +11,7 @@ _MOST = 2048
 # Rendered depth is that of the nearest Gaussians, a little in front of the surface itself.
 _DEPTH_SLACK = 1.05
 _DEPTH_SLACK_M = 0.05
-_NEW_SHARE = 0.01
+_NEW_SHARE = 0.004
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from thermal4d_ros.scene.gaussians import COLUMNS, Drawable, Gaussians
 
 @dataclass(frozen=True, eq=False)
 class Surfaces(Gaussians):
-    """Flat, nearly opaque Gaussians."""
+    """Flat, nearly opaque Gaussians, whose third axis points into the solid."""
 
     pixel_m: Tensor  # [N] size of a pixel where it was seeded: how finely the place was seen
     located: Tensor  # [N] bool: its depth was measured and not guessed

@@ -120,13 +120,14 @@ def find_blobs(
             strength * (torch.bincount(numbered.flatten(), minlength=count) >= _LEAST_PIXELS)
         )
 
+    claims = [torch.zeros_like(strength, dtype=torch.bool) for strength in strengths]
     blobs: list[Blob] = []
     while len(blobs) < _MOST_BLOBS:
         first = max(range(len(motions)), key=lambda index: float(strengths[index].max()))
         label = strengths[first].argmax()
         if strengths[first][label] <= 0:
             break
-        strengths[first][label] = 0
+        strengths[first][label], claims[first][label] = 0, True
         motion, mask = motions[first], labels[first] == label
         depth_m, located = _place(
             motion, mask, [m for m in motions if m is not motion], known_m, floor_z_m
@@ -134,15 +135,19 @@ def find_blobs(
         pixels = mask.nonzero().flip(1).float()
         points_m = motion.observation.viewpoint.unproject(pixels.new_tensor(depth_m), pixels)
         views = [(motion, mask)]
-        for other, numbered, strength in zip(motions, labels, strengths, strict=True):
+        for other, numbered, strength, taken in zip(
+            motions, labels, strengths, claims, strict=True
+        ):
             if other is not motion:
                 there, _ = other.observation.viewpoint.project(points_m)
                 hit = sample(
                     numbered, there[other.observation.viewpoint.contains(there)], "nearest"
                 ).long()
                 hit = hit[hit > 0].unique()
-                strength[hit] = 0
-                views.append((other, torch.isin(numbered, hit)))
+                # A camera that sees this and a stronger thing as one can say nothing about it.
+                if not taken[hit].any():
+                    views.append((other, torch.isin(numbered, hit)))
+                strength[hit], taken[hit] = 0, True
         peak = max(float((m.observation.values * shown).max()) for m, shown in views)
         clipped = any((m.observation.clipped & shown).any() for m, shown in views)
         blobs.append(Blob(views, depth_m, located, peak, peak >= gas_value or clipped))

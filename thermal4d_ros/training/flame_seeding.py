@@ -1,7 +1,6 @@
 """From the moving pixels of one set of frames to transient Gaussians and fires."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob, find_blobs
 from thermal4d_ros.training.fires import measure_fire
 from thermal4d_ros.training.flow import FlowEstimator, measure_flow
+from thermal4d_ros.training.gas_flow import gas_velocity, rate_confidence
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.tomography import extinction_per_m, optical_depth
 from thermal4d_ros.training.velocity import fuse_flows
@@ -26,12 +26,14 @@ _LEAST_ALPHA = 0.01
 _NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
 _MEMORY_S = 0.25
 
+_Volume = tuple[Grid, Tensor]  # [1, X, Y, Z] extinction of a flame in the last set of frames
 
-class _Volume(NamedTuple):
-    """A flame as it was in the last set of frames."""
 
-    grid: Grid
-    fields: Tensor  # [4, X, Y, Z] extinction, and extinction times velocity
+def _strongest(emission: Tensor, most: int) -> Tensor:
+    """Rows of the voxels that hold all but a negligible share of an emission [N]."""
+    order = emission.argsort(descending=True, stable=True)
+    shares = emission[order].cumsum(0) / emission.sum()
+    return order[: min(most, int((shares < 1 - _NEGLIGIBLE_SHARE).sum()) + 1)]
 
 
 def _spheres(means_m: Tensor, sigma_m: float, opacities: Tensor, values: Tensor) -> Tensor:
@@ -50,7 +52,6 @@ class FlameSeeder:
         self._floor_z_m = floor_z_m
         self._flow = flow
         self._volumes: list[_Volume] = []
-        self._generator = torch.Generator(scene.device).manual_seed(config.seed)
 
     def find(self, motions: Sequence[Motion], time_s: float) -> list[Blob]:
         """The things that move, strongest first."""
@@ -108,47 +109,48 @@ class FlameSeeder:
         source_value = max(gas_value, 1.2 * blob.peak)
         views = [(Projector(motion, hull), mask) for motion, mask in blob.views]
         views = [(projector, mask) for projector, mask in views if projector.clear.any()]
+        projectors = [projector for projector, _ in views]
         flows = [
             (projector.motion.observation.viewpoint, flow, projector.clear)
             for projector, mask in views
             if (flow := measure_flow(projector.motion, mask, projector.range_m, self._flow))
         ]
-        velocity_m_s, confidence = fuse_flows(hull.points_m, flows)
-        origins_m = hull.points_m - elapsed_s * velocity_m_s
-        carried = sum(volume.grid.read(volume.fields, origins_m) for volume in earlier)
-        extinction = extinction_per_m(
-            hull,
-            [projector for projector, _ in views],
-            [optical_depth(projector, mask, source_value) for projector, mask in views],
-            carried[0] if isinstance(carried, Tensor) else None,
-        )
-        velocity_m_s = hull.smooth(velocity_m_s.T, extinction, 2).T
-        fields = torch.cat([extinction[None], extinction * velocity_m_s.T])
-        self._volumes.append(_Volume(hull.grid, hull.volume(fields)))
+        seen_m_s, confidence = fuse_flows(hull.points_m, flows)
 
-        order = extinction.argsort(descending=True, stable=True)
-        shares = extinction[order].cumsum(0) / extinction.sum()
-        kept = order[: min(most, int((shares < 1 - _NEGLIGIBLE_SHARE).sum()) + 1)]
-        extinction = extinction[kept]
+        origins_m = hull.points_m - elapsed_s * seen_m_s
+        expected = torch.zeros_like(confidence)
+        for grid, volume in earlier:
+            expected += grid.read(volume, origins_m)[0]
+        depths = [optical_depth(projector, mask, source_value) for projector, mask in views]
+        extinction = extinction_per_m(hull, projectors, depths, expected)
+        if not extinction.sum() > 0:
+            return None
+        self._volumes.append((hull.grid, hull.volume(extinction[None])))
+        seen_m_s = hull.smooth(seen_m_s.T, extinction, 1).T
+        velocity_m_s = flames.gas_per_pattern_speed * gas_velocity(
+            hull, projectors, extinction, seen_m_s
+        )
+
+        kept = _strongest(extinction, most)
+        extinction, means_m = extinction[kept], hull.points_m[kept]
+        weights = extinction / extinction.sum()
+        width_m = max(
+            edge_m, float(12 * (weights @ (means_m - weights @ means_m) ** 2).min()) ** 0.5
+        )
+        interval_s = max((flow.interval_s for _, flow, _ in flows), default=0.0)
+        confidence = confidence[kept] * rate_confidence(interval_s, width_m)
+        # Gas is flame where a layer as thick as the flame would read above the threshold.
+        reads = source_value * extinction * width_m
+        flame_value = scale.value(flames.threshold_k) if scale.radiometric else gas_value
+        content = gas_value * (reads / flame_value).clamp(max=1)
+
         alpha = extinction * edge_m / (2 * torch.pi * _SIGMA_PER_EDGE**2)
         # The rasterizer drops alpha below 1/255, which takes just that much off a splat's sum.
         # Fainter gas becomes a cooler, less transparent splat of the same emission.
         drawn = alpha.clamp(_LEAST_ALPHA, 0.9)
-        jitter = torch.rand(len(kept), 3, generator=self._generator, device=alpha.device) - 0.5
-        means_m = hull.points_m[kept] + 0.2 * edge_m * jitter
         params = _spheres(
             means_m, _SIGMA_PER_EDGE * edge_m, drawn + MIN_ALPHA, source_value * alpha / drawn
         )
-        # Gas is flame where a layer as thick as the flame would read above the threshold.
-        thickness_m = (12 * means_m.var(0, correction=0).amin()).sqrt().clamp(min=edge_m)
-        reads = source_value * extinction * thickness_m
-        content = (
-            gas_value * (reads / scale.value(flames.threshold_k)).clamp(max=1)
-            if scale.radiometric
-            else reads.clamp(max=blob.peak)
-        )
         gas = torch.ones_like(kept, dtype=torch.bool)
-        table = Transients(
-            params, velocity_m_s[kept], confidence[kept], content, gas, gas & blob.located
-        )
+        table = Transients(params, velocity_m_s[kept], confidence, content, gas, gas & blob.located)
         return table, extinction

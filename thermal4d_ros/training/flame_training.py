@@ -36,6 +36,10 @@ def train_generation(
         return generation
     params, size_m = table.params, table.scales_m.mean(1)
     state = params.new_zeros(len(params), STATE_COLUMNS)
+    # Errors count in the picture's own units, against the flame's contrast: the compressed scale
+    # would spend the few steps on faint wisps.
+    peak = torch.stack([motion.observation.values[window].max() for motion, window in views]).max()
+    span = (scale.image(peak) - scale.image(peak * 0)).abs().clamp(min=1e-6)
     for step in range(steps):
         motion, window = views[step % len(views)]
         observation, behind, moving = (
@@ -53,7 +57,10 @@ def train_generation(
             torch.where(moving, observation.values[window], behind)
         )
         errors = torch.where(observation.clipped[window], errors.clamp(max=0), errors)
-        loss = (errors**2 * observation.valid[window]).sum()
+        stray = raster.alpha * ~moving
+        loss = (
+            ((errors / span) ** 2 + config.mask_weight * stray) * observation.valid[window]
+        ).sum()
         (gradient,) = torch.autograd.grad(loss, params)
         pace = 1 - 0.8 * step / steps
         params = adam_step(

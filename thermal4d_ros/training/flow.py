@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
-from thermal4d_ros.training.filters import blur
+from thermal4d_ros.training.filters import blur, resize
 from thermal4d_ros.training.motion import Motion
 
 FlowEstimator = Callable[[NDArray[np.uint8], NDArray[np.uint8]], NDArray[np.float32]]
 """From two pictures [H, W] to the pixels [H, W, 2] that lead from the first to the second."""
 
 _MARGIN_PX = 12
-_SIDE_PX = 160  # a flame is enlarged or shrunk to about this, so that patches suit its eddies
+_SIDE_PX = 200  # a flame is enlarged or shrunk to about this, so that patches suit its eddies
 
 
 def dis_flow(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -36,6 +36,12 @@ class Flow(NamedTuple):
     interval_s: float
 
 
+def _soften(picture: Tensor) -> Tensor:
+    """A blur of about five pixels."""
+    height, width = picture.shape
+    return resize(blur(resize(picture, width // 4, height // 4), 2), width, height, "bilinear")
+
+
 def measure_flow(
     motion: Motion, mask: Tensor, depth_m: float, estimator: FlowEstimator
 ) -> Flow | None:
@@ -46,7 +52,7 @@ def measure_flow(
     pixels = mask.nonzero().flip(1)
     left, top = (pixels.amin(0) - _MARGIN_PX).tolist()
     width, height = (pixels.amax(0) - pixels.amin(0) + 2 * _MARGIN_PX + 1).tolist()
-    zoom = min(2.0, _SIDE_PX / (width * height) ** 0.5)
+    zoom = min(3.0, _SIDE_PX / (width * height) ** 0.5)
     window = now.viewpoint.cropped(left, top, width, height).resized(
         max(32, round(width * zoom)), max(32, round(height * zoom))
     )
@@ -56,14 +62,14 @@ def measure_flow(
         (sample(o.values, o.viewpoint.project(points_m)[0]) - behind).clamp(min=0).sqrt()
         for o in (now, before)
     )
-    gain = 255 / first.max().maximum(second.max()).clamp(min=1e-6)
-    found = estimator(
-        *((picture * gain).round().byte().cpu().numpy() for picture in (first, second))
-    )
+    # Fine detail rides with the gas. The flame's overall shape stays over its fuel.
+    first, second = (picture - _soften(picture) for picture in (first, second))
+    gain = 127 / first.abs().max().maximum(second.abs().max()).clamp(min=1e-6)
+    found = estimator(*((128 + p * gain).round().byte().cpu().numpy() for p in (first, second)))
     back_px = torch.tensor(found, device=first.device)
 
-    error = blur((sample(second, window.pixels() + back_px) - first) ** 2, 6)
-    contrast = blur((first - blur(first, 12)) ** 2, 6)
+    error = _soften((sample(second, window.pixels() + back_px) - first) ** 2)
+    contrast = _soften(first**2)
     interval_s = now.time_s - before.time_s
     zooms = first.new_tensor([window.camera.width / width, window.camera.height / height])
     planes = torch.cat(

@@ -67,6 +67,22 @@ class MotionFinder:
         self._flame_value = flame_value
         self._tracks: dict[str, _Track] = {}
 
+    def glimpse(self, observation: Observation) -> None:
+        """Note a picture that is not trained on, for the next one to be compared with."""
+        track = self._tracks.get(observation.name)
+        if track and track.last.viewpoint.camera == observation.viewpoint.camera:
+            elapsed_s = observation.time_s - track.last.time_s
+            if not _same_pose(observation, track.last):
+                track.same_pose.clear()
+            track.last, track.flicker_s = (
+                observation,
+                (track.flicker_s - abs(elapsed_s)).clamp(min=0),
+            )
+        else:
+            self._tracks[observation.name] = _Track(
+                observation, torch.zeros_like(observation.values)
+            )
+
     def split(self, observation: Observation, backdrop: Backdrop) -> Motion:
         """Find what moves in a camera's next picture."""
         track = self._tracks.get(observation.name)

@@ -14,13 +14,13 @@ from thermal4d_ros.scene.flames import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
 from thermal4d_ros.sensing.frame import Camera, Frame
-from thermal4d_ros.training.fires import track_fires
+from thermal4d_ros.training.fire_memory import FireMemory
 from thermal4d_ros.training.flame_seeding import FlameSeeder
 from thermal4d_ros.training.flame_training import train_generation
 from thermal4d_ros.training.flow import FlowEstimator, dis_flow
 from thermal4d_ros.training.motion import MotionFinder
 from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.sights import sighting_of
+from thermal4d_ros.training.sights import sightings_of
 from thermal4d_ros.training.surface_training import SurfaceTrainer
 
 _FLAME_SHARE = 1 / 3  # of the steps, while anything moves
@@ -55,13 +55,24 @@ class Reconstructor:
         self.scene.flames.folder = Path(history_dir) if history_dir else None
         self._start_stages()
 
-    def add_frames(self, frames: Sequence[Frame], steps: int | None = None) -> None:
-        """Learn from one set of frames, taken at about the same time and later than the last."""
+    def add_frames(
+        self, frames: Sequence[Frame], steps: int | None = None, *, skipped: Sequence[Frame] = ()
+    ) -> None:
+        """Learn from one set of frames, taken at about the same time and later than the last.
+
+        Args:
+            frames: one for each camera that took part.
+            steps: of the optimiser; by default `training.steps_per_frame`.
+            skipped: the set just before, if it was not added. Flame changes too fast for its
+                motion to be followed over a gap.
+        """
         scene, config = self.scene, self._config
         steps = config.training.steps_per_frame if steps is None else steps
         observations = self._observe(frames)
         if not observations:
             return
+        for observation in self._observe(skipped) if scene.stamp_ns else ():
+            self._motion.glimpse(observation)
 
         motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
 
@@ -79,7 +90,7 @@ class Reconstructor:
                 self._surfaces.make_way(blob)
         transients, fires = self._flames.seed(blobs, birth_s)
         generation = Generation(
-            birth_s, lifespan_s, transients, *track_fires(fires, motions, scene, config)
+            birth_s, lifespan_s, transients, *self._fires.update(fires, motions, interval_s)
         )
 
         flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
@@ -88,9 +99,10 @@ class Reconstructor:
         )
         self._surfaces.train(steps - flame_steps)
 
-        scene.sights = [sighting_of(motion, transients, birth_s) for motion in motions]
-        for sighting in scene.sights:
-            scene.sightings.add(sighting)
+        sights = [sightings_of(motion, transients, birth_s) for motion in motions]
+        scene.sights = [nearest for nearest, _ in sights]
+        for _, farthest in sights:
+            scene.sightings.add(farthest)
         scene.stamp_ns = max(frame.stamp_ns for frame in frames)
 
     def refine(self, steps: int) -> None:
@@ -128,6 +140,7 @@ class Reconstructor:
         floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
         self._motion = MotionFinder(flame_value if scene.radiometric else float("inf"))
+        self._fires = FireMemory(scene, flame_value)
         self._surfaces = SurfaceTrainer(scene, config, floor_z_m)
         self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
 

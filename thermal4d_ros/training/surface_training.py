@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat, sample
+from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
 from thermal4d_ros.scene import shading
-from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, Gaussians
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, Gaussians
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
@@ -17,14 +17,14 @@ from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.losses import robust, tone_errors
 from thermal4d_ros.training.observation import Backdrop, Observation
-from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
+from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, contradicted, outdated
+from thermal4d_ros.training.stereo import GUESSED_RANGE_M, estimate_depth
 from thermal4d_ros.training.surface_seeding import seed_surfaces
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _KNEE = 0.01
 _ALPHA_WEIGHT = 0.05
-_WRONG_TONE = 0.1  # about 1 K
-_WRONG_DEPTH = 0.1
+_CHANGED_TONE = 0.6
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
 _WORTH_SWEEPING = 0.03  # share of the picture
 _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
@@ -88,13 +88,17 @@ class SurfaceTrainer:
         backdrop = Backdrop.of(self._scene.surfaces, viewpoint)
         observation = keyframe.observation
         errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
-        differs = blur(errors.abs() * still) > _WRONG_TONE
+        differs = blur(errors.abs() * still) > WRONG_TONE
+        # What has heated or cooled by much would take hundreds of steps to follow.
+        changed = dilate(erode(errors.abs() * still > _CHANGED_TONE, 2), 2)
         missing = backdrop.alpha < 0.7
         coarse = backdrop.pixel_m > _COARSE * backdrop.depth_m / viewpoint.camera.fx
         swept = self._swept.get(observation.name)
         due = swept is None or swept.is_left_by(observation, _SWEEP_STEP, _SWEEP_INTERVAL_S)
         wanted = missing | differs | coarse | ~backdrop.located if due else missing
-        if (still & wanted).float().mean() < _WORTH_SWEEPING:
+        if (still & wanted).float().mean() < _WORTH_SWEEPING and not (
+            changed & ((errors < 0) | due)
+        ).any():
             return
         partners = self.keyframes.partners(keyframe, newest)
         depth = estimate_depth(keyframe, partners, self._floor_z_m)
@@ -109,46 +113,18 @@ class SurfaceTrainer:
             )
         keyframe.depth_m = torch.where(depth.trusted & still, depth.depth_m, torch.nan)
 
-        misplaced = (depth.depth_m / backdrop.depth_m).log().abs() > _WRONG_DEPTH
-        wrong = differs & misplaced & depth.trusted
+        misplaced = (depth.depth_m / backdrop.depth_m).log().abs() > WRONG_DEPTH
+        wrong = (differs & misplaced & depth.trusted) | (
+            changed & (depth.located | ~backdrop.located)
+        )
         again = still & (wrong | (coarse & depth.trusted) | (depth.located & ~backdrop.located))
-        self._edit(~self._outdated(keyframe, depth, again))
+        self._edit(~outdated(self._scene.surfaces, keyframe, depth, again))
         uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
         self._edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
 
-    def _outdated(self, keyframe: Keyframe, depth: Depth, again: Tensor) -> Tensor:
-        """[N] the Gaussians that new seeds replace, or that the keyframe sees straight through."""
-        surfaces, tones = self._scene.surfaces, keyframe.observation.tones
-        pixels, depth_m = keyframe.viewpoint.project(surfaces.means_m)
-        clear_m = erode(torch.where(depth.trusted & keyframe.still, depth.depth_m, 0))
-        planes = torch.stack([again, depth.depth_m, clear_m, erode(tones, 2), dilate(tones, 2)])
-        replaced, surface_m, clear_m, low, high = sample(planes, pixels, "nearest")
-        tone = surfaces.params[:, TONE]
-        foreign = (tone < low - _WRONG_TONE) | (tone > high + _WRONG_TONE)
-        behind = surfaces.located & (depth_m > surface_m * (1 + _WRONG_DEPTH))
-        floating = foreign & (depth_m < clear_m * (1 - _WRONG_DEPTH))
-        return keyframe.viewpoint.contains(pixels) & (((replaced > 0) & ~behind) | floating)
-
     def make_way(self, fire: Blob) -> None:
-        """Drop surfaces that a flame shows to be false: in front of it, or hotter than it."""
-        surfaces = self._scene.surfaces
-        false = torch.zeros_like(surfaces.located)
-        for motion, mask in fire.views:
-            observation = motion.observation
-            pixels, depths_m = observation.viewpoint.project(surfaces.means_m)
-            depth_m = observation.viewpoint.project(fire.centre_m)[1]
-            rows = (observation.viewpoint.contains(pixels) & (depths_m < 1.3 * depth_m)).nonzero()[
-                :, 0
-            ]
-            near = motion.unsettled & dilate(mask, 4) & ~observation.clipped
-            planes = torch.stack(
-                [erode(mask), near, erode(observation.tones), dilate(observation.tones)]
-            )
-            inside, near, low, high = sample(planes, pixels[rows], "nearest")
-            tone = surfaces.params[rows, TONE]
-            hides = (inside > 0) & (depths_m[rows] < depth_m) & (tone < low - 3 * _WRONG_TONE)
-            hides &= ~surfaces.located[rows] | fire.located
-            false[rows] |= hides | ((near > 0) & (tone > high + 3 * _WRONG_TONE))
+        """Drop the surfaces that a flame shows to be false."""
+        false = contradicted(self._scene.surfaces, fire)
         if false.any():
             self._edit(~false)
 
@@ -206,7 +182,7 @@ class SurfaceTrainer:
         if keyframe.depth_m is not None:
             ratio = raster.depth_m / raster.alpha.clamp(min=0.1) / keyframe.depth_m.nan_to_num(1.0)
             weight = self._config.surfaces.depth_weight * keyframe.depth_m.isfinite()
-            loss = loss + weight * ((ratio - 1).abs() / _WRONG_DEPTH).log1p() * _WRONG_DEPTH
+            loss = loss + weight * ((ratio - 1).abs() / WRONG_DEPTH).log1p() * WRONG_DEPTH
         (gradient,) = torch.autograd.grad((loss * keyframe.still).sum(), params)
 
         state, pixel_m = self._state.index_select(0, rows), surfaces.pixel_m.index_select(0, rows)

@@ -9,6 +9,10 @@ from thermal4d_ros.training.voxels import Hull, Projector
 
 _ROUNDS = 6
 _MOST_EMISSIVITY = 0.9
+_TRUST_IN_LAST = 0.8
+_SMOOTHED_ROUNDS = (1,)
+_SHARPENED_ROUNDS = (2, 3)
+_SHARPENING = 0.22
 
 
 def optical_depth(projector: Projector, mask: Tensor, source_value: float) -> Tensor:
@@ -20,7 +24,7 @@ def optical_depth(projector: Projector, mask: Tensor, source_value: float) -> Te
 
 
 def extinction_per_m(
-    hull: Hull, projectors: Sequence[Projector], depths: Sequence[Tensor], expected: Tensor | None
+    hull: Hull, projectors: Sequence[Projector], depths: Sequence[Tensor], expected: Tensor
 ) -> Tensor:
     """[N] that gives each camera its optical depths [P].
 
@@ -30,10 +34,15 @@ def extinction_per_m(
     """
     extinction = hull.plausible
     for done in range(_ROUNDS):
-        if done == 1 and expected is not None and expected.sum() > 0:
-            extinction = extinction.lerp(expected * (extinction.sum() / expected.sum()), 0.8)
-        if done in (1, 2):
+        if done == 1 and expected.sum() > 0:
+            extinction = extinction.lerp(
+                expected * (extinction.sum() / expected.sum()), _TRUST_IN_LAST
+            )
+        if done in _SMOOTHED_ROUNDS:
             extinction = hull.smooth(extinction[None], torch.ones_like(extinction), 1)[0]
+        if done in _SHARPENED_ROUNDS:
+            # Flame burns in sheets, and the updates alone would settle for an even haze.
+            extinction = extinction * (extinction / extinction.mean()) ** _SHARPENING
         for projector, wanted in zip(projectors, depths, strict=True):
             ratio = projector.back(wanted) / projector.back(projector.forward(extinction)).clamp(
                 min=1e-9

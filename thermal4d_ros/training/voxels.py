@@ -14,8 +14,8 @@ from thermal4d_ros.training.motion import Motion
 
 _COARSE_VOXELS = 20_000
 _LEAST_EDGE_PX = 1.3
-_DEPTH_PER_WIDTH = 1.2  # prior: a flame is about as deep as it is wide
-_DEPTH_SIGMAS = 3.5
+_DEPTH_PER_WIDTH = 1.0  # prior: a flame is about as deep as it is wide
+_DEPTH_SIGMAS = 4.0
 
 
 @dataclass(frozen=True, eq=False)

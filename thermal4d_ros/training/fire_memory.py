@@ -1,0 +1,90 @@
+"""Fires that leave the picture. Looking away neither shrinks nor clears one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.training.motion import Motion
+
+_MOST = 32
+_PUFFS_S = 1.0
+_FLARE = 1.8  # more than a puff: such a rise is taken at once, not averaged in
+
+
+def _same_fire(a: Emitter, b: Emitter) -> bool:
+    return bool((np.abs(a.position_m - b.position_m) < 0.75 * (a.extent_m + b.extent_m)).all())
+
+
+def _seen_out(fire: Emitter, motion: Motion, scene: Scene, hot_value: float) -> bool:
+    """Whether a camera has the whole of a fire's place in clear view, and mostly cold."""
+    observation = motion.observation
+    offsets = np.indices((3, 3, 3)).reshape(3, -1).T / 2 - 0.5
+    points_m = observation.values.new_tensor(
+        fire.position_m + offsets * fire.extent_m - scene.origin_m
+    )
+    pixels, depth_m = observation.viewpoint.project(points_m)
+    if not (
+        observation.viewpoint.contains(pixels) & (sample(observation.valid, pixels) > 0.5)
+    ).all():
+        return False
+    hidden = sample(motion.backdrop.measured_depth_m, pixels, "nearest") < depth_m - float(
+        fire.extent_m.max()
+    )
+    warm = (observation.values >= hot_value) | motion.moving | observation.clipped
+    return bool((hidden | (sample(warm, pixels, "nearest") > 0)).float().mean() < 0.4)
+
+
+def _averaged(old: Emitter, new: Emitter, share: float) -> Emitter:
+    return replace(
+        new,
+        position_m=old.position_m + share * (new.position_m - old.position_m),
+        extent_m=old.extent_m + share * (new.extent_m - old.extent_m),
+        power_w=old.power_w + share * (new.power_w - old.power_w),
+    )
+
+
+class FireMemory:
+    """Keeps each fire as it was over its last puffs: one instant would soon be out of date."""
+
+    def __init__(self, scene: Scene, flame_value: float) -> None:
+        self._scene = scene
+        self._flame_value = flame_value
+        self._known = list(scene.newest.emitters + scene.newest.remembered)
+
+    def update(
+        self, found: Sequence[Emitter], motions: Sequence[Motion], elapsed_s: float
+    ) -> tuple[tuple[Emitter, ...], tuple[Emitter, ...]]:
+        """The fires in view, and those out of it."""
+        fires, known, away = list(found), list(found), []
+        unmatched = list(range(len(found)))
+        for old in self._known:
+            index = next((i for i in unmatched if _same_fire(old, found[i])), None)
+            if index is None:
+                merged = any(_same_fire(old, fire) and fire.power_w > old.power_w for fire in found)
+                if not merged and not any(
+                    _seen_out(old, m, self._scene, self._flame_value) for m in motions
+                ):
+                    away.append(old)
+                continue
+            unmatched.remove(index)
+            new = found[index]
+            if new.partial:
+                lost = old.range_interval_m is None and new.range_interval_m is not None
+                if lost or new.power_w < old.power_w:
+                    fires[index] = old
+                if lost or new.power_w < (1 if old.partial else _FLARE) * old.power_w:
+                    known[index] = old
+            elif (
+                not old.partial
+                and (old.range_interval_m is None) == (new.range_interval_m is None)
+                and new.power_w < _FLARE * old.power_w
+            ):
+                known[index] = _averaged(old, new, 1 - math.exp(-elapsed_s / _PUFFS_S))
+        away = sorted(away, key=lambda fire: -fire.power_w)[:_MOST]
+        self._known = sorted(known + away, key=lambda fire: -fire.power_w)
+        return tuple(fires), tuple(away)
