@@ -25,6 +25,9 @@ class SurfacesConfig(Section):
     """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
     depth_weight: NonNegativeFloat = 0.2
     """Weight in the loss of the depth from stereo and from the robot's depth sensor."""
+    depth_model: str = ""
+    """Folder or Hugging Face name of a Depth Anything V2 model, such as
+    `depth-anything/Depth-Anything-V2-Small-hf`, to fill in where stereo fails. Empty: none."""
 
 
 class FlamesConfig(Section):

@@ -1,6 +1,5 @@
 """Each flame's place, size and radiant power."""
 
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
 
-_MIXED_SHARE = 0.25  # of the radiance, from its dimmest pixels
+_MIXED_SHARE = 0.45  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
 _CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the picture
 _NEAREST_M = 0.3
@@ -22,16 +21,16 @@ _NEAREST_M = 0.3
 def _exitance(excess: Tensor, scene: Scene, gas_k: float) -> Tensor:
     """[H, W] W/m² of a flame that adds values [H, W] to its background.
 
-    The pixels that give most of its radiance are gas at `gas_k`, however thin the
-    flame. Dimmer ones have mixed with air, which thins the soot and cools the gas together.
+    A dim pixel is either thin gas at `gas_k` or gas that has mixed with air, which thins the soot
+    and cools it together. In a flame that is thin throughout, all are taken for the first, which
+    radiates more. The more opaque its core, the more of its fringe is taken for the second.
     """
     scale, ambient_k = scene.basis.scale, scene.ambient_k
     ranked = excess[excess > 0].sort().values
     if len(ranked) == 0:
         return excess
-    middle = ranked[
-        (ranked.cumsum(0) < _MIXED_SHARE * ranked.sum()).sum().clamp(max=len(ranked) - 1)
-    ]
+    mixed_share = _MIXED_SHARE * (ranked[-1] / scale.value(gas_k)).clamp(max=1)
+    middle = ranked[(ranked.cumsum(0) < mixed_share * ranked.sum()).sum()]
     unmixed = ((excess / middle) ** (1 / _MIXING_EXPONENT)).clamp(0.1, 1)
     mixed_k = ambient_k + unmixed * (gas_k - ambient_k)
     grey = excess / scale.values(mixed_k) * black_exitance(mixed_k, ambient_k)

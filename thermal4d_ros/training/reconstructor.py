@@ -18,6 +18,7 @@ from thermal4d_ros.training.fire_memory import FireMemory
 from thermal4d_ros.training.flame_seeding import FlameSeeder
 from thermal4d_ros.training.flame_training import train_generation
 from thermal4d_ros.training.flow import FlowEstimator, dis_flow
+from thermal4d_ros.training.monocular import MonocularDepth
 from thermal4d_ros.training.motion import MotionFinder
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.sights import sightings_of
@@ -52,6 +53,8 @@ class Reconstructor:
         self._has_floor = has_floor
         self._flow = flow
         self.scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
+        model = config.surfaces.depth_model
+        self._monocular = MonocularDepth(model, self.scene.device) if model else None
         self.scene.flames.folder = Path(history_dir) if history_dir else None
         self._start_stages()
 
@@ -141,7 +144,7 @@ class Reconstructor:
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
         self._motion = MotionFinder(flame_value if scene.radiometric else float("inf"))
         self._fires = FireMemory(scene, flame_value)
-        self._surfaces = SurfaceTrainer(scene, config, floor_z_m)
+        self._surfaces = SurfaceTrainer(scene, config, floor_z_m, self._monocular)
         self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
 
 

@@ -33,6 +33,8 @@ class Depth(NamedTuple):
     """Another view or a sensor saw the place. Elsewhere the depth continues its surroundings."""
     trusted: Tensor
     """The match was good and had no rival."""
+    predicted: Tensor | None = None
+    """Filled in by a network, and aligned to what is trusted."""
 
 
 def _features(keyframe: Keyframe, viewpoint: Viewpoint) -> Tensor:

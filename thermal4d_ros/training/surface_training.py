@@ -16,9 +16,10 @@ from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.losses import robust, tone_errors
+from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, contradicted, outdated
-from thermal4d_ros.training.stereo import GUESSED_RANGE_M, estimate_depth
+from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surface_seeding import seed_surfaces
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
@@ -37,11 +38,18 @@ _RECENT_SHARE = 0.5
 class SurfaceTrainer:
     """Owns `scene.surfaces`, the keyframes and the optimiser's state."""
 
-    def __init__(self, scene: Scene, config: Config, floor_z_m: float | None) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        config: Config,
+        floor_z_m: float | None,
+        monocular: MonocularDepth | None,
+    ) -> None:
         self.keyframes = Keyframes(config.surfaces.max_keyframes, config.seed)
         self._scene = scene
         self._config = config
         self._floor_z_m = floor_z_m
+        self._monocular = monocular
         self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), STATE_COLUMNS)
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
@@ -100,19 +108,7 @@ class SurfaceTrainer:
             changed & ((errors < 0) | due)
         ).any():
             return
-        partners = self.keyframes.partners(keyframe, newest)
-        depth = estimate_depth(keyframe, partners, self._floor_z_m)
-        if not partners and observation.sensor_depth_m is None:
-            self._unswept.append(keyframe)
-        else:
-            self._swept[observation.name] = keyframe
-        if keyframe.range_m == GUESSED_RANGE_M and depth.trusted.any():
-            keyframe.range_m = float(depth.depth_m[depth.trusted].median())
-            depth = estimate_depth(
-                keyframe, self.keyframes.partners(keyframe, newest) or partners, self._floor_z_m
-            )
-        keyframe.depth_m = torch.where(depth.trusted & still, depth.depth_m, torch.nan)
-
+        depth = self._measure_depth(keyframe, newest)
         misplaced = (depth.depth_m / backdrop.depth_m).log().abs() > WRONG_DEPTH
         wrong = (differs & misplaced & depth.trusted) | (
             changed & (depth.located | ~backdrop.located)
@@ -121,6 +117,28 @@ class SurfaceTrainer:
         self._edit(~outdated(self._scene.surfaces, keyframe, depth, again))
         uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
         self._edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
+
+    def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
+        """Sweep a keyframe, and give it the depth that training holds the surfaces to."""
+        observation = keyframe.observation
+        partners = self.keyframes.partners(keyframe, newest)
+        depth = estimate_depth(keyframe, partners, self._floor_z_m)
+        if partners or observation.sensor_depth_m is not None:
+            self._swept[observation.name] = keyframe
+        else:
+            self._unswept.append(keyframe)
+        if keyframe.range_m == GUESSED_RANGE_M and partners and depth.trusted.any():
+            # The first sweep only finds the scene's scale.
+            keyframe.range_m = float(depth.depth_m[depth.trusted].median())
+            partners = self.keyframes.partners(keyframe, newest) or partners
+            depth = estimate_depth(keyframe, partners, self._floor_z_m)
+        held = depth.trusted & keyframe.still
+        if self._monocular is not None:
+            depth = fill_depth(depth, self._monocular(observation.tones), held)
+        if depth.predicted is not None:
+            held = keyframe.still
+        keyframe.depth_m = torch.where(held, depth.depth_m, torch.nan)
+        return depth
 
     def make_way(self, fire: Blob) -> None:
         """Drop the surfaces that a flame shows to be false."""

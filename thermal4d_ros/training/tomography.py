@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from thermal4d_ros.training.voxels import Hull, Projector
 
@@ -12,7 +13,7 @@ _MOST_EMISSIVITY = 0.9
 _TRUST_IN_LAST = 0.8
 _SMOOTHED_ROUNDS = (1,)
 _SHARPENED_ROUNDS = (2, 3)
-_SHARPENING = 0.22
+_SHARPENING = 0.26
 
 
 def optical_depth(projector: Projector, mask: Tensor, source_value: float) -> Tensor:
@@ -33,6 +34,12 @@ def extinction_per_m(
     what turned past the cameras earlier then still counts.
     """
     extinction = hull.plausible
+    centre_m = hull.points_m.mean(0)
+    rays = functional.normalize(
+        torch.stack([p.motion.observation.viewpoint.centre_m for p in projectors]) - centre_m, dim=1
+    )
+    # Only crossing rays can tell where a sheet is; a narrow rig would flatten the flame instead.
+    sharpening = _SHARPENING * (1 - (rays @ rays.T).square().min())
     for done in range(_ROUNDS):
         if done == 1 and expected.sum() > 0:
             extinction = extinction.lerp(
@@ -42,7 +49,7 @@ def extinction_per_m(
             extinction = hull.smooth(extinction[None], torch.ones_like(extinction), 1)[0]
         if done in _SHARPENED_ROUNDS:
             # Flame burns in sheets, and the updates alone would settle for an even haze.
-            extinction = extinction * (extinction / extinction.mean()) ** _SHARPENING
+            extinction = extinction * (extinction / extinction.mean()) ** sharpening
         for projector, wanted in zip(projectors, depths, strict=True):
             ratio = projector.back(wanted) / projector.back(projector.forward(extinction)).clamp(
                 min=1e-9

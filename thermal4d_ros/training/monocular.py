@@ -1,0 +1,66 @@
+"""Depth from a single picture, by Depth Anything V2, for where stereo has nothing to match."""
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.training.filters import resize
+from thermal4d_ros.training.stereo import Depth
+
+_PATCH_PX = 14
+_LONG_SIDE_PX = 37 * _PATCH_PX  # what the network was trained on
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_LEAST_ANCHORS = 50
+_WORST_FIT = 0.25  # median relative error at the anchors
+
+
+class MonocularDepth:
+    """Gives inverse depth up to an unknown scale and offset."""
+
+    def __init__(self, model: str, device: torch.device) -> None:
+        try:
+            from transformers import AutoModelForDepthEstimation
+        except ImportError as error:
+            raise InputError("surfaces.depth_model needs `pip install transformers`") from error
+        try:
+            self._network = AutoModelForDepthEstimation.from_pretrained(model).to(device).eval()
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot load surfaces.depth_model '{model}': {error}") from error
+
+    @torch.no_grad()
+    def __call__(self, tones: Tensor) -> Tensor:
+        """[H, W] from a picture [H, W]."""
+        height, width = tones.shape
+        # Ranks spread a room's few kelvin over all the greys, whatever fire is in view.
+        grey = tones.flatten().argsort(stable=True).argsort().view(height, width) / tones.numel()
+        patches = _LONG_SIDE_PX / _PATCH_PX / max(height, width)
+        size = (_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
+        mean, std = tones.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
+        pixels = (resize(grey, *size, mode="bilinear") - mean) / std
+        return resize(self._network(pixels[None]).predicted_depth[0], width, height, "bilinear")
+
+
+def fill_depth(depth: Depth, relative: Tensor, anchors: Tensor) -> Depth:
+    """Replace all but the anchors [H, W] by a * relative + b, fitted to them in inverse depth.
+
+    The filled depth stays a guess: it shapes the surfaces, but marks no space as seen.
+    """
+    if anchors.sum() < _LEAST_ANCHORS:
+        return depth
+    x, y = relative[anchors], 1 / depth.depth_m[anchors]
+    weights = torch.ones_like(x)
+    for _ in range(5):
+        shares = weights / weights.sum()
+        dx, dy = x - shares @ x, y - shares @ y
+        gain = (shares @ (dx * dy)) / (shares @ dx**2).clamp(min=1e-20)
+        offset = shares @ y - gain * (shares @ x)
+        errors = (gain * x + offset - y).abs() / y
+        weights = 1 / (y**2 * (errors + 0.01))
+    if not (gain > 0 and errors.median() < _WORST_FIT):
+        return depth
+    filled_m = 1 / (gain * relative + offset).clamp(min=y.min() / 2)
+    return depth._replace(
+        depth_m=torch.where(anchors, depth.depth_m, filled_m),
+        located=depth.located & anchors,
+        predicted=~anchors,
+    )
