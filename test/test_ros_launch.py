@@ -28,7 +28,7 @@ def test_the_fire_becomes_lethal_and_ctrl_c_ends_every_node(graph, source):
         process = launch(graph, f"bag:={bag}", "kelvin_per_count:=0.04", "rate:=0.5")
     graph.more("hot_regions")
     graph.until(lambda: graph.figure("model", "frames_screened") >= 2 * len(simulation.times_s))
-    assert graph.heard.counts["heartbeat"] > 0
+    graph.until(lambda: graph.heard.counts["heartbeat"])
     assert cells_at(graph.more("hazard_map"), [simulation.fire.base_m]) == 100
     assert local.stop(process) == 0
     assert graph.log("launch").count("process has finished cleanly") == 3

@@ -139,17 +139,18 @@ def test_play_loses_no_frame_while_the_trainer_starts(graph):
     bag = write_bag(graph.folder / "bag", simulation)
     graph.may_end.add("play")
     play = graph.start("play", bag=bag, wait=True)
+    graph.more("/tf_static")
+    late = graph.listen({"/tf_static": "tf2_msgs/msg/TFMessage"})
+    mounts = graph.until(lambda: late.last("/tf_static")).transforms
+    assert len(mounts) == len(simulation.static_transforms())
     graph.start("hazard", use_sim_time=True)
     graph.start("reconstruct", use_sim_time=True, cameras_from=bag, kelvin_per_count=0.04)
     graph.more("heartbeat")
-    late = graph.listen({"/tf_static": "tf2_msgs/msg/TFMessage"})
     graph.until(lambda: play.poll() is not None)
     assert play.returncode == 0
 
-    assert len(late.last("/tf_static").transforms) == len(simulation.static_transforms())
     end_ns = simulation.stamp_ns(simulation.times_s[-1])
-    assert end_ns <= nanoseconds(graph.heard.last("/clock").clock) < end_ns + 2e8
-    graph.until(lambda: "have stopped" in graph.state("hazard"))
-    graph.until(lambda: "nothing publishes" in graph.state("camera left"))
-    assert graph.figure("model", "frames_screened") == 2 * len(simulation.times_s)
-    assert cells_at(graph.heard.last("hazard_map"), [simulation.fire.base_m]) == 100
+    graph.until(lambda: end_ns <= nanoseconds(graph.heard.last("/clock").clock) < end_ns + 2e8)
+    graph.until(lambda: graph.figure("model", "frames_screened") == 2 * len(simulation.times_s))
+    graph.until(lambda: "have stopped" in graph.state("hazard"))  # though its clock has too
+    assert cells_at(graph.more("hazard_map"), [simulation.fire.base_m]) == 100

@@ -226,7 +226,7 @@ def test_hazard_outlives_a_killed_trainer_but_its_heartbeat_does_not(system):
     trainer.kill()
     trainer.wait()
     system.until(lambda: "have stopped" in system.state("hazard"))
-    kept = system.more("hazard_map")
+    kept = system.more("hazard_map", 5)  # by when all that was under way has arrived
     beats = system.heard.counts["heartbeat"]
     later = system.more("hazard_map", 4)
     assert system.heard.counts["heartbeat"] == beats
