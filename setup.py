@@ -36,7 +36,8 @@ setup(
         "typer>=0.12",
     ],
     extras_require={
-        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image"],
+        "depth": ["transformers"],
+        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image", "transformers"],
     },
     entry_points={"console_scripts": ["thermal4d = thermal4d_ros.cli.main:main"]},
 )
