@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from recordings import drive, image, info, ns, room_counts, summary, write_bag, write_model
 
-from thermal4d_ros.cli.inspect import inspect
+from thermal4d_ros.cli.listing import list_source
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.source import open_source
@@ -127,11 +127,11 @@ def test_paths_that_are_no_recording(bag, tmp_path):
 
 
 def test_inspect_lists_a_bag_even_if_it_cannot_be_used(bag, tmp_path, capsys):
-    inspect(bag)
+    list_source(bag, None)
     listing = " ".join(capsys.readouterr().out.split())
     assert "/left/image_raw sensor_msgs/msg/Image 12 32x24 mono16" in listing
     assert "right /right/image_raw 32x24 30.0 px 0.05 0.20 0.00" in listing
-    inspect(write_bag(tmp_path / "blind", [m for m in drive() if "tf" in m[1]]))
+    list_source(write_bag(tmp_path / "blind", [m for m in drive() if "tf" in m[1]]))
     listing = " ".join(capsys.readouterr().out.split())
     assert "/tf tf2_msgs/msg/TFMessage 13" in listing
     assert "holds no images" in listing

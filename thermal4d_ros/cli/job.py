@@ -104,6 +104,7 @@ class Job:
             "frames_trained": stats.frames_trained,
             "frames_skipped": stats.frames_skipped,
             "frames_dropped": {name: dict(n) for name, n in source.stats.dropped.items()},
+            "clock_offsets_s": source.stats.clock_offsets_s,
             "resets": stats.resets,
             "duration_s": round(duration_ns / 1e9, 3),
             "wall_s": round(wall_s, 3),

@@ -12,7 +12,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from thermal4d_ros.cli.inspect import inspect
 from thermal4d_ros.errors import InputError
 
 app = typer.Typer(
@@ -22,8 +21,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(inspect)
-
 Source = Annotated[
     Path, Argument(help="A ROS 2 or ROS 1 bag, or a folder of images or videos with COLMAP poses.")
 ]
@@ -44,6 +41,19 @@ Seed = Annotated[int | None, Option(metavar="N", help="Seed of every random choi
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
+
+
+@app.command()
+def inspect(
+    source: Source,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A rig file; fail unless it fits.")
+    ] = None,
+) -> None:
+    """List what a recording holds, and the cameras that `reconstruct` would use."""
+    from thermal4d_ros.cli.listing import list_source
+
+    list_source(source, config)
 
 
 @app.command()

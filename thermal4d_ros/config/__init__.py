@@ -1,6 +1,6 @@
 """One typed, documented tree: the source of ROS parameters, flags and the reference page."""
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.config.model import FlamesConfig, SurfacesConfig, TrainingConfig
@@ -22,11 +22,11 @@ class Config(Section):
     """Scale of every camera's counts. With no scale, a camera runs in relative mode."""
     cameras: tuple[str, ...] = ()
     """Names of the cameras to use, at most 8. Empty: they are found in the source."""
-    camera: dict[str, CameraConfig] = {}
+    camera: dict[str, CameraConfig] = Field(default_factory=dict)
     """Settings of each camera, by name."""
     views: tuple[str, ...] = ("chase",)
     """Names of the views to render and publish."""
-    view: dict[str, ViewConfig] = {}
+    view: dict[str, ViewConfig] = Field(default_factory=dict)
     """Settings of each view, by name."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""

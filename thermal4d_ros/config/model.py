@@ -8,7 +8,7 @@ from thermal4d_ros.config.section import Section
 class TrainingConfig(Section):
     """The online optimiser."""
 
-    steps_per_frame: NonNegativeInt = 24
+    steps_per_frame: NonNegativeInt = 16
     """Optimiser steps for each set of frames of a recording. 0 only seeds."""
     live_steps_per_frame: NonNegativeInt = 4
     """Optimiser steps for each set of frames that is trained live or with `--realtime`."""
@@ -17,11 +17,11 @@ class TrainingConfig(Section):
 class SurfacesConfig(Section):
     """The layer of things that stand still."""
 
-    max_gaussians: int = Field(300_000, ge=0)
+    max_gaussians: int = Field(default=300_000, ge=0)
     """Past this many, the cold Gaussians farthest from the cameras are dropped."""
-    max_keyframes: int = Field(160, ge=16)
+    max_keyframes: int = Field(default=160, ge=16)
     """Most pictures kept to train on. Past it, the most redundant one goes."""
-    emissivity: float = Field(0.95, gt=0, le=1)
+    emissivity: float = Field(default=0.95, gt=0, le=1)
     """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
     depth_weight: NonNegativeFloat = 0.2
     """Weight in the loss of the depth from stereo and from the robot's depth sensor."""
@@ -43,5 +43,5 @@ class FlamesConfig(Section):
     """Gas flows through a flame's visible shapes, this much faster than they move."""
     mask_weight: NonNegativeFloat = 0.001
     """Weight in the loss of flame drawn where the picture shows no motion."""
-    max_gaussians: int = Field(16_000, ge=100)
+    max_gaussians: int = Field(default=16_000, ge=100)
     """Most Gaussians born from one set of frames."""

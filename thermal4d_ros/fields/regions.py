@@ -88,7 +88,7 @@ def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
     """Touching emitters of one kind with the box round them, most powerful first."""
     if not emitters:
         return []
-    boxes = np.array([e.position_m + [[-0.5], [0.5]] * e.extent_m for e in emitters])
+    boxes = np.array([e.position_m + np.outer([-0.5, 0.5], e.extent_m) for e in emitters])
     flame = np.array([emitter.flame for emitter in emitters])
     touching = (_gap_m(boxes[:, None], boxes) < _TOUCHING_M) & (flame[:, None] == flame)
     found, labels = connected_components(touching, directed=False)

@@ -33,6 +33,6 @@ def choose_device(name: str) -> torch.device:
 def budget_threads(threads: int | None) -> None:
     """Limit Numba, torch and OpenCV. Numba's limit holds for the calling thread only."""
     threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS_UNASKED)
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)

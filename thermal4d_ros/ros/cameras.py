@@ -145,6 +145,7 @@ class Rig:
                 "topic": followers[0].topic,
                 "rate_hz": rate_hz,
                 "received": stats.received[name],
+                "clock_offset_s": stats.clock_offsets_s.get(name, 0.0),
                 **{f"dropped.{cause}": count for cause, count in drops.items()},
             }
             silent = None if rate_hz else "no image in the last second"

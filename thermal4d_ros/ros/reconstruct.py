@@ -1,6 +1,5 @@
 """The `reconstruct` node: cameras in; heat sources, fields and views out."""
 
-import os
 import resource
 from collections.abc import Callable
 from pathlib import Path
@@ -119,7 +118,4 @@ def _topics(config: Config) -> dict[str, str]:
 
 
 def main() -> None:
-    # A node shares its cores. OpenMP's idle threads spin by default, and then starve the one that
-    # they wait for, which all but stops training. It reads this when torch loads, which is later.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     run(ReconstructNode)

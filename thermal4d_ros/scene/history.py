@@ -78,8 +78,8 @@ def _emitter_notes(emitter: Emitter) -> dict[str, Any]:
 
 def _emitter(notes: dict[str, Any]) -> Emitter:
     parts: dict[str, Any] = {k: np.array(v) if isinstance(v, list) else v for k, v in notes.items()}
-    interval_m = notes["range_interval_m"]
-    return Emitter(**parts | {"range_interval_m": interval_m and tuple(interval_m)})
+    parts["range_interval_m"] = notes["range_interval_m"] and tuple(notes["range_interval_m"])
+    return Emitter(**parts)
 
 
 def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:

@@ -1,4 +1,6 @@
-"""The surfaces as the hazard sees them: what radiates, and what casts shade."""
+"""The scene as the hazard sees it: what radiates, and what casts shade."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,12 +11,14 @@ from torch.nn import functional
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.physics.flux import surface_exitance
 from thermal4d_ros.render.geometry import rotation_from_quat
+from thermal4d_ros.scene.flames import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _CELL_M = 0.4
 _MOST_EMITTERS = 48
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
+_PIECES_ACROSS = 3
 _OCCLUDER_M = 0.2
 _MOST_OCCLUDERS = 4096
 _LEAST_COVER = 0.5  # of a cube's face
@@ -74,6 +78,38 @@ def surface_emitters(
         Emitter(row[:3] + origin_m, row[3:6], float(row[6]), float(row[7]), False, normal=row[8:])
         for row in rows.double().cpu().numpy()
     )
+
+
+def flame_pieces(generation: Generation, origin_m: NDArray[np.float64]) -> tuple[Emitter, ...]:
+    """The fires in view, each with its power spread over cubes as its Gaussians glow.
+
+    Close to a flame that leans or puffs, one box puts the heat in the wrong place.
+    """
+    gas = generation.transients[generation.transients.gas]
+    glow = (gas.opacities * gas.values * gas.scales_m.mean(1) ** 2).clamp(min=0)
+    pieces: list[Emitter] = []
+    for fire in generation.emitters:
+        centre_m, extent_m = gas.params.new_tensor(
+            np.array([fire.position_m - origin_m, fire.extent_m])
+        )
+        inside = ((gas.means_m - centre_m).abs() < extent_m).all(1)
+        means_m, shares = gas.means_m[inside], glow[inside] / glow[inside].sum()
+        # A fire that is partly out of view stands as it was, and its Gaussians are only a part.
+        whole = inside.any() and ((shares @ means_m - centre_m).abs() < 0.1 * extent_m).all()
+        if fire.range_interval_m is not None or not whole:
+            pieces.append(fire)
+            continue
+        edge_m = float(extent_m.prod()) ** (1 / 3) / _PIECES_ACROSS
+        cells, count = cells_of(means_m, edge_m)
+        powers_w = fire.power_w * shares.new_zeros(count).index_add_(0, cells, shares)
+        rows = torch.column_stack([cell_means(means_m, shares, cells, count), powers_w])
+        pieces += [
+            replace(
+                fire, position_m=row[:3] + origin_m, extent_m=np.full(3, edge_m), power_w=row[3]
+            )
+            for row in rows[powers_w > 0].double().cpu().numpy()
+        ]
+    return tuple(pieces)
 
 
 def occluders(

@@ -177,7 +177,7 @@ class Scene:
                 for fire in unwatched:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
                     answers[rows[inside], :5] = (fire.temperature_k,) * 2 + (np.nan,) * 3
-                fires = generation.emitters + generation.remembered
+                fires = radiators.flame_pieces(generation, self.origin_m) + generation.remembered
                 flux = incident_flux(world_m[rows], fires + hot_surfaces, shade)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
                 trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)

@@ -99,7 +99,9 @@ def _place(
     sensed_m, backdrop = motion.observation.sensor_depth_m, motion.backdrop
     for depth_map_m in (sensed_m, backdrop.measured_depth_m):
         if depth_map_m is not None and depth_map_m[foot].isfinite().any():
-            return float(depth_map_m[foot].nanmedian()), depth_map_m is sensed_m
+            front_m = float(depth_map_m[foot].nanmedian())
+            half_width = float(pixels[:, 0].max() - pixels[:, 0].min()) / viewpoint.camera.fx / 2
+            return front_m * (1 + min(half_width, 0.25)), depth_map_m is sensed_m
     floor_m = floor_depth_m(viewpoint, floor_z_m)[foot].min()
     return float(floor_m if floor_m < 4 * GUESSED_RANGE_M else GUESSED_RANGE_M), False
 

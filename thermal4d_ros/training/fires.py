@@ -1,6 +1,5 @@
 """Each flame's place, size and radiant power."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
 
-_MIXED_SHARE = 0.45  # of an opaque flame's radiance, from its dimmest pixels
+_MIXED_SHARE = 0.55  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
 _CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the picture
 _NEAREST_M = 0.3
@@ -44,7 +43,7 @@ def measure_fire(
     weights, gas_k = emission / emission.sum(), config.flames.gas_k
     centre_m = weights @ table.means_m
     spread_m2 = weights @ ((table.means_m - centre_m) ** 2 + table.scales_m**2)
-    whole_w, cut_w, saturated = [], [], False
+    powers_w, whole_w, saturated = [], [], False
     for motion, mask in blob.views:
         if not mask.any():
             continue
@@ -59,14 +58,16 @@ def measure_fire(
         edge = dilate(~observation.valid)
         edge[[0, -1]], edge[:, [0, -1]] = True, True
         cut = exitance[edge].sum() > _CUT_SHARE * exitance.sum() / mask.sum() ** 0.5
-        (cut_w if cut else whole_w).append(power_w)
-    # A camera that sees far less than the others has something in its way.
-    clear_w = [power_w for power_w in whole_w if power_w > 0.6 * max(whole_w + cut_w)]
+        powers_w.append(power_w)
+        if not cut:
+            whole_w.append(power_w)
+    # A thick flame shades itself, so it is brighter from some sides. The brightest one counts.
+    power_w = max(powers_w)
     camera_m = blob.views[0][0].observation.viewpoint.centre_m
     return Emitter(
         position_m=centre_m.double().cpu().numpy() + scene.origin_m,
         extent_m=(12 * spread_m2).sqrt().double().cpu().numpy(),
-        power_w=float(np.mean(clear_w)) if clear_w else max(cut_w),
+        power_w=power_w,
         temperature_k=gas_k,
         flame=True,
         velocity_m_s=(weights @ table.velocity_m_s).double().cpu().numpy(),
@@ -75,5 +76,5 @@ def measure_fire(
         range_interval_m=None
         if blob.located
         else (_NEAREST_M, max(config.hazard.max_range_m, 2 * blob.depth_m)),
-        partial=not clear_w,
+        partial=max(whole_w, default=0.0) < 0.6 * power_w,
     )

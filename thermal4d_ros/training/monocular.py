@@ -34,9 +34,9 @@ class MonocularDepth:
         # Ranks spread a room's few kelvin over all the greys, whatever fire is in view.
         grey = tones.flatten().argsort(stable=True).argsort().view(height, width) / tones.numel()
         patches = _LONG_SIDE_PX / _PATCH_PX / max(height, width)
-        size = (_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
+        across, down = (_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
         mean, std = tones.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
-        pixels = (resize(grey, *size, mode="bilinear") - mean) / std
+        pixels = (resize(grey, across, down, "bilinear") - mean) / std
         return resize(self._network(pixels[None]).predicted_depth[0], width, height, "bilinear")
 
 
@@ -49,7 +49,7 @@ def fill_depth(depth: Depth, relative: Tensor, anchors: Tensor) -> Depth:
         return depth
     x, y = relative[anchors], 1 / depth.depth_m[anchors]
     weights = torch.ones_like(x)
-    for _ in range(5):
+    for _ in range(12):
         shares = weights / weights.sum()
         dx, dy = x - shares @ x, y - shares @ y
         gain = (shares @ (dx * dy)) / (shares @ dx**2).clamp(min=1e-20)

@@ -2,7 +2,6 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import typer
@@ -19,10 +18,7 @@ from thermal4d_ros.sensing.frame import Frame
 _SETS_SAMPLED = 8
 
 
-def inspect(
-    source: Annotated[Path, typer.Argument(help="A bag, or a folder with a COLMAP model.")],
-    config: Annotated[Path | None, typer.Option(help="A rig file; fail unless it fits.")] = None,
-) -> None:
+def list_source(source: Path, config: Path | None) -> None:
     """List what a recording holds, and the cameras that `reconstruct` would use."""
     settings = load_config(config)
     if is_bag(source):

@@ -1,0 +1,113 @@
+"""Scenes that save and load, and their history."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from thermal4d_ros import InputError, Reconstructor, load_scene
+from thermal4d_ros.scene import storage
+from thermal4d_ros.sim.rigs import Ring
+from thermal4d_ros.sim.simulation import Simulation
+
+SIMULATION = Simulation(Ring(2, arc_deg=60), duration_s=70 / 60, rate_hz=60, width=48, height=36)
+FRAME = SIMULATION.frames(0)[0]
+POINTS_M = SIMULATION.fire.centre_m + np.random.default_rng(0).normal(0, 0.5, (200, 3))
+
+
+def answers(scene, index):
+    stamp_ns = SIMULATION.stamp_ns(SIMULATION.times_s[index])
+    view = scene.render(FRAME.camera, FRAME.world_from_camera, stamp_ns)
+    return [*view, *scene.query(POINTS_M, np.full(200, stamp_ns))]
+
+
+def reconstruct(history_dir):
+    reconstructor, flames = Reconstructor(SIMULATION.config(), history_dir=history_dir), []
+    for t_s in SIMULATION.times_s:
+        reconstructor.add_frames(SIMULATION.frames(t_s), 0)
+        flames.append(reconstructor.scene.flame_gaussians())
+    return reconstructor.scene, flames
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    return reconstruct(tmp_path_factory.mktemp("history"))
+
+
+@pytest.fixture
+def saved(recorded, tmp_path):
+    recorded[0].save(tmp_path / "scene")
+    return tmp_path / "scene"
+
+
+def test_a_loaded_scene_gives_the_same_answers_at_any_stamp(recorded, saved):
+    scene, flames = recorded
+    loaded = load_scene(saved)
+    for index in (3, 69, 31, 32):
+        np.testing.assert_equal(answers(loaded, index), answers(scene, index))
+        stamp_ns = SIMULATION.stamp_ns(SIMULATION.times_s[index])
+        assert len(flames[index].means_m) > 20
+        np.testing.assert_equal(loaded.flame_gaussians(stamp_ns), flames[index])
+
+
+def test_a_loaded_scene_trains_on_and_saves_over_itself(saved):
+    reconstructor = Reconstructor(SIMULATION.config(), scene=load_scene(saved))
+    early = reconstructor.scene.flame_gaussians(SIMULATION.stamp_ns(0.1))
+    reconstructor.add_frames(SIMULATION.frames(1.2), 2)
+    (saved / "notes.txt").write_text("mine")
+    reconstructor.scene.save(saved)
+    again = load_scene(saved)
+    assert again.stamp_ns == SIMULATION.stamp_ns(1.2)
+    np.testing.assert_equal(again.flame_gaussians(SIMULATION.stamp_ns(0.1)), early)
+    assert (saved / "notes.txt").read_text() == "mine"
+
+
+def test_forgotten_time_is_unknown_and_not_free_of_fire():
+    scene, _ = reconstruct(None)
+    assert all(np.isnan(array).all() for array in answers(scene, 3))
+    assert np.nanmax(answers(scene, 69)[0]) > 500
+
+
+def test_shading_is_saved(tmp_path):
+    reconstructor = Reconstructor()
+    for t_s in (0.0, 1.0):
+        frames = SIMULATION.frames(t_s)
+        reconstructor.add_frames(
+            [replace(f, image=f.image + np.float32(t_s), radiometric=False) for f in frames], 2
+        )
+    reconstructor.scene.save(tmp_path)
+    np.testing.assert_equal(answers(load_scene(tmp_path), 30), answers(reconstructor.scene, 30))
+
+
+def test_a_failed_save_leaves_the_old_scene_whole(saved, monkeypatch):
+    before = answers(load_scene(saved), 69)
+    reconstructor = Reconstructor(SIMULATION.config())
+    reconstructor.add_frames(SIMULATION.frames(5.0), 0)
+
+    def full_disk(path, content):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(storage, "write_whole", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        reconstructor.scene.save(saved)
+    np.testing.assert_equal(answers(load_scene(saved), 69), before)
+
+
+def test_what_is_not_a_scene_is_neither_read_nor_overwritten(recorded, tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    for action in (load_scene, recorded[0].save):
+        with pytest.raises(InputError, match="not a scene"):
+            action(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["manifest.json"]
+
+
+def test_a_newer_or_damaged_scene_is_refused_by_name(saved):
+    manifest = json.loads((saved / "manifest.json").read_text())
+    surfaces = saved / "model" / manifest["files"]["surfaces"]
+    surfaces.write_bytes(surfaces.read_bytes()[:-9])
+    with pytest.raises(InputError, match=surfaces.name):
+        load_scene(saved)
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 99}))
+    with pytest.raises(InputError, match="format 99"):
+        load_scene(saved)
