@@ -1,21 +1,23 @@
 """Score the published hazard map against the flux probes of benchmark scenes.
 
-    python benchmarks/hazard_map.py SCENE... [--clip KELVIN] [--camera TOPIC] [--outputs FOLDER]
+    python benchmarks/hazard_map.py SCENE... [--clip KELVIN] [--camera TOPIC] [--detector-only]
 
 A SCENE holds bag/, scene.yaml and truth/probes.npz. Each probe is looked up in the newest map
-that had been published by its stamp. The maps come from the detector alone, or with --outputs
-from what `thermal4d reconstruct` wrote.
+that had been published by its stamp. The maps are those that `thermal4d reconstruct` records, or
+with --detector-only those of a run with no Gaussian model, as when the trainer lags far behind.
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from quality import kelvin_per_count
 from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import Writer
-from ruamel.yaml import YAML
 
 from thermal4d_ros import Config, open_source
 from thermal4d_ros.formats.bag import open_bag
@@ -97,24 +99,26 @@ def main() -> None:
     parser.add_argument("scenes", type=Path, nargs="+", metavar="SCENE")
     parser.add_argument("--clip", type=float, metavar="KELVIN", help="an undeclared ceiling")
     parser.add_argument("--camera", action="append", default=[], metavar="TOPIC")
-    parser.add_argument("--outputs", type=Path, metavar="FOLDER", help="a reconstructed scene")
+    parser.add_argument("--detector-only", action="store_true")
     args = parser.parse_args()
-    if args.outputs and (args.clip or args.camera or len(args.scenes) > 1):
-        parser.error("--outputs scores one finished run, so it takes one SCENE and no other option")
 
     print("| Scene | Maps | Hazardous probes | Recall | Precision | Most lethal area, m² |")
     print("|---|---|---|---|---|---|")
     for scene in args.scenes:
-        scale = YAML(typ="safe").load(scene / "scene.yaml")["kelvin_per_count"]
+        scale = kelvin_per_count(scene)
         with tempfile.TemporaryDirectory() as temporary:
             bag = scene / "bag"
             if args.clip:
                 bag = Path(temporary) / "bag"
                 write_clipped(scene / "bag", bag, min(65535, round(args.clip / scale)))
-            if args.outputs:
-                maps = recorded_maps(args.outputs)
-            else:
+            if args.detector_only:
                 maps = detected_maps(bag, Config(kelvin_per_count=scale), args.camera)
+            else:
+                out = Path(temporary) / "scene"
+                options = [f"--kelvin-per-count={scale}", *(f"--camera={t}" for t in args.camera)]
+                command = ["thermal4d", "reconstruct", bag, "--out", out, *options]
+                subprocess.run(command, check=True, stdout=sys.stderr)
+                maps = recorded_maps(out)
             print("| " + " | ".join([scene.name, *score(maps, scene)]) + " |")
 
 

@@ -131,7 +131,7 @@ def test_inspect_lists_a_bag_even_if_it_cannot_be_used(bag, tmp_path, capsys):
     listing = " ".join(capsys.readouterr().out.split())
     assert "/left/image_raw sensor_msgs/msg/Image 12 32x24 mono16" in listing
     assert "right /right/image_raw 32x24 30.0 px 0.05 0.20 0.00" in listing
-    list_source(write_bag(tmp_path / "blind", [m for m in drive() if "tf" in m[1]]))
+    list_source(write_bag(tmp_path / "blind", [m for m in drive() if "tf" in m[1]]), None)
     listing = " ".join(capsys.readouterr().out.split())
     assert "/tf tf2_msgs/msg/TFMessage 13" in listing
     assert "holds no images" in listing

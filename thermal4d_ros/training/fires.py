@@ -11,7 +11,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
 
-_MIXED_SHARE = 0.55  # of an opaque flame's radiance, from its dimmest pixels
+_MIXED_SHARE = 0.75  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
 _CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the picture
 _NEAREST_M = 0.3
@@ -28,7 +28,7 @@ def _exitance(excess: Tensor, scene: Scene, gas_k: float) -> Tensor:
     ranked = excess[excess > 0].sort().values
     if len(ranked) == 0:
         return excess
-    mixed_share = _MIXED_SHARE * (ranked[-1] / scale.value(gas_k)).clamp(max=1)
+    mixed_share = _MIXED_SHARE * (ranked[-1] / scale.value(gas_k)).clamp(max=1) ** 2
     middle = ranked[(ranked.cumsum(0) < mixed_share * ranked.sum()).sum()]
     unmixed = ((excess / middle) ** (1 / _MIXING_EXPONENT)).clamp(0.1, 1)
     mixed_k = ambient_k + unmixed * (gas_k - ambient_k)

@@ -12,7 +12,7 @@ from thermal4d_ros.training.observation import Observation
 
 _STEP = 0.025  # of the scene's depth, or radians: a move this large earns a keyframe
 _TURN_WEIGHT = 0.25  # turning shows new things but adds no parallax
-_INTERVAL_S = 0.25
+_INTERVAL_S, _INTERVAL_SETS = 0.25, 15
 _RECENT = 8
 _SAME_PLACE = 2  # keyframes kept from one pose, so that a surface's old temperature fades out
 _PARALLAX_RAD = (0.04, 0.12, 0.08)
@@ -57,15 +57,19 @@ class Keyframes:
     def __init__(self, most: int, seed: int) -> None:
         self.items: list[Keyframe] = []
         self._most = most
+        self._sets_waited = 0
         self._random = random.Random(seed)
 
     def _of(self, name: str) -> list[Keyframe]:
         return [keyframe for keyframe in self.items if keyframe.observation.name == name]
 
-    def due(self, observation: Observation) -> bool:
-        """Whether its camera has moved, or waited, enough since its last keyframe."""
-        own = self._of(observation.name)
-        return not own or own[-1].is_left_by(observation, _STEP, _INTERVAL_S)
+    def due(self, observations: list[Observation]) -> bool:
+        """Count a set, and say whether a camera has moved or waited enough for a keyframe."""
+        self._sets_waited += 1
+        return self._sets_waited >= _INTERVAL_SETS or any(
+            not (own := self._of(o.name)) or own[-1].is_left_by(o, _STEP, _INTERVAL_S)
+            for o in observations
+        )
 
     def add(self, keyframe: Keyframe) -> None:
         """Keep a keyframe, dropping the most redundant old one if need be."""
@@ -77,6 +81,7 @@ class Keyframes:
         if len(twins) >= _SAME_PLACE:
             self.items.remove(twins[0])
         self.items.append(keyframe)
+        self._sets_waited = 0
         if len(self.items) > self._most:
             old = self.items[:-_RECENT]
             places = torch.stack([k.viewpoint.centre_m for k in old])

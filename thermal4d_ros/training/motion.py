@@ -18,7 +18,7 @@ _LEAST_FLICKERING = 0.05  # share of a hot area
 _CORE_SHARE = 0.25  # of a fire's peak
 _WARMER_TONE = 0.25
 _NEAREST_M = 1.0
-_PLATE_FRAMES, _PLATE_S = 16, 1.0
+_PLATE_FRAMES, _PLATE_S, _PLATE_EVERY = 16, 1.0, 4
 
 
 class Motion(NamedTuple):
@@ -40,6 +40,7 @@ class _Track:
     last: Observation
     flicker_s: Tensor  # [H, W] for how much longer each pixel counts as changing
     same_pose: deque[Observation] = field(default_factory=lambda: deque(maxlen=_PLATE_FRAMES))
+    since_kept: int = 0
 
 
 def _bounds(observation: Observation, slack_px: float) -> Tensor:
@@ -72,7 +73,7 @@ class MotionFinder:
         track = self._tracks.get(observation.name)
         if track and track.last.viewpoint.camera == observation.viewpoint.camera:
             elapsed_s = observation.time_s - track.last.time_s
-            if not _same_pose(observation, track.last):
+            if not observation.shares_pose(track.last):
                 track.same_pose.clear()
             track.last, track.flicker_s = (
                 observation,
@@ -119,13 +120,16 @@ class MotionFinder:
         body &= share_by_label(labels, count, flickering) > 0.2
         zone = dilate(flickering | body) & observation.valid
 
-        if not _same_pose(observation, track.last):
+        if not observation.shares_pose(track.last):
             track.same_pose.clear()
+        track.since_kept += 1
         if (
             not track.same_pose
+            or track.since_kept >= _PLATE_EVERY
             or observation.time_s - track.same_pose[-1].time_s >= _PLATE_S / _PLATE_FRAMES
         ):
             track.same_pose.append(observation)
+            track.since_kept = 0
         track.last, track.flicker_s = observation, flicker_s
         self._tracks[observation.name] = track
 
@@ -138,7 +142,7 @@ class MotionFinder:
     def _flicker_s(self, observation: Observation, backdrop: Backdrop, track: _Track) -> Tensor:
         """Mark the pixels that no still surface, at any depth, could have changed so much."""
         last, viewpoint, tones = track.last, observation.viewpoint, observation.tones
-        if _same_pose(observation, last):
+        if observation.shares_pose(last):
             (low, high), carried_s, compared = _bounds(last, 0.1), track.flicker_s, last.valid
         else:
             known_m = backdrop.measured_depth_m.nan_to_num(4 * _NEAREST_M)
@@ -153,7 +157,15 @@ class MotionFinder:
                 0
             )
         changed = (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
-        changed &= compared & observation.valid
+        if track.same_pose and observation.shares_pose(last):
+            # At a high frame rate little changes from one picture to the next.
+            least = torch.stack([earlier.tones for earlier in track.same_pose]).amin(0)
+            changed |= tones > least + _WARMER_TONE
+        # What enters the picture hot enough to be flame has no past to prove it still.
+        changed = (
+            torch.where(compared, changed, observation.values >= self._flame_value)
+            & observation.valid
+        )
         # Lone pixels are noise, or the aliased edge of something hot.
         labels, count = components(dilate(changed))
         changed &= torch.bincount(labels[changed], minlength=count)[labels] >= 4
@@ -177,7 +189,3 @@ class MotionFinder:
         plate = replace(observation, values=torch.where(still, observation.values, least))
         lull = dilate((least >= self._flame_value / 4) | observation.clipped)
         return plate, still | (often & observation.valid & ~lull)
-
-
-def _same_pose(a: Observation, b: Observation) -> bool:
-    return torch.allclose(a.viewpoint.world_from_camera, b.viewpoint.world_from_camera, 0, 2e-4)

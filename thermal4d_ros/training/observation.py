@@ -50,6 +50,12 @@ class Observation:
         """Of the camera."""
         return self.viewpoint.camera.name
 
+    def shares_pose(self, other: "Observation") -> bool:
+        """Whether both were taken from one place, so that their pixels correspond."""
+        ours, theirs = self.viewpoint, other.viewpoint
+        close = torch.allclose(ours.world_from_camera, theirs.world_from_camera, 0, 2e-4)
+        return close and ours.camera == theirs.camera
+
     @cached_property
     def tones(self) -> Tensor:
         """The compressed values."""

@@ -79,7 +79,9 @@ class Reconstructor:
 
         motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
 
-        if any(self._surfaces.keyframes.due(o) for o in observations):
+        for motion in motions:
+            self._surfaces.retract(motion)
+        if self._surfaces.keyframes.due(observations):
             self._surfaces.add_keyframes(
                 [(*self._motion.surfaces_in(m), m.backdrop) for m in motions]
             )

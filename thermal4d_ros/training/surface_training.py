@@ -1,14 +1,13 @@
 """Growing, pruning and optimising the surfaces from keyframes."""
 
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
+from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat, sample
 from thermal4d_ros.scene import shading
-from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, Gaussians
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, Gaussians
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
@@ -17,8 +16,10 @@ from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.losses import robust, tone_errors
 from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, contradicted, outdated
+from thermal4d_ros.training.shading_fit import fit_shading, shade
 from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surface_seeding import seed_surfaces
 
@@ -53,6 +54,7 @@ class SurfaceTrainer:
         self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), STATE_COLUMNS)
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
+        self._first: dict[str, Keyframe] = {}
 
     def backdrop(self, observation: Observation) -> Backdrop:
         """The surfaces as a camera should see them now, with its latest shading."""
@@ -63,11 +65,28 @@ class SurfaceTrainer:
         terms = shading.basis(*observation.values.shape[::-1], self._scene.device)
         return backdrop._replace(values=backdrop.values + terms @ coefficients)
 
+    def retract(self, motion: Motion) -> None:
+        """Unlearn what a camera's first picture took for a surface, now that it has moved off."""
+        first = self._first.get(motion.observation.name)
+        if (
+            first is None
+            or first not in self.keyframes.items
+            or not first.observation.shares_pose(motion.observation)
+        ):
+            return
+        gone = motion.unsettled & (first.observation.tones > motion.observation.tones + WRONG_TONE)
+        gone = dilate(gone & first.still, 3) & first.still
+        if gone.any():
+            first.still = first.still & ~gone
+            pixels, _ = first.viewpoint.project(self._scene.surfaces.means_m)
+            self._edit(~(first.viewpoint.contains(pixels) & (sample(gone, pixels, "nearest") > 0)))
+
     def add_keyframes(self, views: list[tuple[Observation, Tensor, Backdrop]]) -> None:
         """Keep pictures with their masks of still pixels, and seed what they show anew."""
         newest = [self._keyframe(*view) for view in views]
         for keyframe in newest:
             self.keyframes.add(keyframe)
+            self._first.setdefault(keyframe.observation.name, keyframe)
         waiting, self._unswept = self._unswept, []
         for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
             self._grow(keyframe, newest)
@@ -84,10 +103,10 @@ class SurfaceTrainer:
             keyframe.shading = observation.values.new_zeros(shading.TERMS)
             self._scene.shading.add(observation.name, observation.time_s, keyframe.shading)
             if before is not None:
-                _fit_shading(
+                fit_shading(
                     keyframe, backdrop.values, backdrop.located & (backdrop.alpha > 0.9), 1.0
                 )
-                _shade(keyframe, before)
+                shade(keyframe, before)
         return keyframe
 
     def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
@@ -204,7 +223,17 @@ class SurfaceTrainer:
         (gradient,) = torch.autograd.grad((loss * keyframe.still).sum(), params)
 
         state, pixel_m = self._state.index_select(0, rows), surfaces.pixel_m.index_select(0, rows)
-        params = adam_step(params.detach(), gradient, state, rates, pixel_m)
+        before = params.detach()
+        params = adam_step(before, gradient, state, rates, pixel_m)
+        # A faint Gaussian far hotter than anything seen can paint the same pixels, but the hazard
+        # would take it at its word.
+        pixels, _ = keyframe.viewpoint.project(before[:, MEAN])
+        low, high = sample(
+            torch.stack([erode(observation.tones, 2), dilate(observation.tones, 2)]),
+            pixels,
+            "nearest",
+        )
+        params[:, TONE].clamp_(low.minimum(before[:, TONE]), high.maximum(before[:, TONE]))
         params[:, LOG_SCALE].clamp_(
             (0.05 * pixel_m).log()[:, None], (_MOST_SIGMA_PX * pixel_m).log()[:, None]
         )
@@ -212,27 +241,4 @@ class SurfaceTrainer:
         surfaces.params.index_copy_(0, rows, params)
         self._state.index_copy_(0, rows, state)
         if keyframe.shading is not None:
-            _fit_shading(keyframe, raster.colors[0].detach(), raster.alpha > 0.9, 0.5)
-
-
-def _shade(keyframe: Keyframe, change: Tensor) -> None:
-    """Move an offset from the keyframe's picture to its shading."""
-    assert keyframe.shading is not None
-    observation, camera = keyframe.observation, keyframe.viewpoint.camera
-    offsets = shading.basis(camera.width, camera.height, change.device) @ change
-    keyframe.shading += change
-    keyframe.observation = replace(observation, values=observation.values - offsets)
-
-
-def _fit_shading(keyframe: Keyframe, rendered: Tensor, covered: Tensor, share: float) -> None:
-    """Put a share of the smooth part of the picture's difference from a render into its shading."""
-    camera, every = keyframe.viewpoint.camera, (slice(None, None, 4),) * 2
-    terms = shading.basis(camera.width, camera.height, rendered.device)[every].flatten(0, 1)
-    errors = (keyframe.observation.values - rendered)[every].flatten()
-    weights = (covered & keyframe.still)[every].flatten() / (1 + (errors / 0.3) ** 2)
-    normal = terms.T @ (terms * weights[:, None]) / len(terms)
-    damping = 0.002 * torch.eye(shading.TERMS, device=terms.device)
-    _shade(
-        keyframe,
-        share * torch.linalg.solve(normal + damping, terms.T @ (weights * errors) / len(terms)),
-    )
+            fit_shading(keyframe, raster.colors[0].detach(), raster.alpha > 0.9, 0.5)
