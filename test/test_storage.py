@@ -63,6 +63,13 @@ def test_a_loaded_scene_trains_on_and_saves_over_itself(saved):
     assert (saved / "notes.txt").read_text() == "mine"
 
 
+def test_a_late_frame_does_not_erase_the_history(saved):
+    reconstructor = Reconstructor(SIMULATION.config(), scene=load_scene(saved))
+    early = reconstructor.scene.flame_gaussians(SIMULATION.stamp_ns(0.1))
+    reconstructor.add_frames(SIMULATION.frames(1.1), 0)
+    np.testing.assert_equal(reconstructor.scene.flame_gaussians(SIMULATION.stamp_ns(0.1)), early)
+
+
 def test_forgotten_time_is_unknown_and_not_free_of_fire():
     scene, _ = reconstruct(None)
     assert all(np.isnan(array).all() for array in answers(scene, 3))

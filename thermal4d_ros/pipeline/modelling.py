@@ -1,6 +1,7 @@
 """The stage that owns the Gaussian model. One thread only may touch it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -73,7 +74,9 @@ class Modelling:
             with self._stopwatch("fields"):
                 sources = self._sources()
             if sources is not None:
-                self._sink.heat_sources(sources)
+                # The detector ranges a fire better than a model that could only guess.
+                located = tuple(e for e in sources.emitters if e.range_interval_m is None)
+                self._sink.heat_sources(replace(sources, emitters=located))
             with self._stopwatch("fields"):
                 self._publish_fields(stamp_ns, sources)
         if self._views_pace.due(stamp_ns):

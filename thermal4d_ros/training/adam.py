@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from thermal4d_ros.scene.gaussians import COLUMNS
+from thermal4d_ros.scene.gaussians import COLUMNS, MEAN
 
 _BETAS = 0.8, 0.99  # short memories: a Gaussian gets tens of steps here, not thousands
 STATE_COLUMNS = 2 * COLUMNS + 1
@@ -35,5 +35,15 @@ def adam_step(
         [rates.mean] * 3 + [rates.quat] * 4 + [rates.log_scale] * 3 + [rates.logit, rates.tone]
     )
     update = first / second.sqrt().add_(1e-12) * correction * params.new_tensor(columns)
-    update[:, :3] *= size_m[:, None]
+    update[:, MEAN] *= size_m[:, None]
     return params - update
+
+
+def pull_on_means(state: Tensor) -> Tensor:
+    """[N] recent root mean square of each mean's gradient."""
+    return state[:, COLUMNS:][:, MEAN].sum(1).sqrt()
+
+
+def steps_taken(state: Tensor) -> Tensor:
+    """[N]."""
+    return state[:, -1]

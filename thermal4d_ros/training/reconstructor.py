@@ -26,6 +26,7 @@ from thermal4d_ros.training.surface_training import SurfaceTrainer
 
 _FLAME_SHARE = 1 / 3  # of the steps, while anything moves
 _LONGEST_LIFESPAN_S = 1.0
+_LATEST_S = 1.0
 _REFINE_STAGES = 20
 
 
@@ -74,7 +75,7 @@ class Reconstructor:
         observations = self._observe(frames)
         if not observations:
             return
-        for observation in self._observe(skipped) if scene.stamp_ns else ():
+        for observation in self._observe(skipped) if scene.stamp_ns is not None else ():
             self._motion.glimpse(observation)
 
         motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
@@ -86,8 +87,7 @@ class Reconstructor:
                 [(*self._motion.surfaces_in(m), m.backdrop) for m in motions]
             )
 
-        birth_s = min(observation.time_s for observation in observations)
-        interval_s = birth_s - scene.newest.birth_s if scene.stamp_ns else 0.0
+        birth_s, interval_s = self._birth_s(observations)
         lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
         blobs = self._flames.find(motions, birth_s)
         for blob in blobs:
@@ -140,6 +140,14 @@ class Reconstructor:
             raise InputError("a scene cannot mix frames in kelvin with frames in plain counts")
         return [Observation.of(frame, scene) for frame in frames]
 
+    def _birth_s(self, observations: Sequence[Observation]) -> tuple[float, float]:
+        """When a set's flames are born, and how long after the last ones."""
+        birth_s, last_s = min(o.time_s for o in observations), self.scene.newest.birth_s
+        # A late camera or a corrected clock steps back a little, which is no new recording.
+        if last_s - _LATEST_S < birth_s < last_s:
+            birth_s = last_s
+        return birth_s, max(0.0, birth_s - last_s)
+
     def _start_stages(self) -> None:
         scene, config = self.scene, self._config
         floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
@@ -156,6 +164,5 @@ def warm_up(config: Config) -> None:
     pose = torch.eye(4, device=choose_device(config.device), requires_grad=True)
     one = pose.new_ones(1, 4)
     camera = Camera("warm_up", 16, 16, 4.0, 4.0, 7.5, 7.5)
-    rasterize(
-        one[:, :3], one, one[:, :3], one[:, 0], one[:, :1], pose, camera
-    ).alpha.sum().backward()
+    raster = rasterize(one[:, :3], one, one[:, :3], one[:, 0], one[:, :1], pose, camera)
+    raster.alpha.sum().backward()

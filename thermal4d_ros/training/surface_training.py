@@ -1,5 +1,6 @@
 """Growing, pruning and optimising the surfaces from keyframes."""
 
+import math
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from thermal4d_ros.scene import shading
 from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, Gaussians
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step, pull_on_means, steps_taken
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
@@ -33,6 +34,8 @@ _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
 _FAINT = 0.05
 _MOST_SIGMA_PX = 12.0
 _SPLIT_SHARE = 0.01
+_SETTLED_STEPS = 10
+_HALF_LENGTH = 0.64
 _RECENT_SHARE = 0.5
 
 
@@ -178,15 +181,19 @@ class SurfaceTrainer:
         """Halve the Gaussians that are pulled hardest, this way and that, along their length."""
         surfaces = self._scene.surfaces
         length_m, axis = surfaces.scales_m.max(1)
-        pull = self._state[:, 12:15].sum(1).sqrt() * length_m
-        pull = pull * (length_m > 1.2 * surfaces.pixel_m) * (self._state[:, -1] >= 10)
+        pull = pull_on_means(self._state) * length_m
+        pull = (
+            pull
+            * (length_m > 1.2 * surfaces.pixel_m)
+            * (steps_taken(self._state) >= _SETTLED_STEPS)
+        )
         strongest = pull.topk(int(_SPLIT_SHARE * len(surfaces)))
         rows = strongest.indices[strongest.values > 4 * pull.mean()]
         halves, index = surfaces[rows], torch.arange(len(rows), device=rows.device)
         offsets_m = (
             0.6 * length_m[rows, None] * rotation_from_quat(halves.quats)[index, :, axis[rows]]
         )
-        halves.params[index, LOG_SCALE.start + axis[rows]] -= 0.45
+        halves.params[index, LOG_SCALE.start + axis[rows]] += math.log(_HALF_LENGTH)
         halves = Surfaces.join([halves, halves])
         halves.params[:, MEAN] += torch.cat([offsets_m, -offsets_m])
         self._edit(torch.ones_like(surfaces.located).index_fill_(0, rows, False), halves)
