@@ -195,9 +195,9 @@ def given(monkeypatch):
     def watch(owner, name):
         method = getattr(owner, name)
 
-        def watched(self, frames, *rest):
+        def watched(self, frames, *rest, **options):
             seen.update((frame.camera.name, frame.stamp_ns) for frame in frames)
-            return method(self, frames, *rest)
+            return method(self, frames, *rest, **options)
 
         monkeypatch.setattr(owner, name, watched)
 

@@ -18,7 +18,7 @@ from thermal4d_ros.scene.surfaces import Surfaces
 _CELL_M = 0.4
 _MOST_EMITTERS = 48
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
-_PIECES_ACROSS = 3
+_PIECES_ACROSS = 2
 _OCCLUDER_M = 0.2
 _MOST_OCCLUDERS = 4096
 _LEAST_COVER = 0.5  # of a cube's face

@@ -11,7 +11,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
 
-_MIXED_SHARE = 0.75  # of an opaque flame's radiance, from its dimmest pixels
+_MIXED_SHARE = 0.62  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
 _CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the picture
 _NEAREST_M = 0.3
