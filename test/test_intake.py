@@ -92,6 +92,46 @@ def test_bad_messages_are_counted_and_the_next_one_works():
     assert (intake.stats.dropped["a"], intake.stats.frames_received) == (causes, 7)
 
 
+def eight_bit(t_s, level, shape=(HEIGHT, WIDTH)):
+    return image(t_s, "a", np.full(shape, level, np.uint8))
+
+
+@pytest.mark.parametrize("lag_s", [0, 0.004, -0.004])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_frame_takes_its_own_second_image_whichever_comes_first(step, lag_s):
+    intake = rig(camera={"encoder_topic": "/agc", "time_offset_s": -0.2})
+    frames = []
+    for index in range(6):
+        pair = [(intake.add_image, image(index / 30, "a"))]
+        pair += [(intake.add_encoder_image, eight_bit(index / 30 + lag_s, index))] * (index != 3)
+        frames += [frame for add, msg in pair[::step] for (frame,) in add("a", msg)]
+    levels = [None if f.encoder_image is None else f.encoder_image.mean() for f in frames]
+    assert (levels, intake.stats.problems) == ([0, 1, 2, None, 4, 5], {})
+
+
+def test_a_silent_second_stream_holds_up_one_set_and_is_reported():
+    intake, counts = rig("ab", camera={"encoder_topic": "/agc"}), []
+    for index in range(4):
+        sets = [s for name in "ab" for s in intake.add_image(name, image(index, name))]
+        counts.append(sum(map(len, sets)))
+    assert (counts, intake.stats.dropped) == ([0, 4, 2, 2], {})
+    assert "/agc" in intake.stats.problems["b encoder"]
+
+
+def test_a_second_image_goes_through_the_lens_masks_and_shrinking_of_the_first():
+    intake = rig(camera={"encoder_topic": "/raw", "ignore_px": (0, 0, 9, 9)}, max_width_px=16)
+    intake.add_camera_info("a", info("a", d=(-0.2, 0.0, 0.0, 0.0, 0.0)))
+    counts = room_counts(0)
+    intake.add_encoder_image("a", image(0, "a", counts.repeat(2, 0).repeat(2, 1)))
+    ((frame,),) = intake.add_image("a", image(0, "a", counts))
+    assert frame.encoder_image.dtype == np.float32
+    assert np.isnan(frame.encoder_image).any()
+    np.testing.assert_allclose(frame.encoder_image * 0.01, frame.image, atol=0.002)
+    intake.add_encoder_image("a", eight_bit(1, 9, (WIDTH, WIDTH)))
+    assert intake.add_image("a", image(1, "a"))[0][0].encoder_image is None
+    assert "another shape" in intake.stats.problems["a encoder"]
+
+
 def cloud(t_s, points):
     fields = [new("sensor_msgs/PointField", n, 4 + 4 * i, 7, 1) for i, n in enumerate("xyz")]
     data = np.pad(np.asarray(points, "<f4"), ((0, 0), (1, 1))).view(np.uint8).ravel()

@@ -68,6 +68,18 @@ def test_one_topic_relative_mode_and_shrinking(bag):
     assert frame.image.mean() == pytest.approx(30000, abs=2)
 
 
+def test_a_second_stream_comes_from_a_bag_and_is_no_camera(tmp_path):
+    extra = [
+        (t + 0.06, "/agc/image", image(t - 0.01, "left", room_counts(index)))
+        for index, (t, _, _) in enumerate(m for m in drive(3) if m[1] == "/left/image_raw")
+    ]
+    bag = write_bag(tmp_path / "two", drive(3) + extra)
+    sets = list(source(bag, camera={"left": {"encoder_topic": "agc/image"}}))
+    for index, (left, right) in zip(range(3), sets, strict=True):
+        np.testing.assert_array_equal(left.encoder_image, room_counts(index))
+        assert right.encoder_image is None
+
+
 def test_depth_comes_from_a_bag(tmp_path):
     wall = np.full((24, 32), 2500, np.uint16)
     log = [
@@ -100,6 +112,7 @@ def test_what_a_bag_lacks_is_named_when_it_is_opened(tmp_path, without, message)
         ),
         ({"topics": ["/tf"]}, "no image topic /tf; it has /left"),
         ({"cameras": ["left", "top"]}, "/top/image_raw for camera top"),
+        ({"camera": {"left": {"encoder_topic": "/agc"}}}, "/agc for camera.left.encoder_topic"),
         ({"kelvin_per_count": 0.001}, "median of 30 K"),
         ({"sensing": {"depth_topic": "/points"}}, "no depth images or clouds on /points"),
     ],

@@ -29,6 +29,9 @@ class CameraConfig(Section):
 
     image_topic: str | None = None
     """Image or CompressedImage topic. Unset: the best stream in a namespace of this name."""
+    encoder_topic: str | None = None
+    """A second stream of the same camera for the TherHiLo encoder to read, such as the raw counts
+    beside 8-bit images. Unset: it reads `image_topic`."""
     camera_info_topic: str | None = None
     """CameraInfo topic. Unset: `camera_info` beside the image topic."""
     frame_id: str | None = None

@@ -102,6 +102,7 @@ class BagSource:
         ]
         for name, camera in self.cameras.items():
             routes.append((camera.image_topic, partial(intake.add_image, name)))
+            routes.append((camera.encoder_topic, partial(intake.add_encoder_image, name)))
             routes.append((camera.camera_info_topic, partial(intake.add_camera_info, name)))
         if self._config.sensing.depth_topic:
             depth_topic = absolute(self._config.sensing.depth_topic)
@@ -120,12 +121,14 @@ def bag_cameras(bag: Bag, config: Config, only: Sequence[str] = ()) -> dict[str,
     cameras = find_cameras(config, types, encodings, only)
     listed = ", ".join(images)
     for name, camera in cameras.items():
-        topic = camera.image_topic or ""
-        if topic not in bag.topics or bag.topics[topic].msgtype not in IMAGE_TYPES:
-            nearest = difflib.get_close_matches(topic, images, 1, 0.85)
-            hint = f"did you mean {nearest[0]}?" if nearest else f"it has {listed}"
-            whose = "" if only else f" for camera {name}"
-            raise InputError(f"{bag.path} has no image topic {topic}{whose}; {hint}")
+        for topic, whose in (
+            (camera.image_topic, "" if only else f" for camera {name}"),
+            (camera.encoder_topic, f" for camera.{name}.encoder_topic"),
+        ):
+            if topic and (topic not in bag.topics or bag.topics[topic].msgtype not in IMAGE_TYPES):
+                nearest = difflib.get_close_matches(topic, images, 1, 0.85)
+                hint = f"did you mean {nearest[0]}?" if nearest else f"it has {listed}"
+                raise InputError(f"{bag.path} has no image topic {topic}{whose}; {hint}")
     if not any(camera.image_topic in images for camera in cameras.values()):
         raise InputError(
             f"{bag.path} holds no camera's images; to use one of {listed}, name it with --camera"

@@ -49,6 +49,14 @@ class Intake:
         self._assembler.add_picture(name, stamp_ns(msg), msg.header.frame_id, pixels)
         return self._assembler.pop()
 
+    def add_encoder_image(self, name: str, msg: Any) -> list[list[Frame]]:
+        """Take an Image or a CompressedImage of a camera's `encoder_topic`."""
+        try:
+            self._assembler.add_encoder_picture(name, stamp_ns(msg), decode_image(msg))
+        except InputError as error:
+            self.stats.problems[f"{name} encoder"] = str(error)
+        return self._assembler.pop()
+
     def add_camera_info(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take a CameraInfo. It holds until the next."""
         lens = decode_lens(name, msg, self._cameras[name].image_topic or "")

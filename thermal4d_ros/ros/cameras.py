@@ -99,6 +99,13 @@ class Rig:
             ]
             for name, camera in cameras.items()
         }
+        self._encoders = [
+            self._follow(
+                name, camera.encoder_topic, IMAGE_TYPES, partial(intake.add_encoder_image, name)
+            )
+            for name, camera in cameras.items()
+            if camera.encoder_topic
+        ]
         self._tf = self._follow("tf", "/tf", (TF_TYPE,), partial(intake.add_tf, static=False))
         self._depth: list[Follower] = []
         if topic := node.config.sensing.depth_topic:
@@ -150,6 +157,7 @@ class Rig:
             }
             silent = None if rate_hz else "no image in the last second"
             problem = errors.get(name) or _missing(followers) or stats.problems.get(name) or silent
+            problem = problem or stats.problems.get(f"{name} encoder")
             level = Level.ERROR if name in errors else Level.WARN if problem else Level.OK
             statuses.append(Status(f"camera {name}", level, problem or "receiving", values))
         return statuses
@@ -162,7 +170,7 @@ class Rig:
         self._thread.join()
 
     def _all_followers(self) -> list[Follower]:
-        return [self._tf, *self._depth, *chain(*self._followers.values())]
+        return [self._tf, *self._depth, *self._encoders, *chain(*self._followers.values())]
 
     def _follow(
         self, part: str, topic: str | None, msgtypes: Collection[str], step: Step

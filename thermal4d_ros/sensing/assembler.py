@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.lens import Lens, shrink, undistort
 from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
+from thermal4d_ros.sensing.second_stream import SecondStream
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
 JUMP_NS = 500_000_000
 """A stamp this far behind its camera's last is a new start, not a stray message."""
+_ENCODER_WAIT_S = 0.1
+"""The longest that a frame, and with it the detector, waits for its camera's second stream."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class _Stream:
     waiting: deque[_Picture] = field(default_factory=deque)
     last_stamp_ns: int | None = None
     """Without the correction."""
+    period_ns: int | None = None
     correction_ns: int = 0
     last_pixels: NDArray[Any] | None = None
     yet_to_jump: bool = False
@@ -68,6 +72,7 @@ class Assembler:
             name: _Stream(name, cameras[name], radiometer)
             for name, radiometer in rig_radiometers(cameras, config).items()
         }
+        self._seconds = {n: SecondStream(n, c) for n, c in cameras.items() if c.encoder_topic}
         self._matcher = Matcher(list(cameras), config.sensing, self.stats)
         self._jumped_to_ns = 0
         self._flicker: FlickerSync | None = None
@@ -93,6 +98,8 @@ class Assembler:
         most_ns = abs(stamp_ns - (stream.last_stamp_ns or stamp_ns)) // 3
         change_ns = round(self.stats.clock_offsets_s.get(name, 0) * 1e9) - stream.correction_ns
         stream.correction_ns += max(-most_ns, min(change_ns, most_ns))
+        if stream.last_stamp_ns is not None:
+            stream.period_ns = abs(stamp_ns - stream.last_stamp_ns)
         stream.last_stamp_ns = stamp_ns
         previous, stream.last_pixels = stream.last_pixels, pixels.copy()
         image = clipped = None
@@ -110,6 +117,11 @@ class Assembler:
                 self.stats.drop(name, "blank", "its pictures are empty")
         stamp_ns += stream.correction_ns
         stream.waiting.append(_Picture(stamp_ns, stream.correction_ns, frame_id, image, clipped))
+
+    def add_encoder_picture(self, name: str, stamp_ns: int, pixels: NDArray[Any]) -> None:
+        """Take [H, W] or BGR [H, W, 3] values of a camera's `encoder_topic`."""
+        offset_ns = round(self._streams[name].settings.time_offset_s * 1e9)
+        self._seconds[name].add(stamp_ns + offset_ns, pixels)
 
     def pop(self) -> list[list[Frame]]:
         """The sets that are complete by now."""
@@ -173,6 +185,8 @@ class Assembler:
                     return
                 topic = stream.settings.camera_info_topic
                 self.stats.drop(stream.name, "no_camera_info", f"no calibration came on {topic}")
+            elif patient and self._awaits_second(stream.name, picture):
+                return
             else:
                 try:
                     frame = self._frame(stream, stream.lens, picture, picture.image)
@@ -190,13 +204,40 @@ class Assembler:
             else:
                 self._matcher.add(frame)
 
+    def _awaits_second(self, name: str, picture: _Picture) -> bool:
+        stamp_ns = picture.stamp_ns - picture.correction_ns
+        if name not in self._seconds or not self._seconds[name].is_due(stamp_ns):
+            return False
+        # By the whole rig's clock, or the other cameras' sets would go on without this frame.
+        newest_ns = max(stream.last_stamp_ns or 0 for stream in self._streams.values())
+        wait_s = min(_ENCODER_WAIT_S, self._config.sensing.camera_wait_s / 2)
+        return newest_ns - stamp_ns < round(wait_s * 1e9)
+
+    def _second_image(
+        self, stream: _Stream, lens: Lens, picture: _Picture, shape: tuple[int, ...]
+    ) -> NDArray[np.float32] | None:
+        within_ns = round(self._config.sensing.match_tolerance_s * 1e9)
+        if stream.period_ns:  # past half a period, it belongs to another frame
+            within_ns = min(within_ns, stream.period_ns // 2)
+        stamp_ns, part = picture.stamp_ns - picture.correction_ns, f"{stream.name} encoder"
+        try:
+            counts = self._seconds[stream.name].take(stamp_ns, within_ns, shape)
+        except InputError as error:
+            self.stats.problems.setdefault(part, str(error))
+            return None
+        self.stats.problems.pop(part, None)
+        return undistort(lens, counts)[1]
+
     def _frame(
         self, stream: _Stream, lens: Lens, picture: _Picture, image: NDArray[np.float32]
     ) -> Frame:
         optical_frame = self.optical_frame(stream.name, picture.frame_id)
         pose = self.transforms.lookup(self._config.world_frame, optical_frame, picture.stamp_ns)
+        shape = image.shape
         camera, image, clipped = undistort(lens, image, picture.clipped)
         frame = Frame(camera, picture.stamp_ns, pose, image, stream.radiometer.radiometric, clipped)
+        if stream.name in self._seconds:
+            frame = replace(frame, encoder_image=self._second_image(stream, lens, picture, shape))
         frame = shrink(frame, self._config.sensing.max_width_px)
         if self._flicker and frame.radiometric:
             self._time(

@@ -29,8 +29,9 @@ def find_cameras(
         encodings: image encoding by topic, where known.
         only: image topics to use instead of those that `config` names.
     """
-    depth_topic = absolute(config.sensing.depth_topic or "")
-    streams = _best_streams({t: kind for t, kind in topics.items() if t != depth_topic}, encodings)
+    aids = [config.sensing.depth_topic, *(c.encoder_topic for c in config.camera.values())]
+    taken = {absolute(topic) for topic in aids if topic}
+    streams = _best_streams({t: kind for t, kind in topics.items() if t not in taken}, encodings)
     found = dict(zip(_names(streams), streams, strict=True))
     _check_settings_have_cameras(config, found)
 
@@ -66,6 +67,8 @@ def find_cameras(
         settings = config.camera.get(name, CameraConfig())
         info_topic = absolute(settings.camera_info_topic or camera_info_topic(topic))
         update = {"image_topic": topic, "camera_info_topic": info_topic}
+        if settings.encoder_topic:
+            update["encoder_topic"] = absolute(settings.encoder_topic)
         cameras[name] = settings.model_copy(update=update)
     return cameras
 

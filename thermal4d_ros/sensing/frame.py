@@ -52,3 +52,5 @@ class Frame:
     """[H, W], true where the camera hit its ceiling, so that `image` is a lower bound."""
     depth_m: NDArray[np.float32] | None = None
     """[H, W] along the optical axis, from another sensor of the robot. NaN where unknown."""
+    encoder_image: NDArray[np.float32] | None = None
+    """[H, W] plain counts of the camera's `encoder_topic`. NaN where there is no data."""

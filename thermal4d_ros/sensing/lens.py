@@ -124,16 +124,22 @@ def shrink(frame: Frame, max_width_px: int | None) -> Frame:
         resized = cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
         return np.asarray(resized, np.float32)
 
+    def average_known(values: NDArray[np.float32]) -> NDArray[np.float32]:
+        known = ~np.isnan(values)
+        coverage = average(known)
+        return average(np.where(known, values, 0)) / np.where(coverage >= 0.5, coverage, np.nan)
+
     # Averaging radiance, not kelvin, keeps the power of a hot spot smaller than a new pixel.
-    values = radiance_from_kelvin(frame.image) if frame.radiometric else frame.image
-    known = ~np.isnan(values)
-    coverage = average(known)
-    image = average(np.where(known, values, 0)) / np.where(coverage >= 0.5, coverage, np.nan)
+    image = average_known(radiance_from_kelvin(frame.image) if frame.radiometric else frame.image)
     if frame.radiometric:
         image = kelvin_from_radiance(image)
     clipped = None if frame.clipped is None else (average(frame.clipped) > 0) & ~np.isnan(image)
     return replace(
-        frame, camera=camera.resized(*size), image=image.astype(np.float32), clipped=clipped
+        frame,
+        camera=camera.resized(*size),
+        image=image.astype(np.float32),
+        clipped=clipped,
+        encoder_image=None if frame.encoder_image is None else average_known(frame.encoder_image),
     )
 
 

@@ -13,7 +13,8 @@ class SensingStats:
     dropped: dict[str, Counter[str]] = field(default_factory=dict)
     """Images that reached no set, by camera and then by cause."""
     problems: dict[str, str] = field(default_factory=dict)
-    """In words, what a camera lacks now, or "depth" for the depth topic. Empty if all works."""
+    """In words, what a camera lacks now, also under "<name> encoder" for its second stream and
+    "depth" for the depth topic. Empty if all works."""
     sets: int = 0
     """Sets of frames handed on."""
     time_jumps: int = 0

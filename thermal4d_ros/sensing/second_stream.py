@@ -1,0 +1,57 @@
+"""A camera's second stream of pictures, which only the encoder reads."""
+
+from collections import deque
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.matching import MAX_QUEUED
+from thermal4d_ros.sensing.radiometry import Radiometer
+
+
+class SecondStream:
+    """Keeps the pictures of `encoder_topic` until the frames of their stamps ask for them."""
+
+    def __init__(self, name: str, settings: CameraConfig) -> None:
+        masks = CameraConfig(ignore_px=settings.ignore_px, led_board=settings.led_board)
+        self._counts = Radiometer(name, masks, Config())
+        self._topic = settings.encoder_topic
+        self._pictures: deque[tuple[int, NDArray[Any]]] = deque(maxlen=MAX_QUEUED)
+        self._period_ns = 0
+        self._keeps_up = True
+
+    def add(self, stamp_ns: int, pixels: NDArray[Any]) -> None:
+        """Take [H, W] or BGR [H, W, 3] values."""
+        if self._pictures and stamp_ns <= self._pictures[-1][0]:
+            self._pictures.clear()
+        if self._pictures:
+            gap_ns = stamp_ns - self._pictures[-1][0]
+            self._period_ns = min(gap_ns, self._period_ns or gap_ns)
+        self._pictures.append((stamp_ns, pixels.copy()))
+        self._keeps_up = True
+
+    def is_due(self, stamp_ns: int) -> bool:
+        """Whether a nearer picture is on its way. A stream that fell silent is not waited for."""
+        here = bool(self._pictures) and self._pictures[-1][0] >= stamp_ns - self._period_ns // 2
+        return self._keeps_up and not here
+
+    def take(self, stamp_ns: int, within_ns: int, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        """The nearest picture as counts of a shape [H, W]. InputError if there is none."""
+        while len(self._pictures) > 1 and self._pictures[1][0] <= stamp_ns:
+            self._pictures.popleft()
+        nearest = min(self._pictures, key=lambda picture: abs(picture[0] - stamp_ns), default=None)
+        if nearest is None or abs(nearest[0] - stamp_ns) > within_ns:
+            self._keeps_up = nearest is not None and self._pictures[-1][0] > stamp_ns
+            raise InputError(f"no image with its frame's stamp came in time on {self._topic}")
+        pixels, (height, width) = nearest[1].astype(np.float32), shape
+        if abs(pixels.shape[0] * width / pixels.shape[1] - height) > 1:
+            raise InputError(
+                f"{self._topic} is {pixels.shape[1]}x{pixels.shape[0]}, "
+                f"another shape than the camera's {width}x{height}"
+            )
+        pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
+        return self._counts.convert(pixels)[0]
