@@ -8,7 +8,7 @@ from thermal4d_ros.formats.source import open_source
 from thermal4d_ros.physics.planck import STEFAN_BOLTZMANN_W_M2_K4, radiance_from_kelvin
 from thermal4d_ros.pipeline.views import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.frame import Camera
-from thermal4d_ros.sim import Fire, Ring, Simulation, body_pose, write_bag
+from thermal4d_ros.sim import Fire, Ring, Robot, Simulation, Walker, body_pose, write_bag
 from thermal4d_ros.sim.room import AMBIENT_K, CABINET, ROOM
 
 PINHOLE = Camera("probe", 1, 1, 5000.0, 5000.0, 0.0, 0.0)
@@ -174,3 +174,35 @@ def test_a_bag_reads_back_as_the_same_frames(tmp_path, options):
             assert read.world_from_camera == pytest.approx(made.world_from_camera, abs=1e-9)
             assert read.image == pytest.approx(made.image, abs=1e-3)
             assert read.image.max() > 500
+
+
+@pytest.mark.parametrize("rig", [Robot(speed_m_s=0), Ring()], ids=["robot", "ring"])
+def test_the_walker_is_whole_in_view_and_where_its_truth_says(rig):
+    walker = Walker()
+    simulation = Simulation(rig, fire=None, walker=walker)
+    for t_s in (0.0, 1.7, 3.3, 4.9, 60.0):
+        for frame in simulation.frames(t_s):
+            camera, pose = frame.camera, frame.world_from_camera
+            depth_m = simulation.truth.depth_m(camera, pose, t_s)
+            body = depth_m < simulation.truth.depth_m(camera, pose)
+            assert body.sum() == body[1:-1, 1:-1].sum() > 150
+            assert 301 < np.median(frame.image[body]) < 305
+            x, y, z = (walker.position_m(t_s) - pose[:3, 3]) @ pose[:3, :3]
+            pixel = round(camera.fy * y / z + camera.cy), round(camera.fx * x / z + camera.cx)
+            assert 0.05 < z - depth_m[pixel] < 0.32
+
+
+def test_the_walkers_pattern_moves_with_its_true_velocity():
+    walker = Walker(speed_m_s=1.1)
+    simulation = Simulation(fire=None, walker=walker)
+    moved_m = walker.position_m(2.001) - walker.position_m(1.999)
+    assert moved_m / 0.002 == pytest.approx(walker.velocity_m_s(2.0), abs=1e-5)
+    assert np.linalg.norm(walker.velocity_m_s(2.0)) == pytest.approx(1.1)
+
+    def chest_k(t_s):
+        ahead = walker.velocity_m_s(t_s) / walker.speed_m_s
+        pose = looking(*walker.position_m(t_s) + ahead, np.arctan2(-ahead[1], -ahead[0]))
+        return simulation.view(Camera("chest", 16, 16, 70.0, 70.0, 7.5, 7.5), pose, t_s)
+
+    assert chest_k(0.0).std() > 0.3
+    assert chest_k(2.0) == pytest.approx(chest_k(0.0), abs=0.02)

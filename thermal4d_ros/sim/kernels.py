@@ -15,9 +15,9 @@ Indices = NDArray[np.int32]
 
 NOISE_SIDE = 64
 TABLE_STEP_K = 0.25
-PLAIN, SHELL, VENTED, RIBBED = range(4)
+PLAIN, SHELL, VENTED, RIBBED, CLOTHED = range(5)
 # Columns of the table of solids, after the low and the high corner.
-ROUND, KELVIN, MOTTLE_K, FINISH = range(6, 10)
+ROUND, KELVIN, MOTTLE_K, FINISH, FACING_X, FACING_Y = range(6, 12)
 
 _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _inlined = njit(inline="always", fastmath=True, error_model="numpy")
@@ -106,9 +106,14 @@ def _line(position: float, period: float, width: float) -> float:
 def _surface_k(
     x: float, y: float, z: float, n: int, solids: Array, noise: Array, glow: Array
 ) -> float:
-    mottle = _trilinear(noise, 9.0 * x + 17 * n, 9.0 * y, 9.0 * z, NOISE_SIDE - 1)
-    kelvin = solids[n, KELVIN] + solids[n, MOTTLE_K] * mottle
     finish = solids[n, FINISH]
+    u, v, w = 9.0 * x, 9.0 * y, 9.0 * z
+    if finish == CLOTHED:  # finer, and in the solid's own frame, so that it goes where that goes
+        dx, dy = x - (solids[n, 0] + solids[n, 3]) / 2, y - (solids[n, 1] + solids[n, 4]) / 2
+        cos, sin = solids[n, FACING_X], solids[n, FACING_Y]
+        u, v, w = 30.0 * (cos * dx + sin * dy), 30.0 * (cos * dy - sin * dx), 30.0 * z
+    mottle = _trilinear(noise, u + 17 * n, v, w, NOISE_SIDE - 1)
+    kelvin = solids[n, KELVIN] + solids[n, MOTTLE_K] * mottle
     if finish == SHELL:
         kelvin += 1.1 * z - 1.0  # warm air gathers under the ceiling
         if z < 0.01:

@@ -21,6 +21,8 @@ class Solid(NamedTuple):
     mottle_k: float = 0.6
     finish: int = PLAIN
     round: bool = False
+    facing: tuple[float, float] = (1.0, 0.0)
+    """Turns the pattern of a clothed solid."""
 
 
 ROOM = Solid((-1.5, -2.5, 0.0), (8.5, 5.5, 3.0), AMBIENT_K, 0.7, SHELL)
@@ -65,8 +67,8 @@ FURNITURE = (
 )
 
 
-def solids(fire: Fire | None, burning: bool) -> NDArray[np.float32]:
-    """The table that the kernels read, one row a solid. A pan is hot only while it burns."""
+def solids(fire: Fire | None, burning: bool) -> list[Solid]:
+    """All that stands still. A pan is hot only while it burns."""
     rows = [ROOM, *FURNITURE]
     if fire is not None:
         upright = fire.axes[0, 2] > 0.9
@@ -77,6 +79,12 @@ def solids(fire: Fire | None, burning: bool) -> NDArray[np.float32]:
         high_m = (x + radius_m, y + radius_m, z if upright else z + fire.radius_m)
         kelvin, mottle_k = (PAN_K, 4.0) if burning and upright else (AMBIENT_K + 3, 0.5)
         rows.append(Solid(low_m, high_m, kelvin, mottle_k, round=True))
+    return rows
+
+
+def table(rows: list[Solid]) -> NDArray[np.float32]:
+    """What the kernels read, one row a solid."""
     return np.array(
-        [(*s.low_m, *s.high_m, s.round, s.kelvin, s.mottle_k, s.finish) for s in rows], np.float32
+        [(*s.low_m, *s.high_m, s.round, s.kelvin, s.mottle_k, s.finish, *s.facing) for s in rows],
+        np.float32,
     )

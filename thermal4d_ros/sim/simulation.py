@@ -16,6 +16,7 @@ from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Pose, Ring, Robot
 from thermal4d_ros.sim.room import AMBIENT_K
+from thermal4d_ros.sim.walker import Walker
 from thermal4d_ros.sim.world import World
 
 WORLD_FRAME = "map"
@@ -52,11 +53,12 @@ class Simulation:
     noise_k: float = 0.05
     seed: int = 0
     start_ns: int = 1_700_000_000 * 10**9
+    walker: Walker | None = None
 
     @cached_property
     def truth(self) -> World:
         """Depth, gas temperature, velocity, flux and power."""
-        return World(self.fire)
+        return World(self.fire, self.walker)
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:

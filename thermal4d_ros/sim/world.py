@@ -12,6 +12,7 @@ from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sim import kernels, room
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.noise import turbulence
+from thermal4d_ros.sim.walker import Walker
 
 Array = NDArray[np.float64]
 Single = NDArray[np.float32]
@@ -29,23 +30,24 @@ _GLOW_K_M4 = 22.0
 class World:
     """The truth that the simulated cameras sample. It shares no code with the hazard map."""
 
-    def __init__(self, fire: Fire | None) -> None:
+    def __init__(self, fire: Fire | None, walker: Walker | None = None) -> None:
         self.fire = fire
-        self._solids = {burning: room.solids(fire, burning) for burning in (False, True)}
+        self.walker = walker
+        self._still = {burning: room.table(room.solids(fire, burning)) for burning in (False, True)}
 
     def band_radiance(self, camera: Camera, world_from_camera: Array, t_s: float) -> Single:
         """[H, W] what an ideal camera's pixels receive, in W/(m² sr µm)."""
         origin_m = world_from_camera[:3, 3].astype(np.float32)
         fine = camera.resized(2 * camera.width, 2 * camera.height)
-        rays, distance, hit = self._cast(fine, world_from_camera)
+        rays, distance, hit = self._cast(fine, world_from_camera, t_s)
         radiance = self._shade(origin_m, rays, distance, hit, 2, _BAND, t_s)
         centres = _rays(camera, world_from_camera).reshape(3, -1)
         self._burn(origin_m, centres, distance[::2, ::2].ravel(), radiance.ravel(), _BAND, t_s)
         return radiance
 
-    def depth_m(self, camera: Camera, world_from_camera: Array) -> Single:
-        """[H, W] along the optical axis to the first solid."""
-        return self._cast(camera, world_from_camera)[1]
+    def depth_m(self, camera: Camera, world_from_camera: Array, t_s: float | None = None) -> Single:
+        """[H, W] along the optical axis to the first solid. With no time, the walker is absent."""
+        return self._cast(camera, world_from_camera, t_s)[1]
 
     def gas_k(self, points_m: ArrayLike, t_s: float) -> Array:
         """[N] temperature of the gas at points [N, 3]; ambient outside the flame."""
@@ -87,7 +89,7 @@ class World:
         (cone, cone_sr), (rest, rest_sr) = _cap(axis, edge, 1, 1536), _cap(axis, -1, edge, 768)
         directions = np.concatenate([cone, rest])
         rays = np.ascontiguousarray(directions.T[:, None], np.float32)
-        origin_m, solids = point_m.astype(np.float32), self._solids[False]
+        origin_m, solids = point_m.astype(np.float32), self._solids(t_s)
         windows = np.tile(np.array([0, 1, 0, len(directions)], np.int32), (len(solids), 1))
         distance, hit = kernels.intersect(origin_m, rays, solids, windows)
         radiance = self._shade(origin_m, rays, distance, hit, 1, _ABOVE_AMBIENT, t_s)[0]
@@ -96,10 +98,18 @@ class World:
         normals = _cap(beams @ directions + 1e-9 * axis, -1, 1, 96)[0]
         return float((np.maximum(normals @ directions.T, 0) @ beams).max())
 
+    def _solids(self, t_s: float | None) -> Single:
+        if t_s is None:
+            return self._still[False]
+        still = self._still[self.fire is not None and self.fire.burning(t_s)]
+        if self.walker is None:
+            return still
+        return np.concatenate([still, room.table(self.walker.solids(t_s))])
+
     def _cast(
-        self, camera: Camera, world_from_camera: Array
+        self, camera: Camera, world_from_camera: Array, t_s: float | None
     ) -> tuple[Single, Single, NDArray[np.int32]]:
-        rays, solids = _rays(camera, world_from_camera), self._solids[False]
+        rays, solids = _rays(camera, world_from_camera), self._solids(t_s)
         origin_m = world_from_camera[:3, 3].astype(np.float32)
         windows = _windows(solids, camera, world_from_camera)
         return rays, *kernels.intersect(origin_m, rays, solids, windows)
@@ -114,10 +124,10 @@ class World:
         table: Single,
         t_s: float,
     ) -> Single:
-        burning, glow = False, np.zeros(4, np.float32)
+        glow = np.zeros(4, np.float32)
         if self.fire is not None and self.fire.burning(t_s):
-            burning, glow[:] = True, (*self.fire.centre_m, _GLOW_K_M4)
-        solids = self._solids[burning]
+            glow[:] = (*self.fire.centre_m, _GLOW_K_M4)
+        solids = self._solids(t_s)
         return kernels.shade(
             origin_m, rays, distance, hit, samples, solids, turbulence(), glow, table
         )
