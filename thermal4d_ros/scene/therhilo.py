@@ -1,0 +1,132 @@
+"""TherHiLo, Thermal4D's encoder: from the cameras' raw pictures to a feature at each 3D point."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.scene.therhilo_layers import ConvFfn, HiLoAttention, Residual, TokenMerging
+
+_PATCH_PX = 16
+_ROWS, _COLUMNS = 32, 40  # of patches: every picture is resized to the paper's 640×512
+_BLOCKS = (2, 2, 4, 2)
+_HEADS = (0, 0, 12, 24)
+_STAGE_CHANNELS = 8
+
+
+class Attention(NamedTuple):
+    """What the two branches of a stage's first block make of a picture."""
+
+    stage: int
+    """Counted from 1."""
+    heads: int
+    high_heads: float
+    high: Tensor  # [h, w, C]
+    low: Tensor  # [h, w, C]
+
+
+class TherHiLo(nn.Module):
+    """Four stages, the first with `width` channels and each later one with twice as many."""
+
+    channels = _STAGE_CHANNELS * len(_BLOCKS)
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.embed = nn.Conv2d(1, width, _PATCH_PX, stride=_PATCH_PX)
+        self.stages = nn.ModuleList()
+        self.taps = nn.ModuleList()
+        for index, (blocks, heads) in enumerate(zip(_BLOCKS, _HEADS, strict=True)):
+            size = width * 2**index
+            stage = nn.Sequential(TokenMerging(size // 2)) if index else nn.Sequential()
+            for block in range(blocks):
+                if heads:
+                    stage.append(Residual(size, HiLoAttention(size, heads, block % 2 == 1)))
+                stage.append(Residual(size, ConvFfn(size)))
+            self.stages.append(stage)
+            self.taps.append(nn.Sequential(nn.LayerNorm(size), nn.Linear(size, _STAGE_CHANNELS)))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Tensor]) -> "TherHiLo":
+        """The encoder that gave this `state_dict()`, on the state's device and in eval mode."""
+        try:
+            with torch.device("meta"):  # draws no random numbers
+                encoder = cls(len(state["embed.weight"]))
+            encoder.load_state_dict({k: v.float().clone() for k, v in state.items()}, assign=True)
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"these are not the weights of a TherHiLo: {error}") from error
+        return encoder.eval()
+
+    def forward(
+        self,
+        pictures: Sequence[Tensor],  # each [H, W] of any size, on any linear scale, NaN if no data
+        viewpoints: Sequence[Viewpoint],
+        points_m: Tensor,  # [N, 3]
+    ) -> Tensor:
+        """[N, channels], the mean over the cameras whose picture holds the point, else zero.
+
+        Only the weights get a gradient: the points and the poses do not.
+        """
+        total = points_m.new_zeros(self.channels, len(points_m))
+        count = points_m.new_zeros(len(points_m))
+        maps = self.encode(pictures) if len(pictures) else []
+        for picture, features, viewpoint in zip(pictures, maps, viewpoints, strict=True):
+            with torch.no_grad():
+                grid = viewpoint.resized(_COLUMNS, _ROWS)
+                pixels, _ = grid.project(points_m)
+                # By patches, so that a dead pixel hides nothing.
+                data = functional.adaptive_max_pool2d(
+                    picture.isfinite()[None].float(), (_ROWS, _COLUMNS)
+                )
+                seen = grid.contains(pixels) & (sample(data[0], pixels, "nearest") > 0)
+            total = total + seen * sample(features, pixels)
+            count += seen
+        return (total / count.clamp(min=1)).T
+
+    def encode(self, pictures: Sequence[Tensor]) -> Tensor:
+        """[B, channels, 32, 40] from every stage: the last alone is only 5×4 tokens."""
+        tokens, maps = self._tokens(pictures), []
+        for stage, tap in zip(self.stages, self.taps, strict=True):
+            tokens = stage(tokens)
+            planes = tap(tokens).permute(0, 3, 1, 2)
+            maps.append(functional.interpolate(planes, (_ROWS, _COLUMNS), mode="bilinear"))
+        return torch.cat(maps, 1)
+
+    @torch.no_grad()
+    def attention(self, picture: Tensor) -> list[Attention]:
+        """For each stage that attends, from a picture [H, W]."""
+        tokens, found = self._tokens([picture]), {}
+        for number, stage in enumerate(self.stages, 1):
+            for layer in stage.children():
+                if isinstance(layer, Residual) and isinstance(hilo := layer.branch, HiLoAttention):
+                    high, low = hilo.branches(layer.norm(tokens))
+                    found.setdefault(
+                        number,
+                        Attention(number, hilo.heads, float(hilo.high_heads), high[0], low[0]),
+                    )
+                tokens = layer(tokens)
+        return list(found.values())
+
+    def _tokens(self, pictures: Sequence[Tensor]) -> Tensor:
+        size = _ROWS * _PATCH_PX, _COLUMNS * _PATCH_PX
+        resized = [
+            functional.interpolate(_levels(p)[None, None], size, mode="bilinear", antialias=True)
+            for p in pictures
+        ]
+        return self.embed(torch.cat(resized)).permute(0, 2, 3, 1)
+
+
+def _levels(picture: Tensor) -> Tensor:
+    """[H, W] free of gain and offset, and 0 where there is no data.
+
+    Linear over the picture's usual contrast and logarithmic beyond it, so that a fire in view
+    takes no levels from the walls.
+    """
+    picture = picture.detach().float().nan_to_num(torch.nan, torch.nan, torch.nan)
+    excess = picture - picture.nanmedian()
+    # The median is zero in a picture that is mostly one count.
+    contrast = excess.abs().nanmedian().maximum(0.01 * excess.abs().nanmean())
+    return (excess / contrast).asinh().nan_to_num(0.0)
