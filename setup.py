@@ -36,8 +36,17 @@ setup(
         "typer>=0.12",
     ],
     extras_require={
-        "depth": ["transformers"],
-        "test": ["hypothesis", "mypy", "pytest", "ruff", "scikit-image", "transformers"],
+        "colmap": ["pycolmap>=4.2.1,<5"],
+        "networks": ["transformers"],
+        "test": [
+            "hypothesis",
+            "mypy",
+            "pycolmap>=4.2.1,<5",
+            "pytest",
+            "ruff",
+            "scikit-image",
+            "transformers",
+        ],
     },
     entry_points={"console_scripts": ["thermal4d = thermal4d_ros.cli.main:main"]},
 )

@@ -3,13 +3,11 @@
 import torch
 from torch import Tensor
 
-from thermal4d_ros.errors import InputError
 from thermal4d_ros.training.filters import resize
+from thermal4d_ros.training.pretrained import DINO_PATCH_PX, imagenet_pixels, load_network
 from thermal4d_ros.training.stereo import Depth
 
-_PATCH_PX = 14
-_LONG_SIDE_PX = 37 * _PATCH_PX  # what the network was trained on
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_LONG_SIDE_PX = 37 * DINO_PATCH_PX  # what the network was trained on
 _LEAST_ANCHORS = 50
 _WORST_FIT = 0.25  # median relative error at the anchors
 
@@ -18,14 +16,9 @@ class MonocularDepth:
     """Gives inverse depth up to an unknown scale and offset."""
 
     def __init__(self, model: str, device: torch.device) -> None:
-        try:
-            from transformers import AutoModelForDepthEstimation
-        except ImportError as error:
-            raise InputError("surfaces.depth_model needs `pip install transformers`") from error
-        try:
-            self._network = AutoModelForDepthEstimation.from_pretrained(model).to(device).eval()
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot load surfaces.depth_model '{model}': {error}") from error
+        self._network = load_network(
+            "AutoModelForDepthEstimation", model, "surfaces.depth_model", device
+        )
 
     @torch.no_grad()
     def __call__(self, tones: Tensor) -> Tensor:
@@ -33,11 +26,10 @@ class MonocularDepth:
         height, width = tones.shape
         # Ranks spread a room's few kelvin over all the greys, whatever fire is in view.
         grey = tones.flatten().argsort(stable=True).argsort().view(height, width) / tones.numel()
-        patches = _LONG_SIDE_PX / _PATCH_PX / max(height, width)
-        across, down = (_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
-        mean, std = tones.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
-        pixels = (resize(grey, across, down, "bilinear") - mean) / std
-        return resize(self._network(pixels[None]).predicted_depth[0], width, height, "bilinear")
+        patches = _LONG_SIDE_PX / DINO_PATCH_PX / max(height, width)
+        across, down = (DINO_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
+        pixels = imagenet_pixels(resize(grey, across, down, "bilinear")[None])
+        return resize(self._network(pixels).predicted_depth[0], width, height, "bilinear")
 
 
 def fill_depth(depth: Depth, relative: Tensor, anchors: Tensor) -> Depth:
