@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
+from test_perceptual import needs_lpips, write_vgg
 from typer.testing import CliRunner
 
 from thermal4d_ros.cli.main import app
@@ -224,7 +225,23 @@ def test_evaluate_scores_images_that_training_never_saw(bag, given, tmp_path):
     assert len(list(tmp_path.glob("*.png"))) == scores["frames_held_out"] == 6
     assert scores["coverage"] > 0.9
     assert scores["psnr_db"] > 28
-    assert scores["dve_l2"] is scores["depth_rmse_m"] is None
+    assert scores["dve_l2"] is scores["depth_rmse_m"] is scores["lpips"] is None
+    assert scores["unit"] == "kelvin"
+    assert 0 < scores["mae"] < 5
+
+
+@needs_lpips
+def test_evaluate_adds_lpips_or_fails_before_it_trains(short_bag, given, tmp_path):
+    options = (*KELVIN, "--json", "--lpips-model", tmp_path)
+    with pytest.raises(InputError, match="cannot load"):
+        thermal4d("evaluate", short_bag, *options)
+    assert not given
+    write_vgg(tmp_path)
+    own, wide = (
+        json.loads(thermal4d("evaluate", short_bag, *options, *window))["lpips"]
+        for window in ((), ("--window", 0, 5000))
+    )
+    assert own > 2 * wide > 0
 
 
 def test_evaluate_holds_out_a_camera_and_scores_velocity(given, tmp_path):

@@ -47,6 +47,14 @@ def test_psnr_and_ssim_are_the_usual_ones():
     assert (score.psnr_db, score.mae, score.ssim) == pytest.approx((20, 10, expected.mean()))
 
 
+def test_a_distance_sees_the_window_and_is_not_thinned_by_missing_pixels():
+    truth, where = np.full((20, 20), 350.0), np.arange(400).reshape(20, 20) < 100
+    score = PictureScore((300, 400), lambda x, y: np.abs(x - y).mean())
+    score.add(truth + 80, np.where(where, truth, np.nan), where)
+    assert score.distance == pytest.approx(0.5)
+    assert PictureScore((300, 400)).distance is None
+
+
 @pytest.mark.parametrize(
     ("velocity", "l2", "cosine"),
     [((0, 0, 2), 0, 1), ((0, 0, 0), 1, 0), ((0, 0, -2), 2, -1), ((2, 0, 0), 2**0.5, 0)],

@@ -11,11 +11,17 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.cli.holdout import Holdout
 from thermal4d_ros.cli.job import Job
-from thermal4d_ros.cli.metrics import MIN_VELOCITY_SAMPLES, PictureScore, velocity_score
+from thermal4d_ros.cli.metrics import (
+    MIN_VELOCITY_SAMPLES,
+    Distance,
+    PictureScore,
+    load_lpips,
+    velocity_score,
+)
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.queries import read_velocities
-from thermal4d_ros.formats.report import side_by_side
+from thermal4d_ros.formats.report import write_comparison
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.sensing.frame import Frame
 
@@ -33,6 +39,7 @@ def evaluate_job(
     window: tuple[float, float] | None,
     true_velocity: Path | None,
     pictures: Path | None,
+    lpips_model: str | None = None,
 ) -> dict[str, Any]:
     """Run `job` without the held-out images. A score is None where nothing could be scored."""
     if window is not None and not -math.inf < window[0] < window[1] < math.inf:
@@ -43,6 +50,8 @@ def evaluate_job(
             f"only {', '.join(job.cameras)}"
         )
     samples = _samples_by_stamp(true_velocity) if true_velocity else {}
+    # Before training, so that a missing model costs no wait.
+    lpips = load_lpips(lpips_model, job.config.device) if lpips_model else None
     if pictures is not None:
         pictures.mkdir(parents=True, exist_ok=True)
 
@@ -51,7 +60,7 @@ def evaluate_job(
         scene, _, summary = job.run(discard, Path(history_dir), holdout.select)
         if not holdout.held:
             raise InputError(f"--holdout-camera: no usable image came from {holdout.camera}")
-        scores = score_pictures(scene, holdout, window, job.config, pictures)
+        scores = score_pictures(scene, holdout, window, job.config, pictures, lpips)
         velocity = [velocity_score(scene.flame_gaussians(ns), *samples[ns]) for ns in samples]
     means = np.mean(velocity, axis=0).tolist() if velocity else [None] * 3
     scores |= dict(zip(("dve_l2", "dve_cosine", "dve_coverage"), means, strict=True))
@@ -64,12 +73,13 @@ def score_pictures(
     window: tuple[float, float] | None,
     config: Config,
     pictures: Path | None,
+    lpips: Distance | None = None,
 ) -> dict[str, Any]:
     """Render each held-out image at its own stamp and pose, and pool the errors."""
     if window is None:
         low = min(float(np.nanmin(frame.image)) for frame, _ in holdout.held)
         window = low, max(low + 1, *(float(np.nanmax(frame.image)) for frame, _ in holdout.held))
-    whole, flame, repeated = PictureScore(window), PictureScore(window), PictureScore(window)
+    whole, flame, repeated = PictureScore(window, lpips), PictureScore(window), PictureScore(window)
     median, answered, depths_m, images = holdout.training_median(), 0, [], []
     for index, (frame, previous) in enumerate(holdout.held):
         view = scene.render(frame.camera, frame.world_from_camera, frame.stamp_ns)
@@ -92,13 +102,14 @@ def score_pictures(
         images.append({"camera": name, "stamp_ns": frame.stamp_ns, "psnr_db": single.psnr_db})
         if pictures is not None:
             path = pictures / (f"{index:04d}_" + re.sub(r"\W", "_", name) + ".png")
-            path.write_bytes(side_by_side(frame, view.image, config.outputs))
+            write_comparison(path, frame, _as_the_camera_reads(view.image, frame))
     return {
         "frames_held_out": len(holdout.held),
         "unit": "kelvin" if scene.radiometric else "counts",
         "window": list(window),
         "psnr_db": whole.psnr_db,
         "ssim": whole.ssim,
+        "lpips": whole.distance,
         "mae": whole.mae,
         "coverage": answered / max(whole.pixels, 1),
         "flame_share": flame.pixels / max(whole.pixels, 1),

@@ -6,6 +6,7 @@ wait for torch.
 
 import json
 import sys
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,16 @@ import typer
 from typer import Argument, Option
 
 from thermal4d_ros.errors import InputError
+
+_VGG16 = "timm/vgg16.tv_in1k"
+
+
+class PoseFinder(str, Enum):
+    """What `--poses` can name."""
+
+    COLMAP = "colmap"
+    VGGT = "vggt"
+
 
 app = typer.Typer(
     help="Online 4D Gaussian reconstruction from thermal cameras.",
@@ -38,6 +49,9 @@ Realtime = Annotated[
 Refine = Annotated[int, Option(min=0, metavar="STEPS", help="More steps after the last frame.")]
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda, cuda:N or auto.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seed of every random choice.")]
+Poses = Annotated[
+    PoseFinder | None, Option(case_sensitive=False, help="Find the poses of footage that has none.")
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
@@ -63,6 +77,7 @@ def reconstruct(
     config: ConfigFile = None,
     kelvin_per_count: Scale = None,
     camera: Cameras = None,
+    poses: Poses = None,
     realtime: Realtime = False,
     refine: Refine = 0,
     device: Device = None,
@@ -72,6 +87,7 @@ def reconstruct(
     """Build a scene from a recording, with the nodes' topics, a report and a summary."""
     from thermal4d_ros.cli.job import Job, configure
 
+    settings = _with_poses(settings, poses)
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
     job = Job(source, tree, camera or (), realtime, refine)
 
@@ -133,6 +149,7 @@ def evaluate(
     config: ConfigFile = None,
     kelvin_per_count: Scale = None,
     camera: Cameras = None,
+    poses: Poses = None,
     realtime: Realtime = False,
     refine: Refine = 0,
     device: Device = None,
@@ -155,6 +172,12 @@ def evaluate(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Gets each held-out image beside its render.")
     ] = None,
+    lpips: Annotated[
+        bool, Option("--lpips", help=f"Add LPIPS. Downloads {_VGG16} the first time.")
+    ] = False,
+    lpips_model: Annotated[
+        str | None, Option(metavar="MODEL", help="Add LPIPS, by this VGG16: a folder or a name.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Reconstruct without some images, and score the scene on them."""
@@ -162,16 +185,49 @@ def evaluate(
     from thermal4d_ros.cli.holdout import Holdout
     from thermal4d_ros.cli.job import Job, configure
 
+    settings = _with_poses(settings, poses)
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
     job = Job(source, tree, camera or (), realtime, refine)
     split = Holdout(8 if holdout is None and holdout_camera is None else holdout, holdout_camera)
-    scores = evaluate_job(job, split, window, true_velocity, out)
+    vgg16 = lpips_model or (_VGG16 if lpips else None)
+    scores = evaluate_job(job, split, window, true_velocity, out, vgg16)
     if as_json:
         print(json.dumps(scores, indent=2, allow_nan=False))
         return
     for name, value in scores.items():
         if value is not None and name != "images":
             print(f"{name:26}{round(value, 4) if isinstance(value, float) else value}")
+
+
+@app.command()
+def attention(
+    scene: SceneFolder,
+    source: Source,
+    out: Annotated[Path, Option(metavar="FILE", help="The PNG file to write.")],
+    frame: Annotated[int, Option(min=0, metavar="N", help="Which image, counted from 0.")] = 0,
+    config: ConfigFile = None,
+    camera: Annotated[
+        str | None, Option(metavar="TOPIC", help="Whose image. Default: the first camera's.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Draw the high and low attention maps of a scene's TherHiLo, and their spectra."""
+    from thermal4d_ros.cli.job import configure
+    from thermal4d_ros.formats.source import open_source
+
+    if out.suffix.lower() != ".png":
+        raise InputError(f"--out needs the name of a .png file, not {out}")
+    recording = open_source(source, configure(config, settings), [camera] if camera else ())
+
+    from thermal4d_ros.cli.attention import draw_attention
+    from thermal4d_ros.scene.storage import load_scene
+
+    draw_attention(load_scene(scene, "cpu").encoder, recording, frame, out)
+    print(f"Wrote {out}")
+
+
+def _with_poses(settings: list[str] | None, poses: PoseFinder | None) -> list[str] | None:
+    return [*(settings or []), f"sensing.poses={poses.value}"] if poses else settings
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,8 +11,13 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from thermal4d_ros.errors import InputError
+
 if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import FlameGaussians
+
+Distance = Callable[[NDArray[np.float64], NDArray[np.float64]], float]
+"""Between two pictures [H, W] of values from 0 to 1."""
 
 PERFECT_PSNR_DB = 100.0
 MIN_VELOCITY_SAMPLES = 8
@@ -26,10 +32,11 @@ _NODE_WEIGHTS = np.prod(list(itertools.product((1 / 6, 2 / 3, 1 / 6), repeat=3))
 class PictureScore:
     """PSNR, SSIM and mean absolute error, pooled over the chosen pixels of many pictures."""
 
-    def __init__(self, window: tuple[float, float]) -> None:
+    def __init__(self, window: tuple[float, float], distance: Distance | None = None) -> None:
         self.pixels = 0
         self._window = window
-        self._squared = self._similarity = self._absolute = 0.0
+        self._measure = distance
+        self._squared = self._similarity = self._absolute = self._distance = 0.0
 
     def add(self, guess: NDArray, truth: NDArray, where: NDArray[np.bool_]) -> None:
         """All are [H, W]. Other pixels are set to the truth, so that they cannot leak into SSIM."""
@@ -41,6 +48,8 @@ class PictureScore:
         self._squared += float(np.square(x - y).sum())
         self._absolute += float(np.abs(guess - truth).sum())
         self._similarity += float(_ssim_map(x, y)[where].sum())
+        if self._measure is not None:
+            self._distance += self._measure(x, y) * x.size
 
     @property
     def psnr_db(self) -> float | None:
@@ -56,6 +65,29 @@ class PictureScore:
     def mae(self) -> float | None:
         """In the pictures' unit, and not clipped to the window."""
         return self._absolute / self.pixels if self.pixels else None
+
+    @property
+    def distance(self) -> float | None:
+        """The pixels that were not chosen are equal, so all of it is put down to the others."""
+        return self._distance / self.pixels if self.pixels and self._measure else None
+
+
+def load_lpips(model: str, device: str) -> Distance:
+    """LPIPS on this VGG16."""
+    import torch
+
+    from thermal4d_ros.render.device import choose_device
+    from thermal4d_ros.training.perceptual import Lpips
+
+    chosen = choose_device(device)
+    lpips = Lpips(model, chosen)
+
+    def distance(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
+        if min(x.shape) < lpips.least_side_px:
+            raise InputError(f"LPIPS needs images of at least {lpips.least_side_px} pixels a side")
+        return float(lpips(*torch.tensor(np.stack([x, y])[:, None], device=chosen).float()))
+
+    return distance
 
 
 def _ssim_map(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:

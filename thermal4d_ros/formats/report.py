@@ -9,14 +9,14 @@ from typing import Any
 
 import cv2
 import numpy as np
-from matplotlib.colors import to_rgb
+from matplotlib.colors import FuncNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from thermal4d_ros.config.outputs import OutputsConfig
 from thermal4d_ros.hazard.grid import Grid
-from thermal4d_ros.messages.colors import colorize
+from thermal4d_ros.messages.colors import UNKNOWN_RGB, colorize
 from thermal4d_ros.sensing.frame import Frame
 
 _STYLE = """
@@ -32,12 +32,53 @@ _LEGEND = {"not seen": "#c9ced4", "seen, no cost": "white", "cost": "#f5a623", "
 _MAX_PICTURE_WIDTH = 1280
 
 
-def side_by_side(frame: Frame, rendered: NDArray[np.float32], outputs: OutputsConfig) -> bytes:
+def _side_by_side(frame: Frame, rendered: NDArray[np.float32], outputs: OutputsConfig) -> bytes:
     """A PNG of a picture and its render, on one colour scale."""
     rgb = colorize(np.hstack([frame.image, rendered]), outputs, frame.radiometric)
     if (scale := _MAX_PICTURE_WIDTH / rgb.shape[1]) < 1:
         rgb = np.asarray(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
     return cv2.imencode(".png", rgb[..., ::-1])[1].tobytes()
+
+
+def write_comparison(path: Path, frame: Frame, rendered: NDArray[np.float32]) -> None:
+    """A labelled PNG of a held-out picture, its render and the error, on scales that fit them."""
+    error, unit = rendered - frame.image, "K" if frame.radiometric else "counts"
+    low, usual, high = np.nan_to_num(np.nanpercentile(frame.image, [0.5, 90, 100])).tolist()
+    # Linear over most of the picture and logarithmic beyond, so that a fire leaves walls visible.
+    knee = usual - low or 1.0
+    curve = (lambda x: np.arcsinh((x - low) / knee)), (lambda y: low + knee * np.sinh(y))
+    shared = FuncNorm(curve, low, max(high, low + knee))
+    sizes = np.abs(error[np.isfinite(error)])
+    limit = max(float(np.percentile(sizes, 99)) if sizes.size else 0.0, 0.01 * knee)
+    panels = (
+        (f"Held out: {frame.camera.name} at {frame.stamp_ns / 1e9:.3f} s", frame.image),
+        ("Render (grey is unknown)", rendered),
+        ("Render less held-out image", error),
+    )
+    aspect = frame.camera.height / frame.camera.width
+    figure = Figure(figsize=(13.5, 4.2 * min(aspect, 2) + 1.2))
+    layout = {
+        "left": 0.02,
+        "right": 0.98,
+        "top": 0.92,
+        "bottom": 0.13,
+        "wspace": 0.08,
+        "hspace": 0.05,
+    }
+    pictures, bars = figure.subplots(2, 3, height_ratios=(24, 1), gridspec_kw=layout)
+    for axes, bar, (title, values) in zip(pictures, bars, panels, strict=True):
+        if values is error:
+            drawn = axes.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
+            ticks = np.linspace(-limit, limit, 5).round(2)
+        else:
+            drawn = axes.imshow(values, "inferno", shared, interpolation="nearest")
+            ticks = shared.inverse(np.linspace(0, 1, 5)).round(1)
+        axes.set(xticks=[], yticks=[], facecolor=np.divide(UNKNOWN_RGB, 255))
+        axes.set_title(title, parse_math=False)
+        figure.colorbar(
+            drawn, bar, orientation="horizontal", ticks=ticks[1:-1], format="%.5g", label=unit
+        )
+    figure.savefig(path, format="png")
 
 
 def write_report(
@@ -51,7 +92,7 @@ def write_report(
     """`pairs` are inputs with their renders; `track_m` [N, 3] is where the cameras were."""
     first_ns = pairs[0][0].stamp_ns
     figures = "".join(
-        f"<figure>{_img(side_by_side(frame, rendered, outputs), 'input and render')}<figcaption>"
+        f"<figure>{_img(_side_by_side(frame, rendered, outputs), 'input and render')}<figcaption>"
         f"{escape(frame.camera.name)} at {(frame.stamp_ns - first_ns) / 1e9:.2f} s"
         "</figcaption></figure>"
         for frame, rendered in pairs

@@ -113,13 +113,13 @@ class TherHiLo(nn.Module):
     def _tokens(self, pictures: Sequence[Tensor]) -> Tensor:
         size = _ROWS * _PATCH_PX, _COLUMNS * _PATCH_PX
         resized = [
-            functional.interpolate(_levels(p)[None, None], size, mode="bilinear", antialias=True)
+            functional.interpolate(levels(p)[None, None], size, mode="bilinear", antialias=True)
             for p in pictures
         ]
         return self.embed(torch.cat(resized)).permute(0, 2, 3, 1)
 
 
-def _levels(picture: Tensor) -> Tensor:
+def levels(picture: Tensor) -> Tensor:
     """[H, W] free of gain and offset, and 0 where there is no data.
 
     Linear over the picture's usual contrast and logarithmic beyond it, so that a fire in view

@@ -1,0 +1,68 @@
+"""Draws what the high and the low heads of a scene's TherHiLo make of a picture."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.source import Source
+from thermal4d_ros.scene.therhilo import Attention, TherHiLo, levels
+
+_RANGE_DB = 50
+
+
+def draw_attention(weights: dict[str, Tensor], source: Source, index: int, out: Path) -> None:
+    """For the first camera of the source's set of frames number `index`."""
+    if not weights:
+        raise InputError("the scene has no TherHiLo: it was trained with movers.therhilo_width 0")
+    frames = next(itertools.islice(source, index, None), None)
+    if frames is None:
+        raise InputError(f"--frame {index} is past the end of the source; the first is 0")
+    frame = frames[0]
+    picture = torch.tensor(frame.image if frame.encoder_image is None else frame.encoder_image)
+    stages = TherHiLo.from_state(weights).cpu().attention(picture)
+    figure = _figure(picture, stages, f"{frame.camera.name}, frame {index}")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out, format="png")
+
+
+def spectrum_db(response: Tensor) -> NDArray[np.float32]:
+    """[h, w] each frequency's share of the power of [h, w, C], with the constant in the middle."""
+    power = torch.fft.fft2(response, dim=(0, 1)).abs().square().sum(-1)
+    shares = torch.fft.fftshift(power) / power.sum().clamp(min=1e-30)
+    return 10 * shares.clamp(min=1e-30).log10().numpy()
+
+
+def _figure(picture: Tensor, stages: list[Attention], title: str) -> Figure:
+    figure = Figure(figsize=(16, 3.1 * len(stages)), layout="constrained")
+    grid = figure.add_gridspec(len(stages), 2, width_ratios=(1, 4))
+    axes = figure.add_subfigure(grid[:, 0]).subplots()
+    axes.imshow(levels(picture).numpy(), cmap="inferno")
+    axes.set(title=title, xticks=[], yticks=[])
+    for index, stage in enumerate(stages):
+        row = figure.add_subfigure(grid[index, 1])
+        row.suptitle(
+            f"Stage {stage.stage}, first block: {stage.high_heads:.2f} high and "
+            f"{stage.heads - stage.high_heads:.2f} low heads",
+            fontweight="bold",
+        )
+        panels = row.subplots(1, 4)
+        for column, (name, response) in enumerate((("high", stage.high), ("low", stage.low))):
+            height, width, _ = response.shape
+            varying = (response - response.mean((0, 1))).norm(dim=-1).numpy()
+            place, frequency = panels[column], panels[column + 2]
+            aspect = picture.shape[0] / picture.shape[1] * width / height
+            row.colorbar(place.imshow(varying, vmin=0, aspect=aspect), shrink=0.7)
+            place.set(title=f"{name}: response", xticks=[], yticks=[])
+            x, y = (np.fft.fftshift(np.fft.fftfreq(size)) for size in (width, height))
+            mesh = frequency.pcolormesh(
+                x, y, spectrum_db(response), cmap="magma", vmin=-_RANGE_DB, vmax=0
+            )
+            frequency.set(title=f"{name}: spectrum", xlabel="cycles a token", aspect=1)
+        row.colorbar(mesh, label="share of power (dB)", shrink=0.7)
+    return figure
