@@ -1,4 +1,4 @@
-"""From what a long-wave camera measures to the heat radiated over the whole spectrum.
+"""From what a camera measures at its wavelength to the heat radiated over the whole spectrum.
 
 Radiance is that of `planck`, in W/(m² sr µm). Exitance is in W/m² above ambient.
 Every function takes arrays and tensors alike.
@@ -7,6 +7,7 @@ Every function takes arrays and tensors alike.
 from typing import Any
 
 from thermal4d_ros.physics.planck import (
+    LONG_WAVE_UM,
     STEFAN_BOLTZMANN_W_M2_K4,
     Values,
     kelvin_from_radiance,
@@ -20,28 +21,37 @@ def black_exitance(temperature_k: Values, ambient_k: float) -> Values:
     return exitance
 
 
-def surface_exitance(radiance: Values, ambient_k: float) -> Values:
+def surface_exitance(
+    radiance: Values, ambient_k: float, wavelength_um: float = LONG_WAVE_UM
+) -> Values:
     """Exitance of an opaque surface, taken as black at its apparent temperature."""
-    above_ambient: Any = radiance.clip(min=float(radiance_from_kelvin(ambient_k)))
-    exitance: Values = black_exitance(kelvin_from_radiance(above_ambient), ambient_k).clip(min=0)
+    above_ambient: Any = radiance.clip(min=float(radiance_from_kelvin(ambient_k, wavelength_um)))
+    apparent_k = kelvin_from_radiance(above_ambient, wavelength_um)
+    exitance: Values = black_exitance(apparent_k, ambient_k).clip(min=0)
     return exitance
 
 
-def flame_emissivity(radiance: Values, gas_k: float, ambient_k: float) -> Values:
+def flame_emissivity(
+    radiance: Values, gas_k: float, ambient_k: float, wavelength_um: float = LONG_WAVE_UM
+) -> Values:
     """Emissivity of grey gas at `gas_k` that shows this radiance before an ambient background."""
-    behind = float(radiance_from_kelvin(ambient_k))
-    share: Any = (radiance - behind) / (float(radiance_from_kelvin(gas_k)) - behind)
+    behind = float(radiance_from_kelvin(ambient_k, wavelength_um))
+    share: Any = (radiance - behind) / (float(radiance_from_kelvin(gas_k, wavelength_um)) - behind)
     emissivity: Values = share.clip(min=0, max=1)
     return emissivity
 
 
-def flame_exitance(radiance: Values, gas_k: float, ambient_k: float) -> Values:
+def flame_exitance(
+    radiance: Values, gas_k: float, ambient_k: float, wavelength_um: float = LONG_WAVE_UM
+) -> Values:
     """Exitance of a translucent flame: several times what its apparent temperature suggests.
 
     A flame that reads hotter than `gas_k` is black at the temperature that it reads.
     """
-    grey: Any = flame_emissivity(radiance, gas_k, ambient_k) * black_exitance(gas_k, ambient_k)
-    exitance: Values = grey + (surface_exitance(radiance, ambient_k) - grey).clip(min=0)
+    emissivity: Any = flame_emissivity(radiance, gas_k, ambient_k, wavelength_um)
+    grey = emissivity * black_exitance(gas_k, ambient_k)
+    black = surface_exitance(radiance, ambient_k, wavelength_um)
+    exitance: Values = grey + (black - grey).clip(min=0)
     return exitance
 
 

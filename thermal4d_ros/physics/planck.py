@@ -1,4 +1,4 @@
-"""Planck's law at the centre of the long-wave infrared band, for arrays and tensors alike."""
+"""Planck's law at one wavelength, for arrays and tensors alike."""
 
 from typing import Any, TypeVar
 
@@ -7,20 +7,23 @@ import numpy as np
 Values = TypeVar("Values", bound=Any)
 
 STEFAN_BOLTZMANN_W_M2_K4 = 5.670374419e-8
-WAVELENGTH_UM = 10.5
-_FIRST_W_M2_SR_UM = 1.191042972e8 / WAVELENGTH_UM**5  # 2hc² / λ⁵
-_SECOND_K = 14387.76877 / WAVELENGTH_UM  # hc / λk
+LONG_WAVE_UM = 10.5
+"""The centre of the band of an uncooled camera."""
+_FIRST_W_UM4_M2_SR = 1.191042972e8  # 2hc²
+_SECOND_UM_K = 14387.76877  # hc / k
 
 
-def radiance_from_kelvin(temperature_k: Values) -> Values:
+def radiance_from_kelvin(temperature_k: Values, wavelength_um: float = LONG_WAVE_UM) -> Values:
     """Spectral radiance of a black body, in W/(m² sr µm)."""
-    x: Any = _SECOND_K / temperature_k
-    radiance: Values = _FIRST_W_M2_SR_UM / (x.expm1() if hasattr(x, "expm1") else np.expm1(x))
+    x: Any = _SECOND_UM_K / wavelength_um / temperature_k
+    growth = x.expm1() if hasattr(x, "expm1") else np.expm1(x)
+    radiance: Values = _FIRST_W_UM4_M2_SR / wavelength_um**5 / growth
     return radiance
 
 
-def kelvin_from_radiance(radiance: Values) -> Values:
+def kelvin_from_radiance(radiance: Values, wavelength_um: float = LONG_WAVE_UM) -> Values:
     """Temperature of the black body with this spectral radiance, which must be positive."""
-    x: Any = _FIRST_W_M2_SR_UM / radiance
-    temperature_k: Values = _SECOND_K / (x.log1p() if hasattr(x, "log1p") else np.log1p(x))
+    x: Any = _FIRST_W_UM4_M2_SR / wavelength_um**5 / radiance
+    exponent = x.log1p() if hasattr(x, "log1p") else np.log1p(x)
+    temperature_k: Values = _SECOND_UM_K / wavelength_um / exponent
     return temperature_k

@@ -107,6 +107,7 @@ def _glow(frame: Frame, reference_from_camera: Pose) -> tuple[Array, Array]:
     camera = frame.camera
     v, u = np.nonzero(frame.image > _GLOW_K)
     rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(len(u))], 1)
+    # Long-wave whatever the cameras' band: any curve that both share will time them.
     excess = radiance_from_kelvin(frame.image[v, u]) - radiance_from_kelvin(_GLOW_K)
     return rays @ reference_from_camera[:3, :3].T, excess / np.linalg.norm(rays, axis=1) ** 3
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.physics.planck import kelvin_from_radiance
+from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance
 from thermal4d_ros.pipeline.views import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sim.fire import Fire
@@ -54,11 +54,12 @@ class Simulation:
     seed: int = 0
     start_ns: int = 1_700_000_000 * 10**9
     walker: Walker | None = None
+    wavelength_um: float = LONG_WAVE_UM
 
     @cached_property
     def truth(self) -> World:
         """Depth, gas temperature, velocity, flux and power."""
-        return World(self.fire, self.walker)
+        return World(self.fire, self.walker, self.wavelength_um)
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:
@@ -127,7 +128,7 @@ class Simulation:
         """[H, W] apparent kelvin from any pose, with the lens's blur but no noise."""
         radiance = self.truth.band_radiance(camera, world_from_camera, t_s)
         blurred = cv2.GaussianBlur(radiance, (5, 5), _BLUR_PX, borderType=cv2.BORDER_REPLICATE)
-        return np.asarray(kelvin_from_radiance(blurred), np.float32)
+        return np.asarray(kelvin_from_radiance(blurred, self.wavelength_um), np.float32)
 
     def counts(
         self, t_s: float, world_from_base: Pose | None = None

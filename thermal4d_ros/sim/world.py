@@ -7,7 +7,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thermal4d_ros.physics.planck import STEFAN_BOLTZMANN_W_M2_K4, radiance_from_kelvin
+from thermal4d_ros.physics.planck import (
+    LONG_WAVE_UM,
+    STEFAN_BOLTZMANN_W_M2_K4,
+    radiance_from_kelvin,
+)
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sim import kernels, room
 from thermal4d_ros.sim.fire import Fire
@@ -18,7 +22,6 @@ Array = NDArray[np.float64]
 Single = NDArray[np.float32]
 
 _TABLE_K = np.maximum(np.arange(0, 2500, kernels.TABLE_STEP_K), 50)
-_BAND = radiance_from_kelvin(_TABLE_K).astype(np.float32)
 _ABOVE_AMBIENT = np.asarray(
     STEFAN_BOLTZMANN_W_M2_K4 / math.pi * (_TABLE_K**4 - room.AMBIENT_K**4), np.float32
 )
@@ -30,9 +33,12 @@ _GLOW_K_M4 = 22.0
 class World:
     """The truth that the simulated cameras sample. It shares no code with the hazard map."""
 
-    def __init__(self, fire: Fire | None, walker: Walker | None = None) -> None:
+    def __init__(
+        self, fire: Fire | None, walker: Walker | None = None, wavelength_um: float = LONG_WAVE_UM
+    ) -> None:
         self.fire = fire
         self.walker = walker
+        self._band = radiance_from_kelvin(_TABLE_K, wavelength_um).astype(np.float32)
         self._still = {burning: room.table(room.solids(fire, burning)) for burning in (False, True)}
 
     def band_radiance(self, camera: Camera, world_from_camera: Array, t_s: float) -> Single:
@@ -40,9 +46,9 @@ class World:
         origin_m = world_from_camera[:3, 3].astype(np.float32)
         fine = camera.resized(2 * camera.width, 2 * camera.height)
         rays, distance, hit = self._cast(fine, world_from_camera, t_s)
-        radiance = self._shade(origin_m, rays, distance, hit, 2, _BAND, t_s)
+        radiance = self._shade(origin_m, rays, distance, hit, 2, self._band, t_s)
         centres = _rays(camera, world_from_camera).reshape(3, -1)
-        self._burn(origin_m, centres, distance[::2, ::2].ravel(), radiance.ravel(), _BAND, t_s)
+        self._burn(origin_m, centres, distance[::2, ::2].ravel(), radiance.ravel(), self._band, t_s)
         return radiance
 
     def depth_m(self, camera: Camera, world_from_camera: Array, t_s: float | None = None) -> Single:
