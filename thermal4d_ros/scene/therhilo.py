@@ -72,7 +72,7 @@ class TherHiLo(nn.Module):
         """
         total = points_m.new_zeros(self.channels, len(points_m))
         count = points_m.new_zeros(len(points_m))
-        maps = self.encode(pictures) if len(pictures) else []
+        maps = self.encode(pictures).unbind() if len(pictures) else ()
         for picture, features, viewpoint in zip(pictures, maps, viewpoints, strict=True):
             with torch.no_grad():
                 grid = viewpoint.resized(_COLUMNS, _ROWS)
@@ -98,7 +98,8 @@ class TherHiLo(nn.Module):
     @torch.no_grad()
     def attention(self, picture: Tensor) -> list[Attention]:
         """For each stage that attends, from a picture [H, W]."""
-        tokens, found = self._tokens([picture]), {}
+        tokens = self._tokens([picture])
+        found: dict[int, Attention] = {}
         for number, stage in enumerate(self.stages, 1):
             for layer in stage.children():
                 if isinstance(layer, Residual) and isinstance(hilo := layer.branch, HiLoAttention):
