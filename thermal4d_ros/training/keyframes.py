@@ -38,6 +38,12 @@ class Keyframe:
         """Where it was taken."""
         return self.observation.viewpoint
 
+    def coarse(self, most_pixels: int) -> Viewpoint:
+        """Its viewpoint, on a grid of about so many pixels if it has more."""
+        camera = self.viewpoint.camera
+        factor = max(1.0, math.sqrt(camera.width * camera.height / most_pixels))
+        return self.viewpoint.resized(round(camera.width / factor), round(camera.height / factor))
+
     def is_left_by(self, observation: Observation, step: float, interval_s: float) -> bool:
         """Whether a camera has since moved by a share of the range, or waited so long."""
         return (

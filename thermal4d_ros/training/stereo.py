@@ -1,6 +1,5 @@
 """Depth of a keyframe by a plane sweep against other keyframes, with semi-global smoothing."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,12 +45,6 @@ def _features(keyframe: Keyframe, viewpoint: Viewpoint) -> Tensor:
     return torch.where(still, torch.stack([tones, detail]), torch.nan)
 
 
-def _coarse(viewpoint: Viewpoint) -> Viewpoint:
-    camera = viewpoint.camera
-    factor = max(1.0, math.sqrt(camera.width * camera.height / _MOST_PIXELS))
-    return viewpoint.resized(round(camera.width / factor), round(camera.height / factor))
-
-
 def _warp(features: Tensor, source: Viewpoint, target: Viewpoint, inverse_depth: Tensor) -> Tensor:
     """[C, D, h, w] the source as the target would see it at inverse depths [D, h or 1, w or 1]."""
     camera = source.camera
@@ -81,9 +74,9 @@ class _Matcher:
     """Costs of depths for one keyframe."""
 
     def __init__(self, keyframe: Keyframe, partners: Sequence[Keyframe]) -> None:
-        self.viewpoint = _coarse(keyframe.viewpoint)
+        self.viewpoint = keyframe.coarse(_MOST_PIXELS)
         self.features = _features(keyframe, self.viewpoint)
-        views = [_coarse(partner.viewpoint) for partner in partners]
+        views = [partner.coarse(_MOST_PIXELS) for partner in partners]
         self._sources = [
             (_features(k, view), view) for k, view in zip(partners, views, strict=True)
         ]

@@ -23,6 +23,7 @@ from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, contradicted
 from thermal4d_ros.training.shading_fit import fit_shading, shade
 from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surface_seeding import seed_surfaces
+from thermal4d_ros.training.survey import Survey, stand_wide
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _KNEE = 0.01
@@ -58,6 +59,7 @@ class SurfaceTrainer:
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
         self._first: dict[str, Keyframe] = {}
+        self._survey: Survey | None = None
 
     def backdrop(self, observation: Observation) -> Backdrop:
         """The surfaces as a camera should see them now, with its latest shading."""
@@ -91,8 +93,13 @@ class SurfaceTrainer:
             self.keyframes.add(keyframe)
             self._first.setdefault(keyframe.observation.name, keyframe)
         waiting, self._unswept = self._unswept, []
-        for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
-            self._grow(keyframe, newest)
+        if self._survey is None and stand_wide(newest):
+            self._survey = Survey(newest, self._floor_z_m)
+        if self._survey is not None and self._survey.covers(newest):
+            self._grow_together(newest, self._survey)
+        else:
+            for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
+                self._grow(keyframe, newest)
         self._split()
         self._prune(newest[0].viewpoint)
 
@@ -140,8 +147,31 @@ class SurfaceTrainer:
         uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
         self._edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
 
+    def _grow_together(self, newest: list[Keyframe], survey: Survey) -> None:
+        """Seed a wide rig's set, the surest parts of all pictures first, and each surface once."""
+        survey.update(newest)
+        views = []
+        for keyframe in newest:
+            depth, usable = survey.depth(keyframe)
+            depth, observation = self._hold_to(keyframe, depth), keyframe.observation
+            backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
+            errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
+            changed = dilate(erode(errors.abs() * usable > _CHANGED_TONE, 2), 2)
+            again = usable & (changed | erode(depth.trusted & ~backdrop.located))
+            self._edit(~outdated(self._scene.surfaces, keyframe, depth, again))
+            views.append((keyframe, depth, usable))
+        for sure in (True, False):
+            for keyframe, depth, usable in views:
+                backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
+                tones, drawn = keyframe.observation.tones, backdrop.values.asinh()
+                differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
+                before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
+                wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
+                wanted &= usable & depth.trusted if sure else usable
+                self._edit(None, seed_surfaces(keyframe, depth, wanted))
+
     def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
-        """Sweep a keyframe, and give it the depth that training holds the surfaces to."""
+        """Sweep a keyframe against its partners."""
         observation = keyframe.observation
         partners = self.keyframes.partners(keyframe, newest)
         depth = estimate_depth(keyframe, partners, self._floor_z_m)
@@ -154,9 +184,13 @@ class SurfaceTrainer:
             keyframe.range_m = float(depth.depth_m[depth.trusted].median())
             partners = self.keyframes.partners(keyframe, newest) or partners
             depth = estimate_depth(keyframe, partners, self._floor_z_m)
+        return self._hold_to(keyframe, depth)
+
+    def _hold_to(self, keyframe: Keyframe, depth: Depth) -> Depth:
+        """Give a keyframe the depth that training holds the surfaces to."""
         held = depth.trusted & keyframe.still
         if self._monocular is not None:
-            depth = fill_depth(depth, self._monocular(observation.tones), held)
+            depth = fill_depth(depth, self._monocular(keyframe.observation.tones), held)
         if depth.predicted is not None:
             held = keyframe.still
         keyframe.depth_m = torch.where(held, depth.depth_m, torch.nan)

@@ -1,0 +1,235 @@
+"""A plane for every patch of every picture of a rig, found jointly."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from thermal4d_ros.training.filters import blur
+from thermal4d_ros.training.patches import Patches, Picture
+from thermal4d_ros.training.plane_matching import PlaneMatcher
+
+_NEAR, _FAR = 0.3, 8.0  # in ranges
+_DEPTHS, _KEPT = 128, 8
+_JUMP, _BEND = 0.5, 0.15
+_OVERHANG = 0.3
+_ASKEW, _NEARNESS, _FLOOR = 0.1, 0.1, 0.1
+_SWEEPS = 8
+_TRUSTED = 0.4
+
+
+def room_axes(pictures: Sequence[Picture]) -> Tensor:
+    """[3, 3] the two level directions that most edges in the pictures run along, and up."""
+    votes = pictures[0].tones.new_zeros(180)
+    for picture in pictures:
+        viewpoint, tones = picture.viewpoint, picture.tones
+        du, dv = Picture(viewpoint, blur(tones, 1)).gradient().unbind(-1)
+        along = viewpoint.rays(viewpoint.pixels() + torch.stack([-dv, du], -1) * 100)
+        # An edge and the camera span a plane, which holds just one level direction.
+        x, y, z = functional.normalize(viewpoint.rays().cross(along, -1), dim=-1).unbind(-1)
+        weights = (du.hypot(dv) - 0.004).clamp(0, 0.02) * (z.abs() > 0.3) * x.hypot(y)
+        bins = (torch.atan2(y, x) / (math.pi / 2) * len(votes)).round().long() % len(votes)
+        votes += torch.bincount(bins.flatten(), weights.flatten(), len(votes))
+    for _ in range(12):
+        votes = votes.roll(1) + votes + votes.roll(-1)
+        votes /= 3
+    yaw = float(votes.argmax()) * math.pi / 2 / len(votes)
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    return votes.new_tensor([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def inverse_depth(planes: Tensor, rays: Tensor, range_m: float) -> Tensor:
+    """[...] at which rays [..., 3] meet planes [..., 3], within the depths that are searched."""
+    return _dot(planes, rays).clamp(1 / (_FAR * range_m), 1 / (_NEAR * range_m))
+
+
+def _through(normals: Tensor, rays: Tensor, inverse_depth: Tensor) -> Tensor:
+    """Planes [..., 3] with normals of any length that meet rays at inverse depths [...]."""
+    return normals * (inverse_depth / _dot(normals, rays))[..., None]
+
+
+class PlaneSearch:
+    """Particle belief propagation: each round offers every patch some planes, and picks one."""
+
+    def __init__(
+        self,
+        pictures: Sequence[Picture],
+        patches: Patches,
+        labels: Sequence[Tensor],
+        range_m: float,
+        floor_z_m: float | None,
+    ) -> None:
+        self._pictures, self._patches, self._labels = pictures, patches, labels
+        self._range_m, self._floor_z_m = range_m, floor_z_m
+        self._matcher = PlaneMatcher(pictures, patches)
+        self._axes = room_axes(pictures)
+        self._random = torch.Generator(patches.rays.device).manual_seed(0)
+        self._gazes = torch.stack([p.viewpoint.rotation[:, 2] for p in pictures])[patches.owners]
+        self.planes = self._gazes / (2 * range_m)
+        self.trust = torch.zeros_like(patches.areas)
+
+    def start_from(self, labels: Tensor, planes: Tensor, trust: Tensor) -> None:
+        """Give each patch of a picture the plane [h, w, 3] of its most trusted pixel [h, w]."""
+        labels, order = labels.flatten(), trust.flatten().argsort(stable=True)
+        ranks = torch.zeros_like(self._patches.owners).scatter_reduce_(
+            0, labels[order], torch.arange(len(order), device=order.device), "amax"
+        )
+        best = order[ranks[labels]]
+        self.planes[labels], self.trust[labels] = planes.flatten(0, 1)[best], trust.flatten()[best]
+
+    def solve(self, rows: Tensor, rounds: int) -> None:
+        """Find the planes of some patches [R], holding the others."""
+        matches = torch.cat([self._sweep(part) for part in rows.split(256)])
+        for number in range(rounds):
+            offers = self._offers(rows, matches, number)
+            scores, agreed = self._matcher.scores(rows, offers, self._beliefs() if number else None)
+            costs = (self._prior(rows, offers) - scores) * (self._patches.areas[rows, None] + 0.01)
+            index = torch.arange(len(rows), device=rows.device), self._choose(rows, offers, costs)
+            self.planes[rows] = offers[index]
+            self.trust[rows] = (agreed[index] / _TRUSTED).clamp(max=1) * (number > 0)
+
+    def _beliefs(self) -> list[Tensor]:
+        return [
+            torch.stack(
+                [
+                    inverse_depth(self.planes[own], p.viewpoint.rays(), self._range_m),
+                    self.trust[own],
+                ]
+            )
+            for p, own in zip(self._pictures, self._labels, strict=True)
+        ]
+
+    def _sweep(self, rows: Tensor) -> Tensor:
+        """[R, _KEPT, 3] the best matches along each ray, level, along a wall or facing it."""
+        rays = self._patches.rays[rows]
+        normals = torch.cat([self._axes.expand(len(rows), 3, 3), rays[:, None]], 1)
+        roots = torch.linspace(_FAR**-0.5, _NEAR**-0.5, _DEPTHS, device=rows.device)
+        planes = _through(normals[:, :, None], rays[:, None, None], roots**2 / self._range_m)
+        planes = planes.flatten(1, 2)
+        prior = self._prior(rows, planes)
+        scores = self._matcher.scores(rows, planes * (prior < 5)[..., None])[0] - prior
+        scores = scores.view(len(rows), -1, _DEPTHS)
+        peaks = scores.masked_fill(scores < functional.max_pool1d(scores, 7, 1, 3), -torch.inf)
+        return planes.take_along_dim(peaks.flatten(1).topk(_KEPT).indices[..., None], 1)
+
+    def _prior(self, rows: Tensor, planes: Tensor) -> Tensor:
+        """[R, C] what planes [R, C, 3] cost before any picture is looked at."""
+        rays = self._patches.rays[rows, None]
+        inverse, normals = _dot(planes, rays), functional.normalize(planes, dim=-1)
+        nearness = inverse * self._range_m
+        barred = ~((nearness > 0.99 / _FAR) & (nearness < 1.01 / _NEAR))
+        askew = (normals @ self._axes.T).abs().amax(-1) < 0.9995
+        grazing = (1 - _dot(normals, rays) / 0.2).clamp(min=0)
+        costs = _ASKEW * askew + _NEARNESS * nearness + grazing
+        if self._floor_z_m is not None:
+            above_m = self._patches.centres_m[rows, None, 2] - self._floor_z_m
+            height = (above_m + rays[..., 2] / inverse) / above_m
+            costs += (-20 * height).clamp(0, 10) - _FLOOR * ((height.abs() < 0.002) & ~askew)
+        return costs.masked_fill(barred, 100.0)
+
+    def _offers(self, rows: Tensor, matches: Tensor, number: int) -> Tensor:
+        """[R, C, 3] planes to choose from, the present one first."""
+        patches, planes, device = self._patches, self.planes, rows.device
+        rays, centres_m, own = patches.rays[rows], patches.centres_m[rows], planes[rows]
+
+        def uniform(*shape: int) -> Tensor:
+            return torch.rand(shape, generator=self._random, device=device)
+
+        def pick(count: int, *shape: int) -> Tensor:
+            return torch.randint(count, shape, generator=self._random, device=device)
+
+        def borrowed(lenders: Tensor) -> Tensor:
+            """The planes of patches [R, N] of any picture, in these patches' terms."""
+            moved_m = patches.centres_m[lenders] - centres_m[:, None]
+            return planes[lenders] / (1 + _dot(planes[lenders], moved_m))[..., None]
+
+        offers = [own[:, None]]
+        if self._floor_z_m is not None:
+            offers.append((self._axes[2] / (self._floor_z_m - centres_m[:, 2:]))[:, None])
+        if number == 0:
+            return torch.cat([*offers, matches], 1).nan_to_num(0.0, 0.0, 0.0)
+        offers.append(matches[:, [number % 2, 2 + number % (_KEPT - 2)]])
+
+        # A neighbour's plane, that of one some steps away, and one hinged on their border.
+        order = patches.pairs[:, 0].argsort(stable=True)
+        degrees = torch.bincount(patches.pairs[:, 0], minlength=len(planes))
+        starts = degrees.cumsum(0) - degrees
+
+        def border(of: Tensor) -> Tensor:
+            return order[starts[of] + (uniform(*of.shape) * degrees[of]).long()]
+
+        borders = border(rows[:, None].expand(-1, 6))
+        near = patches.pairs[borders, 1]
+        far = near[:, 2:4]
+        for _ in range(4):
+            far = patches.pairs[border(far), 1]
+        hinges = patches.border_rays[borders[:, 4:]]
+        hinged = _through(
+            self._axes[pick(3, len(rows), 2)], hinges, _dot(planes[near[:, 4:]], hinges)
+        )
+        offers += [planes[near[:, :3]], planes[far], hinged]
+
+        # The same planes for all, so that a whole wall can change at once.
+        merit = (
+            (self.trust + 0.05) * patches.areas * (1.1 - functional.normalize(planes)[:, 2].abs())
+        )
+        shared = torch.multinomial(merit + 1e-9, 4, True, generator=self._random)
+        offers.append(borrowed(shared.expand(len(rows), -1)))
+        local = (merit + 1e-9) / -uniform(len(merit)).log()
+        best = torch.stack(
+            [(local * (patches.owners == i)).topk(2).indices for i in range(len(self._pictures))]
+        )
+        lenders = best[patches.owners[rows]]
+        offers.append(planes[lenders[:, :1]] * (1 + 0.04 * (uniform(1) - 0.5)))
+        squared = self._axes[(planes[lenders[:, 1:]] @ self._axes.T).abs().argmax(-1)]
+        lent_rays = patches.rays[lenders[:, 1:]]
+        offers.append(_through(squared, lent_rays, _dot(planes[lenders[:, 1:]], lent_rays)))
+
+        # What another camera has found at the place of one of the matches.
+        inverse = _dot(own, rays)
+        nudged = inverse[:, None] * (
+            1 + (uniform(len(rows), 2) - 0.5) * own.new_tensor([0.03, 0.03])
+        )
+        tilted = functional.normalize(own) + (uniform(len(rows), 3) - 0.5) * uniform(len(rows), 1)
+        offers.append(_through(torch.stack([own, tilted], 1), rays[:, None], nudged))
+        return torch.cat(offers, 1).nan_to_num(0.0, 0.0, 0.0)
+
+    def _choose(self, rows: Tensor, offers: Tensor, costs: Tensor) -> Tensor:
+        """[R] the offers that together cost least, with jumps and bends between neighbours."""
+        patches, count = self._patches, offers.shape[1]
+        planes = self.planes[:, None].repeat(1, count, 1).index_copy_(0, rows, offers)
+        costs = costs.new_zeros(len(planes), count).index_copy_(0, rows, costs)
+        free = torch.zeros_like(patches.owners, dtype=torch.bool).index_fill_(0, rows, True)
+        live = free[patches.pairs].any(1).nonzero()[:, 0]
+        live = live[: len(live) // 2]
+        a, b = patches.pairs[live].unbind(1)
+        rays, normals = patches.border_rays[live, None], functional.normalize(planes, dim=-1)
+        near_a, near_b = (_dot(planes[end], rays).clamp(min=1e-4).log() for end in (a, b))
+        steps = near_a[:, :, None] - near_b[:, None]
+        jumps = steps.abs()
+        # Things stand on what is below them far more often than they hang before it.
+        rise = functional.normalize(patches.rays[a] - patches.rays[b])[:, 2, None, None]
+        links = jumps / (jumps + 0.04) * (_JUMP + _OVERHANG * (rise * steps.sign()).clamp(min=0))
+        links += 0.3 * _JUMP * jumps.clamp(max=1)
+        links += _BEND * (4 * (1 - normals[a] @ normals[b].mT)).clamp(0, 1).sqrt()
+        links *= patches.bonds[live, None, None]
+
+        # With the borders last, the least over offers is taken along contiguous rows.
+        links, costs = links.permute(1, 2, 0).contiguous(), costs.T.contiguous()
+        to_a, to_b = links.new_zeros(2, count, len(a))
+        totals = costs
+        for _ in range(_SWEEPS):
+            from_a, from_b = totals[:, a] - to_a, totals[:, b] - to_b
+            new_a, new_b = (links + from_b).amin(1), (links + from_a[:, None]).amin(0)
+            to_a, to_b = (
+                to_a.lerp(new_a - new_a.amin(0), 0.7),
+                to_b.lerp(new_b - new_b.amin(0), 0.7),
+            )
+            totals = costs.index_add(1, a, to_a).index_add_(1, b, to_b)
+        return totals.argmin(0)[rows]
