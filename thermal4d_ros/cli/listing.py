@@ -9,8 +9,10 @@ import typer
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import Bag, open_bag
-from thermal4d_ros.formats.colmap import read_model
-from thermal4d_ros.formats.source import Source, is_bag, open_source
+from thermal4d_ros.formats.colmap import find_model
+from thermal4d_ros.formats.source import Source, is_bag, open_source, read_shots
+from thermal4d_ros.formats.transforms_json import find_transforms
+from thermal4d_ros.formats.unposed_source import find_footage
 from thermal4d_ros.messages.incoming import decode_image, image_encoding
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES
 from thermal4d_ros.sensing.frame import Frame
@@ -24,8 +26,15 @@ def list_source(source: Path, config: Path | None) -> None:
     if is_bag(source):
         with open_bag(source) as bag:
             _list_bag(bag)
+    elif settings.sensing.poses:
+        typer.echo(f"{source}: {len(find_footage(source))} images or videos")
+        typer.echo(f"\n`reconstruct` will look for their poses with {settings.sensing.poses}.")
+        return
+    elif find_model(source) or find_transforms(source):
+        kind = "a COLMAP model" if find_model(source) else "a transforms file"
+        typer.echo(f"{source}: {kind} of {len(read_shots(source))} images or videos")
     else:
-        typer.echo(f"{source}: a COLMAP model of {len(read_model(source))} images or videos")
+        typer.echo(f"{source}: {len(find_footage(source))} images or videos")
     try:
         _list_cameras(open_source(source, settings))
     except InputError as error:

@@ -89,3 +89,14 @@ class SensingConfig(Section):
     that gives the thermal frames their depth."""
     video_rate_hz: PositiveFloat | None = None
     """The rate at which a folder's videos were captured. Unset: the rate that they play at."""
+    poses: Literal["colmap", "vggt"] | None = None
+    """Find a folder's poses and lenses from its pictures, in relative mode only. Unset: read them
+    from its COLMAP model or transforms.json."""
+    vggt_weights: str | None = None
+    """For `poses: vggt`: a `model.pt`, a folder saved by Hugging Face, or a name there such as
+    `facebook/VGGT-1B`, which is then downloaded."""
+
+    @field_validator("poses", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value

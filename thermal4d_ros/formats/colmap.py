@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.lens import Lens
 from thermal4d_ros.sensing.transforms import Pose, invert, pose_from
@@ -26,15 +26,6 @@ _MODELS = {
 }
 _MODEL_IDS = {name: model_id for model_id, (name, *_) in _MODELS.items()}
 _POINT_BYTES = 24
-
-
-@dataclass(frozen=True, eq=False)
-class Shot:
-    """A registered image or video."""
-
-    file_name: str
-    lens: Lens
-    world_from_camera: Pose
 
 
 def find_model(folder: Path) -> Path | None:
@@ -83,7 +74,10 @@ def _unsupported(model: object) -> ValueError:
     return ValueError(f"camera model {model} is not one of {', '.join(_MODEL_IDS)}")
 
 
-def _lens(camera_id: int, model_id: int, width: int, height: int, values: Sequence[float]) -> Lens:
+def colmap_lens(
+    camera_id: int, model_id: int, width: int, height: int, values: Sequence[float]
+) -> Lens:
+    """The lens that a COLMAP camera stands for."""
     name, focals, _, model = _MODELS[model_id]
     if len(values) != _parameter_count(model_id):
         raise ValueError(f"{name} takes {_parameter_count(model_id)} values, not {len(values)}")
@@ -121,7 +115,7 @@ def _text_cameras(file: Path) -> Iterator[tuple[int, Lens]]:
                 raise _unsupported(fields[1])
             camera_id, width, height = (_whole(fields[index]) for index in (0, 2, 3))
             values = [float(value) for value in fields[4:]]
-            yield camera_id, _lens(camera_id, _MODEL_IDS[model], width, height, values)
+            yield camera_id, colmap_lens(camera_id, _MODEL_IDS[model], width, height, values)
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
 
@@ -166,7 +160,7 @@ def _binary_cameras(file: Path) -> Iterator[tuple[int, Lens]]:
             if model_id not in _MODELS:
                 raise _unsupported(model_id)
             values = _unpack(stream, f"<{_parameter_count(model_id)}d")
-            yield camera_id, _lens(camera_id, model_id, width, height, values)
+            yield camera_id, colmap_lens(camera_id, model_id, width, height, values)
 
 
 def _binary_images(file: Path) -> Iterator[tuple[str, int, Pose]]:

@@ -1,13 +1,17 @@
-"""A folder of images with a COLMAP model."""
+"""A folder of images with known poses."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
+from thermal4d_ros.config.sensing import MAX_CAMERAS
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.colmap import Shot
+from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.messages.incoming import decode_picture
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.lens import shrink, undistort
@@ -18,7 +22,7 @@ SECOND_NS = 1_000_000_000
 
 
 class ImageFolder:
-    """One frame a set, in the order of the names, stamped 1 s, 2 s and so on."""
+    """Stamped 1 s plus their times, or without times one a set at 1 s, 2 s and so on."""
 
     has_floor = False
     transforms = None
@@ -26,28 +30,44 @@ class ImageFolder:
     def __init__(self, folder: Path, shots: Sequence[Shot], config: Config) -> None:
         self._config = config
         self.cameras = folder_cameras(folder, [shot.lens.camera.name for shot in shots], config)
-        self._shots = [
-            (shot, locate(folder, shot)) for shot in shots if shot.lens.camera.name in self.cameras
-        ]
-        self.expected_sets = len(self._shots)
+        shots = [shot for shot in shots if shot.lens.camera.name in self.cameras]
+        self._files = {shot: locate(folder, shot.file_name) for shot in shots}
+        stamps_ns = {
+            shot: SECOND_NS + round((index if shot.time_s is None else shot.time_s) * 1e9)
+            for index, shot in enumerate(shots)
+        }
+        self._sets = [(ns, list(group)) for ns, group in groupby(shots, stamps_ns.__getitem__)]
+        if (most := max(len(group) for _, group in self._sets)) > MAX_CAMERAS:
+            raise InputError(
+                f"{folder} has {most} images of one time and the limit is {MAX_CAMERAS}: "
+                "choose some cameras with --camera or the setting `cameras`"
+            )
+        self.expected_sets = len(self._sets)
         next(iter(self))  # settings that do not fit the images are refused before any work
         self.stats = SensingStats()
 
     def __iter__(self) -> Iterator[list[Frame]]:
         self.stats = stats = SensingStats()
         radiometers = rig_radiometers(self.cameras, self._config)
-        for index, (shot, file) in enumerate(self._shots):
-            try:
-                pixels = decode_picture(np.fromfile(file, np.uint8), str(file))
-            except OSError as error:
-                raise InputError(f"cannot read {file}: {error.strerror}") from None
-            name = shot.lens.camera.name
-            camera, image, clipped = undistort(shot.lens, *radiometers[name].convert(pixels))
-            stamp_ns, radiometric = (index + 1) * SECOND_NS, radiometers[name].radiometric
-            frame = Frame(camera, stamp_ns, shot.world_from_camera, image, radiometric, clipped)
-            stats.received[name] += 1
+        for stamp_ns, shots in self._sets:
+            frames = []
+            for shot in shots:
+                name, pixels = shot.lens.camera.name, read_picture(self._files[shot])
+                camera, image, clipped = undistort(shot.lens, *radiometers[name].convert(pixels))
+                radiometric = radiometers[name].radiometric
+                frame = Frame(camera, stamp_ns, shot.world_from_camera, image, radiometric, clipped)
+                frames.append(shrink(frame, self._config.sensing.max_width_px))
+                stats.received[name] += 1
             stats.sets += 1
-            yield [shrink(frame, self._config.sensing.max_width_px)]
+            yield frames
+
+
+def read_picture(file: Path) -> NDArray[Any]:
+    """[H, W] values or BGR [H, W, 3] of an image file."""
+    try:
+        return decode_picture(np.fromfile(file, np.uint8), str(file))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
 
 
 def folder_cameras(folder: Path, names: Sequence[str], config: Config) -> dict[str, CameraConfig]:
@@ -60,9 +80,9 @@ def folder_cameras(folder: Path, names: Sequence[str], config: Config) -> dict[s
     return {name: config.camera.get(name, CameraConfig()) for name in config.cameras or names}
 
 
-def locate(folder: Path, shot: Shot) -> Path:
+def locate(folder: Path, name: str) -> Path:
     """A registered file, in images/ or in the folder itself."""
-    for file in (folder / "images" / shot.file_name, folder / shot.file_name):
+    for file in (folder / "images" / name, folder / name):
         if file.is_file():
             return file
-    raise InputError(f"the COLMAP model lists {shot.file_name}, which is not in {folder}/images")
+    raise InputError(f"the poses list {name}, which is not in {folder} or its images/")

@@ -1,6 +1,6 @@
 """Any recording, as a sequence of sets of frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,7 +10,10 @@ from thermal4d_ros.formats.bag import bag_parts
 from thermal4d_ros.formats.bag_source import BagSource
 from thermal4d_ros.formats.colmap import find_model, read_model
 from thermal4d_ros.formats.folder_source import ImageFolder
-from thermal4d_ros.formats.video_source import VIDEO_SUFFIXES, VideoFolder
+from thermal4d_ros.formats.shots import VIDEO_SUFFIXES, Shot
+from thermal4d_ros.formats.transforms_json import find_transforms, read_transforms
+from thermal4d_ros.formats.unposed_source import UnposedFolder, find_footage
+from thermal4d_ros.formats.video_source import VideoFolder
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformTree
@@ -24,7 +27,7 @@ class Source(Protocol):
     expected_sets: int
     """About how many sets there will be."""
     has_floor: bool
-    """Whether z is up and the floor is at `floor_z_m`. Not so in a COLMAP model."""
+    """Whether z is up and the floor is at `floor_z_m`. Not so for a folder."""
     stats: SensingStats
     """Of the current pass."""
 
@@ -36,43 +39,68 @@ class Source(Protocol):
 
 
 def open_source(
-    path: Path | str, config: Config | None = None, topics: Sequence[str] = ()
+    path: Path | str,
+    config: Config | None = None,
+    topics: Sequence[str] = (),
+    *,
+    held_out: Callable[[int], bool] | None = None,
+    held_out_camera: str | None = None,
 ) -> Source:
-    """Open a bag, or a folder of images or videos with a COLMAP model.
+    """Open a bag, or a folder of images or videos.
 
     Args:
         path: the recording.
         config: the rig. By default cameras are found, and run in relative mode.
         topics: image topics, or a folder's camera names, to use instead of `config.cameras`.
+        held_out: whether the set of an index is to have no say in the poses that `sensing.poses`
+            finds. The index is the number of sets before it, plus `stats.sets_lost`.
+        held_out_camera: a camera that is to have no say in them.
 
     Raises:
         InputError: if the recording lacks images, calibration or poses.
     """
     path, config = Path(path), config or Config()
     if is_bag(path):
+        if config.sensing.poses:
+            raise InputError(f"--poses is for folders of images or videos, and {path} is a bag")
         return BagSource(path, config, topics)
     if topics:
         config = config.model_copy(update={"cameras": tuple(topics)})
-    shots = read_model(path)
+    folder = path if path.is_dir() else path.parent
+    if config.sensing.poses:
+        return UnposedFolder(folder, config, held_out or (lambda _: False), held_out_camera)
+    shots = read_shots(path)
     if all(shot.file_name.lower().endswith(VIDEO_SUFFIXES) for shot in shots):
-        return VideoFolder(path, shots, config)
-    return ImageFolder(path, shots, config)
+        return VideoFolder(folder, shots, config)
+    return ImageFolder(folder, shots, config)
+
+
+def read_shots(path: Path) -> list[Shot]:
+    """The poses that come with a folder: its COLMAP model, or else its transforms.json."""
+    if find_model(path):
+        return read_model(path)
+    if file := find_transforms(path):
+        return read_transforms(file)
+    raise InputError(
+        f"{path} has no poses (a COLMAP model in sparse/0, or transforms.json): "
+        "find them with --poses colmap or --poses vggt"
+    )
 
 
 def is_bag(path: Path) -> bool:
-    """True for a bag, False for a folder with a COLMAP model, InputError for anything else."""
+    """True for a bag, False for a folder of images or videos, InputError for anything else."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     try:
         if bag_parts(path):
             return True
-        if find_model(path):
+        if find_model(path) or find_transforms(path) or find_footage(path):
             return False
         inside = sorted(path.glob("*/metadata.yaml")) or sorted(path.parent.glob("metadata.yaml"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     hint = f"; did you mean {inside[0].parent}?" if inside else ""
     raise InputError(
-        f"{path} is neither a bag (a rosbag2 folder, .mcap, .db3 or .bag) nor a folder with "
-        f"poses in a COLMAP model (sparse/0){hint}"
+        f"{path} is neither a bag (a rosbag2 folder, .mcap, .db3 or .bag) nor a folder of "
+        f"two or more images or videos{hint}"
     )

@@ -1,4 +1,4 @@
-"""A folder of videos from fixed cameras, with a COLMAP model that lists the videos."""
+"""A folder of videos from fixed cameras with known poses."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.sensing import MAX_CAMERAS
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.colmap import Shot
 from thermal4d_ros.formats.folder_source import folder_cameras, locate
+from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.sensing.assembler import Assembler
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.led_board import WRAP_S, BoardClock, LedBoard, nearest_wrap
 from thermal4d_ros.sensing.stats import SensingStats
 
-VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
 _FIRST_READINGS = 15
 
 
@@ -32,10 +31,7 @@ class VideoFolder:
 
     def __init__(self, folder: Path, shots: Sequence[Shot], config: Config) -> None:
         self._config = config
-        names = [
-            Path(shot.file_name).with_suffix("").as_posix().replace("/", "_").replace(".", "_")
-            for shot in shots
-        ]
+        names = [video_camera(shot.file_name) for shot in shots]
         if len(set(names)) < len(names):
             raise InputError(f"two videos in {folder} differ only in their extension")
         self.cameras = folder_cameras(folder, names, config)
@@ -50,7 +46,7 @@ class VideoFolder:
                 f"the LED board must time every video: set camera.{untimed[0]}.led_board"
             )
         self._shots = {n: s for n, s in zip(names, shots, strict=True) if n in self.cameras}
-        self._files = {name: locate(folder, shot) for name, shot in self._shots.items()}
+        self._files = {name: locate(folder, shot.file_name) for name, shot in self._shots.items()}
         self._rates_hz, self.expected_sets = {}, 0
         for name, file in self._files.items():
             video = _open(file)
@@ -104,6 +100,11 @@ class VideoFolder:
                 starts_s.append(time_s)
                 wraps_s = WRAP_S + nearest_wrap(time_s, starts_s[0]) - time_s
             yield round((time_s + wraps_s) * 1e9), name, pixels
+
+
+def video_camera(file_name: str) -> str:
+    """The name of a video's camera."""
+    return Path(file_name).with_suffix("").as_posix().replace("/", "_").replace(".", "_")
 
 
 def _open(file: Path) -> cv2.VideoCapture:

@@ -17,6 +17,9 @@ class SensingStats:
     "depth" for the depth topic. Empty if all works."""
     sets: int = 0
     """Sets of frames handed on."""
+    sets_lost: int = 0
+    """Images before the latest set that `sensing.poses` found no pose for. They keep their places
+    in the count of sets, so that the same images are held out as with given poses."""
     time_jumps: int = 0
     """Jumps back in time. The sets after one begin again at an earlier stamp."""
     clock_offsets_s: dict[str, float] = field(default_factory=dict)

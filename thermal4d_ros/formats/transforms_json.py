@@ -1,0 +1,124 @@
+"""The cameras and poses of a transforms.json, as nerfstudio, Instant NGP and Blender write it."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.formats.folder_source import locate, read_picture
+from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, Shot
+from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.lens import Lens
+from thermal4d_ros.sensing.transforms import Pose
+
+_PINHOLES = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV")
+_FOCAL_KEYS = ("fl_x", "fl_y", "camera_angle_x", "camera_angle_y", "x_fov", "y_fov")
+
+
+def find_transforms(path: Path) -> Path | None:
+    """The file that a path names, or that its folder holds."""
+    named = [path] if path.suffix.lower() == ".json" else []
+    files = [*named, path / "transforms.json", path / "transforms_train.json"]
+    return next((file for file in files if file.is_file()), None)
+
+
+def read_transforms(file: Path) -> list[Shot]:
+    """Its images, in the order of their times and then of their names."""
+    try:
+        top = json.loads(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{file} is not JSON: {error}") from None
+    if not (isinstance(top, dict) and isinstance(top.get("frames"), list) and top["frames"]):
+        raise InputError(f"{file} lists no frames")
+    shots = []
+    for index, frame in enumerate(top["frames"]):
+        try:
+            shots.append(_shot(file.parent, top, frame))
+        except KeyError as error:
+            raise InputError(f"{file}: frame {index} has no {error.args[0]}") from None
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise InputError(f"{file}: frame {index}: {error}") from None
+    times_s = {shot.time_s for shot in shots}
+    if len(times_s) == 1:  # a still scene
+        shots = [replace(shot, time_s=None) for shot in shots]
+    elif None in times_s:
+        raise InputError(f"{file} gives a time to some frames and not to others")
+    shots.sort(key=lambda shot: (shot.time_s or 0, natural_order(shot.file_name)))
+
+    # The format has no cameras. Frames are one camera's if they share a lens but not a time.
+    ids, seen = dict[object, int](), Counter[object]()
+    for index, shot in enumerate(shots):
+        seen[shot.lens, shot.time_s] += shot.time_s is not None
+        number = ids.setdefault((shot.lens, seen[shot.lens, shot.time_s]), len(ids) + 1)
+        camera = replace(shot.lens.camera, name=f"camera_{number}")
+        shots[index] = replace(shot, lens=replace(shot.lens, camera=camera))
+    return shots
+
+
+def _shot(folder: Path, top: dict[str, Any], frame: dict[str, Any]) -> Shot:
+    name = str(frame["file_path"]).replace("\\", "/")
+    suffixes = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
+    name += next((suffix for suffix in suffixes if (folder / (name + suffix)).is_file()), "")
+    own_focal = any(frame.get(key) is not None for key in _FOCAL_KEYS)
+    values = {key: value for key, value in top.items() if not (own_focal and key in _FOCAL_KEYS)}
+    values = {k: v for part in (values, frame) for k, v in part.items() if v is not None}
+    if "w" not in values or "h" not in values:
+        values["h"], values["w"] = read_picture(locate(folder, name)).shape[:2]
+    time_s = None if frame.get("time") is None else float(frame["time"])
+    if not math.isfinite(time_s or 0):
+        raise ValueError("its time is not finite")
+    return Shot(name, _lens(values), _pose(frame["transform_matrix"]), time_s)
+
+
+def _focal_px(values: dict[str, Any], axis: str, side_px: int) -> float | None:
+    if f"fl_{axis}" in values:
+        return float(values[f"fl_{axis}"])
+    for key, per_radian in ((f"camera_angle_{axis}", 1), (f"{axis}_fov", 180 / math.pi)):
+        if key in values:
+            if not 0 < (angle := float(values[key]) / per_radian) < math.pi:
+                raise ValueError(f"{key} must be between 0 and {math.pi * per_radian:g}")
+            return side_px / 2 / math.tan(angle / 2)
+    return None
+
+
+def _lens(values: dict[str, Any]) -> Lens:
+    width, height = (round(float(values[key])) for key in "wh")
+    fx, fy = _focal_px(values, "x", width), _focal_px(values, "y", height)
+    if not (focal := fx or fy):
+        raise KeyError("fl_x or camera_angle_x")
+    # The first pixel's centre is at (0.5, 0.5) there, and at (0, 0) here.
+    cx, cy = float(values.get("cx", width / 2)) - 0.5, float(values.get("cy", height / 2)) - 0.5
+    camera = Camera("of the frame", width, height, focal, fy or focal, cx, cy)
+    keys = ("k1", "k2", "k3", "k4", "p1", "p2")
+    listed = values.get("distortion_params") or [values.get(key, 0) for key in keys]
+    k1, k2, k3, k4, p1, p2 = map(float, listed)
+    model = str(values.get("camera_model", "OPENCV")).upper()
+    if model == "OPENCV_FISHEYE" or values.get("is_fisheye"):
+        return Lens(camera, "equidistant", (k1, k2, k3, k4))
+    if model not in _PINHOLES:
+        raise ValueError(f"camera_model {model} is not OPENCV or OPENCV_FISHEYE")
+    if k4:
+        raise ValueError("k4 is supported only for a fisheye")
+    return Lens(camera, "plumb_bob", (k1, k2, p1, p2, k3))
+
+
+def _pose(rows: Any) -> Pose:
+    """The file's cameras have y up and look along -z."""
+    matrix = np.array(rows, np.float64)
+    if matrix.shape not in ((3, 4), (4, 4)) or not np.isfinite(matrix).all():
+        raise ValueError("transform_matrix must be 3 or 4 rows of 4 numbers")
+    # Rounded digits and a scale that Blender left in are taken out.
+    left, scales, right = np.linalg.svd(matrix[:3, :3])
+    if scales[2] <= 0.98 * scales[0] or np.linalg.det(left @ right) < 0 or matrix[3:, :3].any():
+        raise ValueError("transform_matrix is not a rotation with a translation in its last column")
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = left @ right * [1, -1, -1], matrix[:3, 3]
+    return pose
