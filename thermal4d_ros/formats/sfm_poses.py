@@ -124,7 +124,11 @@ class _Survey:
             },
         )
         pycolmap.extract_features(
-            self._database, self._folder, self._names, extraction_options=options, device="cpu"
+            self._database,
+            self._folder,
+            self._names,
+            extraction_options=options,
+            device=pycolmap.Device.cpu,
         )
 
     def _match(self, pairs: list[tuple[int, int]]) -> None:
@@ -151,7 +155,7 @@ class _Survey:
                         "max_num_trials": 1000,
                     }
                 ),
-                device="cpu",
+                device=pycolmap.Device.cpu,
             )
 
     def _map(self) -> Any:
@@ -177,7 +181,13 @@ class _Survey:
         )
         pycolmap.set_random_seed(self._seed)
         models = pycolmap.incremental_mapping(self._database, self._folder, self._folder, options)
-        return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+        # A start from too little parallax can end in a lens that no camera has.
+        sound = [
+            model
+            for model in models.values()
+            if not any(camera.has_bogus_params(0.1, 10, 10) for camera in model.cameras.values())
+        ]
+        return max(sound, key=lambda model: model.num_reg_images(), default=None)
 
     def _cause(self) -> str:
         """Why no pair of pictures could start a model."""
@@ -205,7 +215,9 @@ class _Survey:
             pixels[[own for own, _ in votes]],
             [model.point3D(point_id).xyz for _, point_id in votes],
             model.camera(lens_id),
-            {"ransac": {"max_error": _INLIER_PX, "random_seed": self._seed}},
+            pycolmap.AbsolutePoseEstimationOptions(
+                ransac={"max_error": _INLIER_PX, "random_seed": self._seed}
+            ),
         )
         if found is None or found["num_inliers"] < _LEAST_INLIERS:
             return None

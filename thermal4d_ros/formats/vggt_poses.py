@@ -88,7 +88,7 @@ class _Network:
         return placements
 
     @torch.no_grad()
-    def _predict(self, greys: NDArray[np.uint8]) -> list[NDArray[Any]]:
+    def _predict(self, greys: NDArray[Any]) -> list[NDArray[Any]]:
         """camera_from_world [S, 3, 4], K [S, 3, 3], depth and its confidence [S, H, W]."""
         on_gpu = self._device.type == "cuda"
         half = torch.float16 if on_gpu and not torch.cuda.is_bf16_supported() else torch.bfloat16
