@@ -48,11 +48,12 @@ class Keyframe:
         """Whether a camera has since moved by a share of the range, or waited so long."""
         return (
             abs(observation.time_s - self.observation.time_s) >= interval_s
-            or _separation(observation.viewpoint, self.viewpoint, self.range_m) >= step
+            or separation(observation.viewpoint, self.viewpoint, self.range_m) >= step
         )
 
 
-def _separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
+def separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
+    """How far apart two views are: the move as a share of the range, plus some of the turn."""
     turn_rad = (a.rotation - b.rotation).norm() / math.sqrt(2)
     return float((a.centre_m - b.centre_m).norm() / range_m + _TURN_WEIGHT * turn_rad)
 
@@ -82,7 +83,7 @@ class Keyframes:
         twins = [
             old
             for old in self._of(keyframe.observation.name)[-_RECENT:]
-            if _separation(old.viewpoint, keyframe.viewpoint, keyframe.range_m) < _STEP / 4
+            if separation(old.viewpoint, keyframe.viewpoint, keyframe.range_m) < _STEP / 4
         ]
         if len(twins) >= _SAME_PLACE:
             self.items.remove(twins[0])
@@ -131,7 +132,7 @@ class Keyframes:
             }
             for other in sorted(merits, key=merits.__getitem__, reverse=True):
                 if all(
-                    _separation(other.viewpoint, k.viewpoint, keyframe.range_m) > _STEP / 2
+                    separation(other.viewpoint, k.viewpoint, keyframe.range_m) > _STEP / 2
                     for k in chosen
                 ):
                     chosen.append(other)

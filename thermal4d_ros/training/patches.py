@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
-from thermal4d_ros.training.filters import dilate, erode, neighbours, resize
+from thermal4d_ros.training.filters import blur, dilate, erode, neighbours, resize
 from thermal4d_ros.training.keyframes import Keyframe
 
 _MOST_PIXELS = 24_000
 _SIDE = 6
 _EDGE_TONE = 0.08
-_SAMPLES, _WINDOW = 32, 7
+_FAINT_SLOPE = 0.01  # tones per pixel
+_SAMPLES, _WINDOW = 24, 7
 _HIDDEN_TONE = 20.0  # stands for what is not still, so that it gets patches of its own
 
 
@@ -27,11 +28,11 @@ class Picture(NamedTuple):
     """NaN where it is not still."""
 
     @classmethod
-    def of(cls, keyframe: Keyframe) -> "Picture":
-        """Shrink a keyframe."""
+    def of(cls, keyframe: Keyframe, offset: float = 0.0) -> "Picture":
+        """Shrink a keyframe, and take off the value by which its camera reads high."""
         viewpoint = keyframe.coarse(_MOST_PIXELS)
         size = viewpoint.camera.width, viewpoint.camera.height
-        tones = resize(keyframe.observation.values, *size).asinh()
+        tones = resize(keyframe.observation.values - offset, *size).asinh()
         return cls(viewpoint, torch.where(resize(keyframe.still, *size) > 0.99, tones, torch.nan))
 
     def gradient(self) -> Tensor:
@@ -50,6 +51,7 @@ class Patches(NamedTuple):
     sample_rays: Tensor  # [S, 3, K]
     tones: Tensor  # [S, K]
     slopes: Tensor  # [S, K] tones per pixel
+    grain: Tensor  # [S, 3] from 0 to 1, how much of its texture runs along each axis
     pairs: Tensor  # [E, 2]; the second half mirrors the first
     border_rays: Tensor  # [E, 3]
     bonds: Tensor  # [E] length of the border in sides, less where it is an edge in the picture
@@ -103,7 +105,18 @@ def _borders(labels: Tensor, pixels: Tensor, tones: Tensor) -> tuple[Tensor, Ten
     )
 
 
-def _cut(picture: Picture, owner: int, first: int) -> tuple[Patches, Tensor]:
+def _grain(picture: Picture, axes: Tensor) -> Tensor:
+    """[h, w, 3] from 0 to 1, where a line runs along one of the axes [3, 3] and no other."""
+    du, dv = picture._replace(tones=blur(picture.tones, 2)).gradient().unbind(-1)
+    viewpoint = picture.viewpoint
+    along = viewpoint.rays(viewpoint.pixels() + torch.stack([-dv, du], -1) * 100)
+    normals = functional.normalize(viewpoint.rays().cross(along, -1), dim=-1)
+    fits = (1 - (normals @ axes.T).abs() / 0.12).clamp(min=0)
+    alone = (2 * fits - fits.sum(-1, True)).clamp(min=0)
+    return (du.hypot(dv) / _FAINT_SLOPE - 0.2).clamp(0, 1)[..., None] * alone
+
+
+def _cut(picture: Picture, axes: Tensor, owner: int, first: int) -> tuple[Patches, Tensor]:
     viewpoint, still = picture.viewpoint, picture.tones.isfinite()
     pixels = viewpoint.pixels()
     sharp = torch.where(still, _sharpened(picture.tones), torch.nan)
@@ -135,6 +148,7 @@ def _cut(picture: Picture, owner: int, first: int) -> tuple[Patches, Tensor]:
         viewpoint.rays(pixels[v, u]).mT,
         picture.tones[v, u],
         picture.gradient().norm(dim=-1)[v, u],
+        _means(labels.flatten(), count, _grain(picture, axes).flatten(0, 1)),
         pairs + first,
         viewpoint.rays(middles),
         bonds,
@@ -142,12 +156,12 @@ def _cut(picture: Picture, owner: int, first: int) -> tuple[Patches, Tensor]:
     return patches, labels + first
 
 
-def cut(pictures: Sequence[Picture]) -> tuple[Patches, list[Tensor]]:
+def cut(pictures: Sequence[Picture], axes: Tensor) -> tuple[Patches, list[Tensor]]:
     """The patches of all pictures, and for each picture the patch [h, w] of every pixel."""
     parts: list[Patches] = []
     labels = []
     for owner, picture in enumerate(pictures):
-        part, own = _cut(picture, owner, sum(len(p.owners) for p in parts))
+        part, own = _cut(picture, axes, owner, sum(len(p.owners) for p in parts))
         parts.append(part)
         labels.append(own)
     patches = Patches(*map(torch.cat, zip(*parts, strict=True)))

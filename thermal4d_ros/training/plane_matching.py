@@ -9,35 +9,70 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.patches import Patches, Picture
 
 _NOISE, _SLACK_PX = 0.008, 0.25
-_OFFSET_TONE = 0.015
-_RARITY_WEIGHT, _TEXTURE_WEIGHT = 0.3, 1.0
-_CHANCE = 0.2
+_RARITY_WEIGHT, _TEXTURE_WEIGHT = 0.4, 1.0
+_RARE_SHARE = 0.25
+_CHANCE = 0.3
 _SEEN_THROUGH = 1.0
+_SPILL = 0.25
 _AGREED = 0.5
 _SAME_DEPTH = 0.03
-_ROWS = 4096  # at a time, which stay in a CPU's cache
+_ROWS = 2048  # at a time, which stay in a CPU's cache
+
+
+def _to_grid(viewpoint: Viewpoint) -> Tensor:
+    """[3, 3] from world directions to homogeneous places in a picture that spans -1 to 1."""
+    camera = viewpoint.camera
+    rows = [
+        [2 * camera.fx / camera.width, 0, (2 * camera.cx + 1) / camera.width - 1],
+        [0, 2 * camera.fy / camera.height, (2 * camera.cy + 1) / camera.height - 1],
+        [0, 0, 1],
+    ]
+    return viewpoint.rotation.new_tensor(rows) @ viewpoint.rotation.T
+
+
+def _read(maps: Tensor, x: Tensor, y: Tensor, mode: str) -> Tensor:
+    """[C, A, B] from maps [C, h, w] at places [A, B] from -1 to 1."""
+    return functional.grid_sample(maps[None], torch.stack([x, y], -1)[None], mode, "border", False)[
+        0
+    ]
 
 
 class PlaneMatcher:
-    """Scores are like log likelihood ratios: 0 where no other camera has anything to say."""
+    """Scores are like log likelihood ratios: 0 where no other camera has anything to say.
 
-    def __init__(self, pictures: Sequence[Picture], patches: Patches) -> None:
+    Args:
+        offset_tone: by how much two cameras may read one surface differently.
+    """
+
+    def __init__(self, pictures: Sequence[Picture], patches: Patches, offset_tone: float) -> None:
         self._pictures, self._patches = pictures, patches
+        self._bounds = [
+            torch.stack([erode(p.tones) - 2 * offset_tone, dilate(p.tones) + 2 * offset_tone])
+            for p in pictures
+        ]
         self._known = patches.tones.isfinite().float()
         self._tones = tones = patches.tones.nan_to_num(0.0)
         self._precision = 1 / (_NOISE**2 + (_SLACK_PX * patches.slopes) ** 2)
-        self._loose = 1 / (_OFFSET_TONE**2 + (0.02 * tones) ** 2 + 1 / self._precision)
+        self._loose = 1 / (offset_tone**2 + (0.02 * tones) ** 2 + 1 / self._precision)
         self._weights = functional.normalize(self._precision * self._known, 1, 1)
-        self._level = (tones * self._weights).sum(1)
-        self._texture = ((tones - self._level[:, None]) ** 2 * self._precision).log1p()
+        self.levels = (tones * self._weights).sum(1)
+        """[S] the tone of each patch."""
+        self._texture = ((tones - self.levels[:, None]) ** 2 * self._precision).log1p()
         # A match in temperature says more, the fewer pixels have that temperature.
         bins = ((tones - tones.min()) / 0.05).long()
         density = torch.bincount(bins.flatten()) / bins.numel() / 0.05
         self._rarity = (self._loose.sqrt() / 2.5 / density[bins]).log().clamp(0, 4)
+
+        self.textures = (self._texture * self._known).mean(1)
+        """[S] how much a perfect match of each patch's texture would score."""
+        common = density[bins].mean(1)
+        self.rare = common < common.quantile(_RARE_SHARE)
+        """[S] the patches whose temperature sets them apart."""
 
     def scores(
         self, rows: Tensor, planes: Tensor, beliefs: Sequence[Tensor] | None = None
@@ -48,56 +83,57 @@ class PlaneMatcher:
             beliefs: for each picture [2, h, w], the inverse depth found so far and the trust in
                 it. Without them a mismatch costs nothing, since the place may be hidden.
         """
-        patches = self._patches
-        rays, centres_m = patches.rays[rows], patches.centres_m[rows]
-        inverse = (planes * rays[:, None]).sum(-1)
-        points_m = centres_m[:, None] + rays[:, None] / inverse[..., None]
+        patches, count = self._patches, planes.shape[1]
+        rays, centres_m, level = (
+            patches.rays[rows],
+            patches.centres_m[rows],
+            self.levels[rows, None],
+        )
+        inverse = (planes @ rays[..., None])[..., 0]
         totals = planes.new_zeros(2, inverse.numel())
         for index, picture in enumerate(self._pictures):
-            viewpoint, camera = picture.viewpoint, picture.viewpoint.camera
-            pixels, _ = viewpoint.project(points_m)
+            projection = _to_grid(picture.viewpoint)
+            baselines_m = centres_m - picture.viewpoint.centre_m
+            shifts = baselines_m @ projection.T
+            x, y, z = torch.addcmul(
+                (projection @ rays.T)[..., None], shifts.T.contiguous()[..., None], inverse
+            )
             others = (patches.owners[rows] != index) & (patches.areas[rows] > 0)
-            tried = viewpoint.contains(pixels) & others[:, None] & (inverse > 0)
-            row, column = tried.nonzero().unbind(1)
-            baselines_m = centres_m - viewpoint.centre_m
-            # The other camera's height over the plane, as a share of this one's.
-            facing = 1 + (planes[row, column] * baselines_m[row]).sum(1)
+            tried = (x.abs().maximum(y.abs()) < z * others[:, None]) & (inverse > 0)
             maps = picture.tones[None]
             if beliefs is None:
-                u, v = pixels[row, column].round().long().unbind(1)
-                level = self._level[rows[row]]
-                like = (facing > 0.1) & (level > erode(picture.tones)[v, u] - 2 * _OFFSET_TONE)
-                like &= level < dilate(picture.tones)[v, u] + 2 * _OFFSET_TONE
-                row, column, facing = row[like], column[like], facing[like]
+                low, high = _read(
+                    self._bounds[index], x / z.clamp(min=1e-3), y / z.clamp(min=1e-3), "nearest"
+                )
+                tried &= (level > low) & (level < high)
             else:
                 maps = torch.cat([maps, beliefs[index]])
-            width, height = camera.width, camera.height
-            to_grid = [
-                [2 * camera.fx / width, 0, (2 * camera.cx + 1) / width - 1],
-                [0, 2 * camera.fy / height, (2 * camera.cy + 1) / height - 1],
-                [0, 0, 1],
-            ]
-            projection = planes.new_tensor(to_grid) @ viewpoint.rotation.T
-            shifts = baselines_m @ projection.T
-            for r, c, f in zip(*(x.split(_ROWS) for x in (row, column, facing)), strict=True):
-                own, plane = rows[r], planes[r, c][:, None]
-                warp = torch.cat([projection + shifts[r, :, None] * plane, plane], 1)
-                warped = warp @ patches.sample_rays.index_select(0, own)
-                totals.index_add_(1, r * planes.shape[1] + c, self._compare(own, warped, f, maps))
+            for places in tried.flatten().nonzero()[:, 0].split(_ROWS):
+                row, plane = places // count, planes.flatten(0, 1).index_select(0, places)
+                own = rows[row]
+                samples = patches.sample_rays.index_select(0, own)
+                sample_inverse = plane[:, None] @ samples
+                warped = torch.addcmul(projection @ samples, shifts[row, :, None], sample_inverse)
+                # The other camera's height over the plane, as a share of this one's.
+                facing = 1 + (plane * baselines_m[row]).sum(1)
+                totals.index_add_(
+                    1, places, self._compare(own, warped, sample_inverse[:, 0], facing, maps)
+                )
         scores, agreed = totals.view(2, *inverse.shape)
         return scores, agreed
 
-    def _compare(self, rows: Tensor, warped: Tensor, facing: Tensor, maps: Tensor) -> Tensor:
-        """[2, R] from samples [R, 4, K]: their homogeneous grid place, and own inverse depth."""
+    def _compare(
+        self, rows: Tensor, warped: Tensor, inverse: Tensor, facing: Tensor, maps: Tensor
+    ) -> Tensor:
+        """[2, R] from samples at homogeneous places [R, 3, K] and own inverse depths [R, K]."""
 
         def of(table: Tensor) -> Tensor:
             return table.index_select(0, rows)
 
-        x, y, z, inverse = warped.unbind(1)
+        x, y, z = warped.unbind(1)
         scale = z.clamp(min=1e-3).reciprocal_()
         x, y = x * scale, y * scale
-        grid = torch.stack([x, y], -1)[None]
-        seen = functional.grid_sample(maps[None], grid, "bilinear", "border", False)[0]
+        seen = _read(maps, x, y, "bilinear")
         known = of(self._known) * ((x.abs().maximum(y.abs()) < 1) & (seen[0] == seen[0]))
         errors = (seen[0] - of(self._tones)).nan_to_num_(0.0)
         unlike = errors * errors * of(self._loose)
@@ -123,4 +159,6 @@ class PlaneMatcher:
         gain = (match * free * visible).mean(1).maximum(hidden).clamp(min=0) * front
         agreed = gain * same.mean(1)
         clash = ((1 - like) * visible * known * (0.4 + 0.6 * trust)).mean(1)
+        # A flat patch of a round thing spills over its outline in other pictures.
+        clash = (clash - _SPILL * of(self.rare)).clamp_(min=0)
         return torch.stack([gain + _AGREED * agreed - _SEEN_THROUGH * clash, agreed])

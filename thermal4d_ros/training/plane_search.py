@@ -1,47 +1,33 @@
 """A plane for every patch of every picture of a rig, found jointly."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.training.filters import blur
 from thermal4d_ros.training.patches import Patches, Picture
 from thermal4d_ros.training.plane_matching import PlaneMatcher
+from thermal4d_ros.training.room_axes import commonest_axes
 
 _NEAR, _FAR = 0.3, 8.0  # in ranges
 _DEPTHS, _KEPT = 128, 8
-_JUMP, _BEND = 0.5, 0.15
+_JUMP, _BEND = 0.6, 0.15
 _OVERHANG = 0.3
-_ASKEW, _NEARNESS, _FLOOR = 0.1, 0.1, 0.1
-_SWEEPS = 8
+_ASKEW, _NEARNESS, _FLOOR = 0.1, 0.1, 0.04
+_GRAIN = 0.6
+_BLOCKED = 0.7
+_OUTLYING, _CROWDING = 0.3, 0.7
+_SWEEPS = 6
+_HOPELESS, _BARRED = 5.0, 1000.0
+_OFFSET_TONE, _UNLEVELLED_TONE = 0.015, 0.2
+_LEVELLING_PATCHES = 50  # of each picture
+_LIKE_TONE = 0.1
 _TRUSTED = 0.4
 
 
-def room_axes(pictures: Sequence[Picture]) -> Tensor:
-    """[3, 3] the two level directions that most edges in the pictures run along, and up."""
-    votes = pictures[0].tones.new_zeros(180)
-    for picture in pictures:
-        viewpoint, tones = picture.viewpoint, picture.tones
-        du, dv = Picture(viewpoint, blur(tones, 1)).gradient().unbind(-1)
-        along = viewpoint.rays(viewpoint.pixels() + torch.stack([-dv, du], -1) * 100)
-        # An edge and the camera span a plane, which holds just one level direction.
-        x, y, z = functional.normalize(viewpoint.rays().cross(along, -1), dim=-1).unbind(-1)
-        weights = (du.hypot(dv) - 0.004).clamp(0, 0.02) * (z.abs() > 0.3) * x.hypot(y)
-        bins = (torch.atan2(y, x) / (math.pi / 2) * len(votes)).round().long() % len(votes)
-        votes += torch.bincount(bins.flatten(), weights.flatten(), len(votes))
-    for _ in range(12):
-        votes = votes.roll(1) + votes + votes.roll(-1)
-        votes /= 3
-    yaw = float(votes.argmax()) * math.pi / 2 / len(votes)
-    cos, sin = math.cos(yaw), math.sin(yaw)
-    return votes.new_tensor([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-
-
 def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1)
+    return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1] + a[..., 2] * b[..., 2]
 
 
 def inverse_depth(planes: Tensor, rays: Tensor, range_m: float) -> Tensor:
@@ -62,16 +48,21 @@ class PlaneSearch:
         pictures: Sequence[Picture],
         patches: Patches,
         labels: Sequence[Tensor],
+        axes: Tensor,
         range_m: float,
         floor_z_m: float | None,
     ) -> None:
         self._pictures, self._patches, self._labels = pictures, patches, labels
         self._range_m, self._floor_z_m = range_m, floor_z_m
-        self._matcher = PlaneMatcher(pictures, patches)
-        self._axes = room_axes(pictures)
+        self._matcher = PlaneMatcher(pictures, patches, _OFFSET_TONE)
+        self._axes = torch.cat([axes, axes[:2]])
+        """Those of the lines in the pictures, up, and those of the surfaces found so far."""
         self._random = torch.Generator(patches.rays.device).manual_seed(0)
-        self._gazes = torch.stack([p.viewpoint.rotation[:, 2] for p in pictures])[patches.owners]
-        self.planes = self._gazes / (2 * range_m)
+        gazes = torch.stack([p.viewpoint.rotation[:, 2] for p in pictures])[patches.owners]
+        self._middle_m = (patches.centres_m + range_m * gazes).mean(0)
+        self._stands_m = torch.stack([p.viewpoint.centre_m for p in pictures]) - self._middle_m
+        self._reach_m = torch.inf
+        self.planes = gazes / (2 * range_m)
         self.trust = torch.zeros_like(patches.areas)
 
     def start_from(self, labels: Tensor, planes: Tensor, trust: Tensor) -> None:
@@ -83,16 +74,56 @@ class PlaneSearch:
         best = order[ranks[labels]]
         self.planes[labels], self.trust[labels] = planes.flatten(0, 1)[best], trust.flatten()[best]
 
+    def by_texture(self) -> tuple[Tensor, Tensor]:
+        """Some patches [R] with much texture, and the planes [R, 3] where that alone fits best."""
+        matcher = PlaneMatcher(self._pictures, self._patches, _UNLEVELLED_TONE)
+        rows = matcher.textures.argsort(descending=True, stable=True)
+        rows = rows[: 3 * _LEVELLING_PATCHES * len(self._pictures) : 3]
+        return rows, torch.cat([self._sweep(matcher, part)[:, 0] for part in rows.split(256)])
+
     def solve(self, rows: Tensor, rounds: int) -> None:
         """Find the planes of some patches [R], holding the others."""
-        matches = torch.cat([self._sweep(part) for part in rows.split(256)])
+        matches = torch.cat([self._sweep(self._matcher, part) for part in rows.split(256)])
         for number in range(rounds):
-            offers = self._offers(rows, matches, number)
-            scores, agreed = self._matcher.scores(rows, offers, self._beliefs() if number else None)
-            costs = (self._prior(rows, offers) - scores) * (self._patches.areas[rows, None] + 0.01)
-            index = torch.arange(len(rows), device=rows.device), self._choose(rows, offers, costs)
-            self.planes[rows] = offers[index]
-            self.trust[rows] = (agreed[index] / _TRUSTED).clamp(max=1) * (number > 0)
+            # What is plainly right needs another look only now and then.
+            settled = (self.trust[rows] == 1) & ~self._matcher.rare[rows] & (number % 3 > 0)
+            self._round(rows[~settled], matches[~settled], number)
+            self._take_stock()
+
+    def _round(self, rows: Tensor, matches: Tensor, number: int) -> None:
+        witnesses, blocked = self._witnesses()
+        offers = self._offers(rows, matches, witnesses[rows], number)
+        repeated = (torch.cdist(offers, offers, 1) < 1e-5 / self._range_m).tril(-1).any(-1)
+        costs = self._prior(rows, offers).masked_fill_(repeated, _BARRED)
+        scores, agreed = self._matcher.scores(
+            rows, offers * (costs < _HOPELESS)[..., None], self._beliefs() if number else None
+        )
+        beyond = 1 - _dot(offers, self._patches.rays[rows, None]) / blocked[rows, None]
+        costs += _BLOCKED * (10 * beyond - 0.5).clamp(0, 1).nan_to_num(0.0)
+        costs = (costs - scores) * (self._patches.areas[rows, None] + 0.01)
+        index = torch.arange(len(rows), device=rows.device), self._choose(rows, offers, costs)
+        self.planes[rows] = offers[index]
+        self.trust[rows] = (agreed[index] / _TRUSTED).clamp(max=1) * (number > 0)
+
+    def _take_stock(self) -> None:
+        """Note how far the trusted surfaces reach, and which way the upright ones face."""
+        trusted = self.trust == 1
+        if not trusted.any():
+            return
+        radii_m = (self._points_m()[trusted] - self._middle_m).norm(dim=1)
+        self._reach_m = max(self._range_m, float(radii_m.quantile(0.99)) * 1.1)
+        normals = functional.normalize(self.planes[trusted])
+        # Planes that follow the lines' axes have had help, and must not outvote the rest.
+        along = (normals @ self._axes[:3].T).abs()
+        self._axes[3:] = commonest_axes(normals[(along[:, 2] < 0.3) & (along.amax(1) < 0.99)])
+
+    def _points_m(self) -> Tensor:
+        """[S, 3] where each patch is now."""
+        rays = self._patches.rays
+        return (
+            self._patches.centres_m
+            + rays / inverse_depth(self.planes, rays, self._range_m)[:, None]
+        )
 
     def _beliefs(self) -> list[Tensor]:
         return [
@@ -105,15 +136,15 @@ class PlaneSearch:
             for p, own in zip(self._pictures, self._labels, strict=True)
         ]
 
-    def _sweep(self, rows: Tensor) -> Tensor:
+    def _sweep(self, matcher: PlaneMatcher, rows: Tensor) -> Tensor:
         """[R, _KEPT, 3] the best matches along each ray, level, along a wall or facing it."""
         rays = self._patches.rays[rows]
-        normals = torch.cat([self._axes.expand(len(rows), 3, 3), rays[:, None]], 1)
+        normals = torch.cat([self._axes[:3].expand(len(rows), 3, 3), rays[:, None]], 1)
         roots = torch.linspace(_FAR**-0.5, _NEAR**-0.5, _DEPTHS, device=rows.device)
         planes = _through(normals[:, :, None], rays[:, None, None], roots**2 / self._range_m)
         planes = planes.flatten(1, 2)
         prior = self._prior(rows, planes)
-        scores = self._matcher.scores(rows, planes * (prior < 5)[..., None])[0] - prior
+        scores = matcher.scores(rows, planes * (prior < _HOPELESS)[..., None])[0] - prior
         scores = scores.view(len(rows), -1, _DEPTHS)
         peaks = scores.masked_fill(scores < functional.max_pool1d(scores, 7, 1, 3), -torch.inf)
         return planes.take_along_dim(peaks.flatten(1).topk(_KEPT).indices[..., None], 1)
@@ -124,16 +155,24 @@ class PlaneSearch:
         inverse, normals = _dot(planes, rays), functional.normalize(planes, dim=-1)
         nearness = inverse * self._range_m
         barred = ~((nearness > 0.99 / _FAR) & (nearness < 1.01 / _NEAR))
-        askew = (normals @ self._axes.T).abs().amax(-1) < 0.9995
+        along = (normals @ self._axes.T).abs()
+        askew = along.amax(-1) < 0.9995
         grazing = (1 - _dot(normals, rays) / 0.2).clamp(min=0)
         costs = _ASKEW * askew + _NEARNESS * nearness + grazing
+        # Far behind the walls nothing can contradict a plane, so it must not be free to go there.
+        offsets_m = self._patches.centres_m[rows, None] - self._middle_m + rays / inverse[..., None]
+        costs += _OUTLYING * (_dot(offsets_m, offsets_m) / self._reach_m**2 - 1).clamp(0, 2)
+        # Two like things can be taken for one where a third camera stands, which cannot object.
+        clearance = torch.cdist(offsets_m.flatten(0, 1), self._stands_m).amin(1) / self._range_m
+        costs += _CROWDING * (2 - clearance.view_as(costs) / _NEAR).clamp(0, 1)
+        costs += _GRAIN * _dot(self._patches.grain[rows, None], along[..., :3])
         if self._floor_z_m is not None:
             above_m = self._patches.centres_m[rows, None, 2] - self._floor_z_m
             height = (above_m + rays[..., 2] / inverse) / above_m
             costs += (-20 * height).clamp(0, 10) - _FLOOR * ((height.abs() < 0.002) & ~askew)
-        return costs.masked_fill(barred, 100.0)
+        return costs.masked_fill(barred, _BARRED)
 
-    def _offers(self, rows: Tensor, matches: Tensor, number: int) -> Tensor:
+    def _offers(self, rows: Tensor, matches: Tensor, witnesses: Tensor, number: int) -> Tensor:
         """[R, C, 3] planes to choose from, the present one first."""
         patches, planes, device = self._patches, self.planes, rows.device
         rays, centres_m, own = patches.rays[rows], patches.centres_m[rows], planes[rows]
@@ -171,34 +210,56 @@ class PlaneSearch:
             far = patches.pairs[border(far), 1]
         hinges = patches.border_rays[borders[:, 4:]]
         hinged = _through(
-            self._axes[pick(3, len(rows), 2)], hinges, _dot(planes[near[:, 4:]], hinges)
+            self._axes[pick(5, len(rows), 2)], hinges, _dot(planes[near[:, 4:]], hinges)
         )
         offers += [planes[near[:, :3]], planes[far], hinged]
 
         # The same planes for all, so that a whole wall can change at once.
-        merit = (
-            (self.trust + 0.05) * patches.areas * (1.1 - functional.normalize(planes)[:, 2].abs())
-        )
-        shared = torch.multinomial(merit + 1e-9, 4, True, generator=self._random)
+        upright = patches.areas * (1.05 - functional.normalize(planes)[:, 2].abs())
+        merit = upright * (self.trust + 0.05)
+        shared = torch.multinomial(merit + 1e-9, 3, True, generator=self._random)
         offers.append(borrowed(shared.expand(len(rows), -1)))
-        local = (merit + 1e-9) / -uniform(len(merit)).log()
+        local = (upright + 1e-9) / -uniform(len(merit)).log()
         best = torch.stack(
-            [(local * (patches.owners == i)).topk(2).indices for i in range(len(self._pictures))]
+            [(local * (patches.owners == i)).topk(3).indices for i in range(len(self._pictures))]
         )
         lenders = best[patches.owners[rows]]
         offers.append(planes[lenders[:, :1]] * (1 + 0.04 * (uniform(1) - 0.5)))
-        squared = self._axes[(planes[lenders[:, 1:]] @ self._axes.T).abs().argmax(-1)]
+        ranked = (planes[lenders[:, 1:]] @ self._axes.T).abs()
+        squared = self._axes[ranked.argmax(-1)]
+        squared[:, 1] = torch.linalg.cross(self._axes[2:3], squared[:, 1])
         lent_rays = patches.rays[lenders[:, 1:]]
         offers.append(_through(squared, lent_rays, _dot(planes[lenders[:, 1:]], lent_rays)))
 
-        # What another camera has found at the place of one of the matches.
+        offers.append(borrowed(witnesses[:, None]))
+
         inverse = _dot(own, rays)
-        nudged = inverse[:, None] * (
-            1 + (uniform(len(rows), 2) - 0.5) * own.new_tensor([0.03, 0.03])
-        )
+        nudged = inverse[:, None] * (1 + (uniform(len(rows), 2) - 0.5) * 0.03)
         tilted = functional.normalize(own) + (uniform(len(rows), 3) - 0.5) * uniform(len(rows), 1)
         offers.append(_through(torch.stack([own, tilted], 1), rays[:, None], nudged))
         return torch.cat(offers, 1).nan_to_num(0.0, 0.0, 0.0)
+
+    def _witnesses(self) -> tuple[Tensor, Tensor]:
+        """For each patch [S], a trusted one like it that another camera has found on its line of
+        sight, and the inverse depth [S] of that place. Itself and 0 if there is none."""
+        patches, levels = self._patches, self._matcher.levels
+        points_m = self._points_m()
+        witnesses = torch.arange(len(points_m), device=points_m.device)
+        blocked = torch.zeros_like(self.trust)
+        for index, (picture, labels) in enumerate(zip(self._pictures, self._labels, strict=True)):
+            pixels, depth_m = picture.viewpoint.project(points_m)
+            seen = picture.viewpoint.contains(pixels) & (patches.owners != index)
+            lenders = (seen & (self.trust == 1)).nonzero()[:, 0]
+            u, v = pixels[lenders].round().long().unbind(1)
+            like = (levels[lenders] - levels[labels[v, u]]).abs() < _LIKE_TONE
+            lenders, takers = lenders[like], labels[v, u][like]
+            blocked.scatter_reduce_(0, takers, 1 / depth_m[lenders], "amax")
+            nearest = blocked[takers] == 1 / depth_m[lenders]
+            witnesses.scatter_reduce_(
+                0, takers[nearest], lenders[nearest], "amax", include_self=False
+            )
+        # A common temperature is no sign that it is the same thing.
+        return witnesses, blocked * self._matcher.rare
 
     def _choose(self, rows: Tensor, offers: Tensor, costs: Tensor) -> Tensor:
         """[R] the offers that together cost least, with jumps and bends between neighbours."""

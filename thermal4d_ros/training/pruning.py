@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.blobs import Blob
@@ -14,6 +14,7 @@ from thermal4d_ros.training.stereo import Depth
 WRONG_TONE = 0.1  # about 1 K
 WRONG_DEPTH = 0.1  # relative
 _FAR_OFF_TONE = 0.3
+_VEILING_SIGMAS = 6.0
 _MOST_HIDDEN_PX = 0.5
 
 
@@ -29,6 +30,12 @@ def outdated(surfaces: Surfaces, keyframe: Keyframe, depth: Depth, again: Tensor
     behind = surfaces.located & (depth_m > surface_m * (1 + WRONG_DEPTH))
     floating = foreign & (depth_m < clear_m * (1 - WRONG_DEPTH))
     return keyframe.viewpoint.contains(pixels) & (((replaced > 0) & ~behind) | floating)
+
+
+def blinding(surfaces: Surfaces, viewpoint: Viewpoint) -> Tensor:
+    """[N] those so close to a camera, for their size, that they would veil its whole picture."""
+    distance_m = (surfaces.means_m - viewpoint.centre_m).norm(dim=1)
+    return distance_m < _VEILING_SIGMAS * surfaces.scales_m.amax(1)
 
 
 def contradicted(surfaces: Surfaces, fire: Blob) -> Tensor:

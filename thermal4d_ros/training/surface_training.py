@@ -19,11 +19,11 @@ from thermal4d_ros.training.losses import robust, tone_errors
 from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import Backdrop, Observation
-from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, contradicted, outdated
+from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, blinding, contradicted, outdated
 from thermal4d_ros.training.shading_fit import fit_shading, shade
 from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surface_seeding import seed_surfaces
-from thermal4d_ros.training.survey import Survey, stand_wide
+from thermal4d_ros.training.survey import Survey
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _KNEE = 0.01
@@ -59,7 +59,7 @@ class SurfaceTrainer:
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
         self._first: dict[str, Keyframe] = {}
-        self._survey: Survey | None = None
+        self._survey = Survey(floor_z_m)
 
     def backdrop(self, observation: Observation) -> Backdrop:
         """The surfaces as a camera should see them now, with its latest shading."""
@@ -93,10 +93,8 @@ class SurfaceTrainer:
             self.keyframes.add(keyframe)
             self._first.setdefault(keyframe.observation.name, keyframe)
         waiting, self._unswept = self._unswept, []
-        if self._survey is None and stand_wide(newest):
-            self._survey = Survey(newest, self._floor_z_m)
-        if self._survey is not None and self._survey.covers(newest):
-            self._grow_together(newest, self._survey)
+        if self._survey.covers(newest):
+            self._grow_together(newest)
         else:
             for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
                 self._grow(keyframe, newest)
@@ -147,28 +145,36 @@ class SurfaceTrainer:
         uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
         self._edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
 
-    def _grow_together(self, newest: list[Keyframe], survey: Survey) -> None:
-        """Seed a wide rig's set, the surest parts of all pictures first, and each surface once."""
-        survey.update(newest)
+    def _grow_together(self, newest: list[Keyframe]) -> None:
+        """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
+        matched = self._survey.update(newest)
         views = []
         for keyframe in newest:
-            depth, usable = survey.depth(keyframe)
-            depth, observation = self._hold_to(keyframe, depth), keyframe.observation
+            depth, usable, finest = self._survey.depth(keyframe)
+            observation = keyframe.observation
             backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
             errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
             changed = dilate(erode(errors.abs() * usable > _CHANGED_TONE, 2), 2)
+            if not (matched or erode(changed | (usable & (backdrop.alpha < 0.7))).any()):
+                keyframe.depth_m = torch.where(
+                    depth.trusted & keyframe.still, depth.depth_m, torch.nan
+                )
+                continue
+            depth = self._hold_to(keyframe, depth)
             again = usable & (changed | erode(depth.trusted & ~backdrop.located))
             self._edit(~outdated(self._scene.surfaces, keyframe, depth, again))
-            views.append((keyframe, depth, usable))
-        for sure in (True, False):
-            for keyframe, depth, usable in views:
+            sure = usable & depth.trusted
+            views.append((keyframe, depth, (sure & finest, sure, usable)))
+        for turn in range(3):
+            for keyframe, depth, offered in views:
                 backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
                 tones, drawn = keyframe.observation.tones, backdrop.values.asinh()
                 differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
                 before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
                 wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
-                wanted &= usable & depth.trusted if sure else usable
-                self._edit(None, seed_surfaces(keyframe, depth, wanted))
+                seeds = seed_surfaces(keyframe, depth, wanted & offered[turn])
+                veils = torch.stack([blinding(seeds, k.viewpoint) for k in newest]).any(0)
+                self._edit(None, seeds[~veils])
 
     def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
         """Sweep a keyframe against its partners."""

@@ -1,20 +1,23 @@
 """Depth for a rig of fixed cameras that stand far apart, kept until their pictures change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.training.filters import dilate, erode, resize
-from thermal4d_ros.training.keyframes import Keyframe
+from thermal4d_ros.training.keyframes import Keyframe, separation
+from thermal4d_ros.training.levelling import camera_offsets
 from thermal4d_ros.training.observation import floor_depth_m
 from thermal4d_ros.training.patches import Picture, cut
 from thermal4d_ros.training.plane_search import PlaneSearch, inverse_depth
+from thermal4d_ros.training.room_axes import room_axes
 from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth
 
 _WIDE = 0.25  # least baseline, in ranges
+_SAME_PLACE = 0.003  # of the range: half a pixel
 _ROUNDS, _LATER_ROUNDS = 14, 4
 _STALE_TONE = 0.2
 _LEAST_STALE = 0.002  # share of all pixels
@@ -34,7 +37,7 @@ def _range_m(keyframes: Sequence[Keyframe]) -> float:
     return float(ranges_m.median()) if ranges_m.min() > 0 else GUESSED_RANGE_M
 
 
-def stand_wide(keyframes: Sequence[Keyframe]) -> bool:
+def _stand_wide(keyframes: Sequence[Keyframe]) -> bool:
     """Whether no two cameras of a set are near enough for a plain sweep, and none senses depth."""
     if len(keyframes) < 2 or any(k.observation.sensor_depth_m is not None for k in keyframes):
         return False
@@ -43,14 +46,35 @@ def stand_wide(keyframes: Sequence[Keyframe]) -> bool:
     return float(nearest_m.median()) > _WIDE * _range_m(keyframes)
 
 
-@dataclass
+class Measured(NamedTuple):
+    """Every tensor is [H, W]."""
+
+    depth: Depth
+    usable: Tensor
+    """Still, matched already, and not at a place that another camera sees through."""
+    finest: Tensor
+    """No other camera sees the place in more detail."""
+
+
 class _Chart:
     """What is known of each pixel of one camera, at the size that it is matched at."""
 
-    keyframe: Keyframe
-    tones: Tensor  # [h, w] when the pixel was matched; NaN if it never was
-    planes: Tensor  # [h, w, 3]
-    trust: Tensor  # [h, w]
+    def __init__(self, keyframe: Keyframe, offset: float, range_m: float) -> None:
+        self.keyframe, self.offset = keyframe, offset
+        picture = self.picture()
+        self.viewpoint = picture.viewpoint
+        self.tones = torch.full_like(picture.tones, torch.nan)
+        """[h, w] when the pixel was matched; NaN if it never was."""
+        self.trust = torch.zeros_like(self.tones)
+        self.planes = self.viewpoint.rotation[:, 2].expand(*self.tones.shape, 3) / (2 * range_m)
+
+    def picture(self) -> Picture:
+        """The camera's latest."""
+        return Picture.of(self.keyframe, self.offset)
+
+    def footprint(self, depth_m: Tensor) -> Tensor:
+        """[h, w] square metres of surface that a pixel of the full picture covers."""
+        return depth_m**3 * self.planes.norm(dim=-1) / self.keyframe.viewpoint.camera.fx**2
 
     def stale(self, picture: Picture) -> Tensor:
         """[h, w] where a picture shows something that has not been matched."""
@@ -61,43 +85,44 @@ class _Chart:
 class Survey:
     """Matches all cameras at once, and later only the pixels that show something new."""
 
-    def __init__(self, keyframes: Sequence[Keyframe], floor_z_m: float | None) -> None:
-        self.range_m = _range_m(keyframes)
+    def __init__(self, floor_z_m: float | None) -> None:
         self._floor_z_m = floor_z_m
         self._charts: dict[str, _Chart] = {}
-        self._matched_s = -torch.inf
-        self._cameras = {k.observation.name: k.observation for k in keyframes}
+        self._range_m = GUESSED_RANGE_M
+        self._axes = torch.eye(3)
+        self._matched_s = 0.0
 
     def covers(self, keyframes: Sequence[Keyframe]) -> bool:
-        """Whether every camera that it knows is still in its place."""
+        """Whether a set is of a wide rig whose cameras have stayed where they were first seen."""
+        if not self._charts:
+            return _stand_wide(keyframes)
         return all(
-            self._cameras.setdefault(k.observation.name, k.observation).shares_pose(k.observation)
+            separation(k.viewpoint, chart.viewpoint, self._range_m) < _SAME_PLACE
             for k in keyframes
+            if (chart := self._charts.get(k.observation.name))
         )
 
-    def update(self, keyframes: Sequence[Keyframe]) -> None:
-        """Match what is new in a set, if there is enough of it and the time has come."""
-        joined = False
-        for keyframe in keyframes:
-            name = keyframe.observation.name
-            joined |= name not in self._charts
-            if name not in self._charts:
-                blank = torch.zeros_like(Picture.of(keyframe).tones)
-                gaze = keyframe.viewpoint.rotation[:, 2] / (2 * self.range_m)
-                self._charts[name] = _Chart(keyframe, blank / 0, gaze + blank[..., None], blank)
-            self._charts[name].keyframe = keyframe
+    def update(self, keyframes: Sequence[Keyframe]) -> bool:
+        """Match what is new in a set, if there is enough and it is time, and say if it did."""
+        latest = {name: chart.keyframe for name, chart in self._charts.items()}
+        latest |= {k.observation.name: k for k in keyframes}
+        joined = len(latest) > len(self._charts)
+        if joined:
+            self._start(latest)
+        for name, chart in self._charts.items():
+            chart.keyframe = latest[name]
         charts = list(self._charts.values())
-        pictures = [Picture.of(chart.keyframe) for chart in charts]
+        pictures = [chart.picture() for chart in charts]
         stale = [c.stale(p) | joined for c, p in zip(charts, pictures, strict=True)]
         share = sum(float(erode(mask).float().mean()) for mask in stale) / len(stale)
         time_s = keyframes[0].observation.time_s
         waited_s = abs(time_s - self._matched_s)
         if not joined and (share < _LEAST_STALE or waited_s < share * _WHOLE_INTERVAL_S):
-            return
+            return False
         self._matched_s = time_s
 
-        patches, labels = cut(pictures)
-        search = PlaneSearch(pictures, patches, labels, self.range_m, self._floor_z_m)
+        patches, labels = cut(pictures, self._axes)
+        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self._floor_z_m)
         wanted = torch.zeros_like(patches.areas, dtype=torch.bool)
         for chart, own, mask in zip(charts, labels, stale, strict=True):
             search.start_from(own, chart.planes, chart.trust * ~mask)
@@ -107,20 +132,33 @@ class Survey:
             chart.tones = torch.where(mask, picture.tones, chart.tones)
             chart.planes = torch.where(mask[..., None], search.planes[own], chart.planes)
             chart.trust = torch.where(mask, search.trust[own], chart.trust)
+        return True
 
-    def depth(self, keyframe: Keyframe) -> tuple[Depth, Tensor]:
-        """The depth of a keyframe of the last set, and where [H, W] it can be seeded.
+    def _start(self, keyframes: dict[str, Keyframe]) -> None:
+        """Find the scene's scale and axes and the cameras' offsets, with nothing matched yet."""
+        pictures = [Picture.of(keyframe) for keyframe in keyframes.values()]
+        self._range_m, self._axes = _range_m(list(keyframes.values())), room_axes(pictures)
+        patches, labels = cut(pictures, self._axes)
+        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self._floor_z_m)
+        offsets = camera_offsets(pictures, patches, *search.by_texture()).tolist()
+        self._charts = {
+            name: _Chart(keyframe, offset, self._range_m)
+            for (name, keyframe), offset in zip(keyframes.items(), offsets, strict=True)
+        }
 
-        That leaves out what is yet to be matched, and what another camera sees through.
-        """
-        chart, picture = self._charts[keyframe.observation.name], Picture.of(keyframe)
-        depth_m = self._depth_m(chart.planes, picture.viewpoint.rays())
-        points_m = picture.viewpoint.unproject(depth_m)
-        confirmed, refuted = torch.zeros(2, *depth_m.shape, dtype=torch.bool, device=depth_m.device)
+    def depth(self, keyframe: Keyframe) -> Measured:
+        """The depth of a keyframe of the last set."""
+        chart = self._charts[keyframe.observation.name]
+        depth_m = self._depth_m(chart.planes, chart.viewpoint.rays())
+        points_m = chart.viewpoint.unproject(depth_m)
+        footprint = chart.footprint(depth_m)
+        confirmed, refuted, outdone = torch.zeros(
+            3, *depth_m.shape, dtype=torch.bool, device=depth_m.device
+        )
         for other in self._charts.values():
             if other is chart:
                 continue
-            viewpoint = other.keyframe.viewpoint.resized(*other.tones.shape[::-1])
+            viewpoint = other.viewpoint
             pixels, distance_m = viewpoint.project(points_m)
             seen_m = self._depth_m(other.planes, viewpoint.rays())
             planes = torch.stack([seen_m, other.tones])
@@ -131,20 +169,27 @@ class Survey:
             unlike = (low - chart.tones).maximum(chart.tones - high)
             before = distance_m < near_m * (1 - _SAME_DEPTH)
             behind = distance_m > far_m * (1 + _SAME_DEPTH)
-            confirmed |= inside & ~before & ~behind & (unlike < _SAME_TONE)
+            agrees = inside & ~before & ~behind & (unlike < _SAME_TONE)
+            confirmed |= agrees
+            outdone |= agrees & (sample(other.footprint(seen_m), pixels, "nearest") < footprint)
             refuted |= inside & before & (unlike > _STALE_TONE)
-        on_floor = (depth_m / floor_depth_m(picture.viewpoint, self._floor_z_m) - 1).abs() < 0.01
-        usable = ~dilate(erode(chart.stale(picture))) & (confirmed | ~refuted)
+        on_floor = (depth_m / floor_depth_m(chart.viewpoint, self._floor_z_m) - 1).abs() < 0.01
+        # Farther off than anything measured, a floor may be a wall that one camera alone sees.
+        on_floor &= depth_m < (depth_m * (confirmed & (chart.trust > 0.5))).max().clamp(
+            min=self._range_m
+        )
+        usable = ~dilate(erode(chart.stale(chart.picture()))) & (confirmed | ~refuted)
 
         def enlarged(x: Tensor) -> Tensor:
             return resize(x, *keyframe.still.shape[::-1], "nearest-exact")
 
         planes = torch.stack([enlarged(part) for part in chart.planes.unbind(-1)], -1)
         located, trusted = (
-            enlarged(x) > 0 for x in (confirmed | on_floor, confirmed & (chart.trust > 0.5))
+            enlarged(x) > 0
+            for x in (confirmed | on_floor, confirmed & (chart.trust > 0.5) & usable)
         )
         depth = Depth(self._depth_m(planes, keyframe.viewpoint.rays()), located, trusted)
-        return depth, keyframe.still & (enlarged(usable) > 0)
+        return Measured(depth, keyframe.still & (enlarged(usable) > 0), enlarged(outdone) == 0)
 
     def _depth_m(self, planes: Tensor, rays: Tensor) -> Tensor:
-        return 1 / inverse_depth(planes, rays, self.range_m)
+        return 1 / inverse_depth(planes, rays, self._range_m)

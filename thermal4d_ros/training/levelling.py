@@ -1,0 +1,42 @@
+"""Offsets between the cameras of a rig, which differ by a kelvin or two unless calibrated."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.training.patches import Patches, Picture
+
+_ALIKE = 0.15  # share of a patch's variance that a match may leave unexplained
+_AGREEING = 0.015  # values
+_LEAST_GAIN = 8  # matches that offsets must reconcile, on top of half as many again
+
+
+def camera_offsets(
+    pictures: Sequence[Picture], patches: Patches, rows: Tensor, planes: Tensor
+) -> Tensor:
+    """[P] values by which each picture reads high; all 0 unless that is plain.
+
+    Args:
+        rows: [R] patches with texture.
+        planes: [R, 3] where their texture matches best, rightly or not.
+    """
+    rays, values = patches.sample_rays[rows].mT, patches.tones[rows].sinh()
+    points_m = patches.centres_m[rows, None] + rays / (rays @ planes[..., None])
+    identity = torch.eye(len(pictures), device=rows.device)
+    signs, gaps = [], []
+    for index, picture in enumerate(pictures):
+        pixels, _ = picture.viewpoint.project(points_m)
+        errors = sample(picture.tones, pixels).sinh() - values
+        alike = picture.viewpoint.contains(pixels).all(1) & (errors.var(1) < _ALIKE * values.var(1))
+        alike &= patches.owners[rows] != index
+        signs.append(identity[index] - identity[patches.owners[rows[alike]]])
+        gaps.append(errors[alike].mean(1))
+    design, gap = torch.cat(signs), torch.cat(gaps)
+    offsets = gap.new_zeros(len(pictures))
+    for spread in torch.logspace(1.3, 0, 30).mul(_AGREEING).tolist():
+        weighted = design.T / (1 + ((gap - design @ offsets) / spread) ** 2) ** 2
+        offsets = torch.linalg.solve(weighted @ design + 0.01 * identity, weighted @ gap)
+    before, after = ((x.abs() < _AGREEING).sum() for x in (gap, gap - design @ offsets))
+    return offsets * (after > 1.5 * before + _LEAST_GAIN)
