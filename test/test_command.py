@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -13,11 +14,12 @@ from rosbags.highlevel import AnyReader
 from test_perceptual import needs_lpips, write_vgg
 from typer.testing import CliRunner
 
+from thermal4d_ros import InputError, load_scene
 from thermal4d_ros.cli.main import app
-from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.sim import Ring, Robot, Simulation, write_bag
 from thermal4d_ros.training.reconstructor import Reconstructor
+from thermal4d_ros.training.refinement import Refinement
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.8, width=80, height=60)
 QUICK = ("--device=cpu", "--set=training.steps_per_frame=2", "--set=view.chase.width=64")
@@ -143,6 +145,35 @@ def test_a_seed_repeats_the_model_and_refining_changes_it(short_bag, tmp_path):
     assert a == b
     assert a not in (c, d)
     assert outputs(tmp_path / "a") == outputs(tmp_path / "b") == outputs(tmp_path / "d")
+
+
+def test_an_interrupted_refinement_is_saved_and_resumes(short_bag, bag, tmp_path, monkeypatch):
+    command = ["reconstruct", short_bag, "--out", tmp_path, "--refine=6", *KELVIN]
+    step, taken = Refinement._step, []
+
+    def interrupted(self, *arguments, **options):
+        taken.append(1)
+        if len(taken) == 3:
+            signal.raise_signal(signal.SIGINT)
+        step(self, *arguments, **options)
+
+    monkeypatch.setattr(Refinement, "_step", interrupted)
+    result = CliRunner().invoke(app, list(map(str, command)))
+    assert (result.exit_code, summary(tmp_path)["refined_steps"]) == (130, 2)
+    assert "--resume" in result.output
+    before = files(tmp_path)
+    for wrong, cause in [
+        ([*command, "--seed=3"], "seed differs"),
+        ([*command, "--refine=2"], "larger --refine"),
+        (["reconstruct", bag, *command[2:]], "not made from"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            thermal4d(*wrong, "--resume")
+    assert files(tmp_path) == before
+    thermal4d(*command, "--resume")
+    assert (len(taken), summary(tmp_path)["refined_steps"]) == (7, 6)
+    assert load_scene(tmp_path).refined_steps == 6
+    assert outputs(tmp_path)
 
 
 def test_realtime_screens_every_frame_and_accounts_for_the_rest(short_bag, tmp_path):

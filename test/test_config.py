@@ -16,6 +16,11 @@ def load(tmp_path, text, **overrides):
     return load_config(tmp_path / "rig.yaml", overrides)
 
 
+@pytest.mark.parametrize("paper", ["thermal4d", "fire", "uav"])
+def test_each_papers_preset_loads(paper):
+    assert load_config(ROOT / "config" / f"{paper}_paper.yaml").losses != Config().losses
+
+
 def test_the_reference_page_is_current():
     fix = "run: python -m thermal4d_ros.config.reference > docs/configuration.md"
     assert (ROOT / "docs" / "configuration.md").read_text("utf-8") == reference_page(), fix

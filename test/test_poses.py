@@ -10,12 +10,17 @@ import torch
 from recordings import drive, write_bag, write_model
 from scipy.spatial.transform import Rotation
 
+from thermal4d_ros.cli.evaluate import evaluate_job
+from thermal4d_ros.cli.holdout import Holdout
+from thermal4d_ros.cli.job import Job
 from thermal4d_ros.cli.listing import list_source
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.shots import Placement
 from thermal4d_ros.formats.source import open_source
 from thermal4d_ros.formats.unposed_source import MEDIAN_DEPTH_M
 from thermal4d_ros.sensing.contrast import enhance, equalise
+from thermal4d_ros.sensing.lens import Lens
 from thermal4d_ros.sim import Simulation, body_pose
 
 SIM = Simulation(width=240, height=180, fire=None)
@@ -157,6 +162,24 @@ def test_what_cannot_be_posed_is_named_before_any_work(walk, tmp_path, capsys, m
         posed(folder, "vggt", held_out=lambda index: index == 0)
     with pytest.raises(InputError, match="is a bag"):
         posed(write_bag(tmp_path / "bag", drive(2)))
+
+
+def test_evaluate_scores_the_images_that_shaped_no_pose_after_a_drop(walk, tmp_path, monkeypatch):
+    told = []
+
+    def lose_the_second(views, _):
+        told.extend(index for index, view in enumerate(views) if view.held_out)
+        return [None if i == 1 else Placement(Lens(CAMERA), WALK[i]) for i in range(len(views))]
+
+    monkeypatch.setattr("thermal4d_ros.formats.sfm_poses.place_views", lose_the_second)
+    sensing = {"poses": "colmap", "max_width_px": 48}
+    config = load_config(
+        None, {"threads": 1, "sensing": sensing, "training": {"steps_per_frame": 0}}
+    )
+    holdout = Holdout(3, None)
+    job = Job(write_images(tmp_path, walk[:5]), config, (), False, 0, holdout)
+    scores = evaluate_job(job, holdout, None, None, None, None)
+    assert [image["stamp_ns"] // 10**9 - 1 for image in scores["images"]] == told == [0, 3]
 
 
 class TrueVggt(torch.nn.Module):

@@ -28,7 +28,8 @@ HIDDEN = np.s_[30:70, 50:75]
 @cache
 def seeded():
     reconstructor = Reconstructor(RIG.config(threads=1))
-    reconstructor.add_frames(RIG.frames(0), 0)
+    for t_s in RIG.times_s[:2]:
+        reconstructor.add_frames(RIG.frames(t_s), 0)
     return reconstructor.scene
 
 
@@ -135,3 +136,17 @@ def test_blank_or_hidden_pictures_give_no_trusted_depth(blind):
     depth = surveyed(views).depth(views[1]).depth
     assert depth.depth_m.isfinite().all()
     assert not depth.trusted.any()
+
+
+def test_air_before_a_guessed_wall_counts_as_seen_but_not_space_behind_it():
+    frame = RIG.frames(0)[0]
+    viewpoint = seeded().viewpoint(frame.camera, frame.world_from_camera)
+    truth_m = RIG.truth.depth_m(frame.camera, frame.world_from_camera)
+    guessed = np.isnan(seeded().render(frame.camera, frame.world_from_camera).depth_m)
+    guessed[:, :-20] = False  # the side that no other camera looks at
+    known = []
+    for share in (0.7, 1.5):
+        points_m = viewpoint.unproject(viewpoint.centre_m.new_tensor(share * truth_m)).cpu().numpy()
+        known.append(np.isfinite(seeded().query(points_m[guessed] + seeded().origin_m).kelvin))
+    assert known[0].mean() > 0.8
+    assert known[1].mean() < 0.05

@@ -58,6 +58,8 @@ def evaluate_job(
     with TemporaryDirectory(prefix="thermal4d.") as history_dir:
         discard = MessageSink(job.config, lambda *_: None)
         scene, _, summary = job.run(discard, Path(history_dir), holdout.select)
+        if summary["refined_steps"] < job.refine_steps:
+            raise KeyboardInterrupt
         if not holdout.held:
             raise InputError(f"--holdout-camera: no usable image came from {holdout.camera}")
         scores = score_pictures(scene, holdout, window, job.config, pictures, lpips)

@@ -26,15 +26,21 @@ class Holdout:
     def __init__(self, every: int | None, camera: str | None) -> None:
         self.camera = camera
         self.held: list[HeldOut] = []
+        self.sets_lost = 0
+        """Sets that the source left out so far, which keep their places in the count."""
         self._every = every
         self._sets = 0
         self._samples: list[NDArray[np.float32]] = []
         self._latest: dict[str, Frame] = {}
         self._minimum: dict[str, NDArray[np.float32] | None] = {}  # None once the camera moves
 
+    def holds(self, index: int) -> bool:
+        """Whether the whole set of an index is held out."""
+        return self._every is not None and index % self._every == 0
+
     def select(self, frames: list[Frame]) -> list[Frame]:
         """The frames of the next set that may be trained on."""
-        whole_set = self._every is not None and self._sets % self._every == 0
+        whole_set = self.holds(self._sets + self.sets_lost)
         self._sets += 1
         training = []
         for frame in frames:

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from thermal4d_ros.cli.holdout import Holdout
+from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
@@ -20,6 +22,9 @@ from thermal4d_ros.sensing.frame import Frame
 if TYPE_CHECKING:
     from thermal4d_ros.hazard.grid import Grid
     from thermal4d_ros.scene.scene import Scene
+    from thermal4d_ros.training.reconstructor import Reconstructor
+
+_MOST_REFINED_SETS, _MOST_REFINED_PIXELS = 2000, 10**8
 
 
 def configure(path: Path | None, assignments: Sequence[str] | None, **flags: Any) -> Config:
@@ -40,13 +45,26 @@ class Job:
     """Opens the source at once, so that bad input fails before torch loads."""
 
     def __init__(
-        self, path: Path, config: Config, topics: Sequence[str], realtime: bool, refine_steps: int
+        self,
+        path: Path,
+        config: Config,
+        topics: Sequence[str],
+        realtime: bool,
+        refine_steps: int,
+        holdout: Holdout | None = None,
     ) -> None:
         self.config = config
         self._path = path
         self._realtime = realtime
-        self._refine_steps = refine_steps
-        self._source = open_source(path, config, topics)
+        self.refine_steps = refine_steps
+        self.settings = config.model_dump(
+            mode="json", exclude_defaults=True, exclude={"device", "threads"}
+        )
+        """Those that were changed, and that shape the scene."""
+        self._holdout = held = holdout or Holdout(None, None)
+        self._source = open_source(
+            path, config, topics, held_out=held.holds, held_out_camera=held.camera
+        )
         self.cameras = list(self._source.cameras)
 
     def run(
@@ -59,9 +77,8 @@ class Job:
         from thermal4d_ros.pipeline.offline import OfflinePipeline
         from thermal4d_ros.pipeline.realtime import RealtimePipeline
 
-        source, console = self._source, Console(stderr=True)
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        source, console, sample = self._source, Console(stderr=True), _refinement_sample()
+        with _progress() as progress:
             task = progress.add_task("Compiling", total=None)
             pipeline: OfflinePipeline | RealtimePipeline = (
                 RealtimePipeline if self._realtime else OfflinePipeline
@@ -73,23 +90,26 @@ class Job:
                     stamp_ns = newest_ns(frames)
                     if previous_ns is not None and not jumped_back(previous_ns, stamp_ns):
                         duration_ns += stamp_ns - previous_ns
+                    else:
+                        sample = _refinement_sample()
                     previous_ns = stamp_ns
+                    self._holdout.sets_lost = source.stats.sets_lost
                     if selected := select(frames):
                         pipeline.submit(selected, source.transforms)
+                        if self.refine_steps:
+                            sample.add(selected)
                     progress.advance(task)
                 reconstructor = pipeline.finish()
             if not pipeline.stats.frames_trained:
                 raise InputError(f"no image of {self._path} is left to train on")
-            if self._refine_steps:
-                progress.add_task("Refining", total=None)
-                with pipeline.stopwatch("refinement"):
-                    reconstructor.refine(self._refine_steps)
             wall_s = time.perf_counter() - start_s
 
         stats, scene = pipeline.stats, reconstructor.scene
         warnings = list(stats.warnings)
         if not scene.radiometric:
             warnings.append("relative mode: no kelvin and no hazard map; see --kelvin-per-count")
+        if self.config.sensing.poses:
+            warnings.append("poses from pictures have no scale: distances are not true metres")
         warnings += [f"camera {name}: {why}" for name, why in source.stats.problems.items()]
         if stats.resets:
             warnings.append("time jumped back: the scene holds only what came after that")
@@ -110,5 +130,52 @@ class Job:
             "wall_s": round(wall_s, 3),
             "timings_s": {name: round(s, 3) for name, s in pipeline.stopwatch.seconds.items()},
             "gaussians": dict(scene.gaussian_counts),
+            "refined_steps": 0,
+            "settings": self.settings,
         }
+        if self.refine_steps:
+            self._refine(reconstructor, sample, summary)
         return Outcome(scene, pipeline.recording.grids(), summary)
+
+    def resume(self, scene: "Scene", history_dir: Path, summary: dict[str, Any]) -> None:
+        """Go on refining a scene of this recording, and bring its summary up to date."""
+        from thermal4d_ros.training.reconstructor import Reconstructor
+
+        if self.refine_steps <= scene.refined_steps:
+            raise InputError(
+                f"the scene has had {scene.refined_steps} steps: --resume needs a larger --refine"
+            )
+        sample, stamp_ns = _refinement_sample(), None
+        for frames in self._source:
+            if jumped_back(stamp_ns, stamp_ns := newest_ns(frames)):
+                sample = _refinement_sample()
+            sample.add(frames)
+        if stamp_ns != scene.stamp_ns:
+            raise InputError(f"the scene was not made from {self._path}: they end at other stamps")
+        self._refine(
+            Reconstructor(self.config, scene=scene, history_dir=history_dir), sample, summary
+        )
+
+    def _refine(
+        self, reconstructor: "Reconstructor", sample: EvenSample, summary: dict[str, Any]
+    ) -> None:
+        """Ctrl-C only cuts it short, which `refined_steps` then shows."""
+        scene, start_s = reconstructor.scene, time.perf_counter()
+        with _progress() as progress, suppress(KeyboardInterrupt):
+            task = progress.add_task(
+                "Refining", total=self.refine_steps, completed=scene.refined_steps
+            )
+            reconstructor.refine(sample.sets, self.refine_steps, lambda: progress.advance(task))
+        taken_s, timings_s = time.perf_counter() - start_s, summary["timings_s"]
+        timings_s["refinement"] = round(timings_s.get("refinement", 0) + taken_s, 3)
+        summary["wall_s"] = round(summary["wall_s"] + taken_s, 3)
+        summary |= {"refined_steps": scene.refined_steps, "gaussians": scene.gaussian_counts}
+
+
+def _refinement_sample() -> EvenSample:
+    return EvenSample(_MOST_REFINED_SETS, _MOST_REFINED_PIXELS)
+
+
+def _progress() -> Progress:
+    columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
+    return Progress(*columns, console=console, disable=not console.is_terminal)

@@ -32,9 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Source = Annotated[
-    Path, Argument(help="A ROS 2 or ROS 1 bag, or a folder of images or videos with COLMAP poses.")
-]
+Source = Annotated[Path, Argument(help="A ROS 2 or ROS 1 bag, or a folder of images or videos.")]
 SceneFolder = Annotated[Path, Argument(help="A folder that `reconstruct` or `save` wrote.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A ROS 2 parameter file.")]
 Scale = Annotated[
@@ -83,6 +81,9 @@ def reconstruct(
     device: Device = None,
     seed: Seed = None,
     settings: Settings = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the interrupted --refine in --out.")
+    ] = False,
 ) -> None:
     """Build a scene from a recording, with the nodes' topics, a report and a summary."""
     from thermal4d_ros.cli.job import Job, configure
@@ -91,9 +92,16 @@ def reconstruct(
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
     job = Job(source, tree, camera or (), realtime, refine)
 
-    from thermal4d_ros.cli.reconstruct import reconstruct_into
+    from thermal4d_ros.cli.reconstruct import reconstruct_into, resume_in
 
-    summary = reconstruct_into(out, job)
+    summary = (resume_in if resume else reconstruct_into)(out, job)
+    if summary["refined_steps"] < refine:
+        print(
+            f"Saved after {summary['refined_steps']} of {refine} steps of refinement. "
+            "To go on, run the same command with --resume.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(130)
     print(
         f"Trained on {summary['frames_trained']} of {summary['frames_received']} frames "
         f"in {summary['wall_s']:.1f} s. See {out / 'report.html'}"
@@ -187,8 +195,8 @@ def evaluate(
 
     settings = _with_poses(settings, poses)
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
-    job = Job(source, tree, camera or (), realtime, refine)
     split = Holdout(8 if holdout is None and holdout_camera is None else holdout, holdout_camera)
+    job = Job(source, tree, camera or (), realtime, refine, split)
     vgg16 = lpips_model or (_VGG16 if lpips else None)
     scores = evaluate_job(job, split, window, true_velocity, out, vgg16)
     if as_json:

@@ -3,7 +3,14 @@
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thermal4d_ros.config.hazard import HazardConfig
-from thermal4d_ros.config.model import FlamesConfig, SurfacesConfig, TrainingConfig
+from thermal4d_ros.config.model import (
+    AtmosphereConfig,
+    FlamesConfig,
+    LossesConfig,
+    MoversConfig,
+    SurfacesConfig,
+    TrainingConfig,
+)
 from thermal4d_ros.config.outputs import OutputsConfig, ViewConfig
 from thermal4d_ros.config.section import Section
 from thermal4d_ros.config.sensing import CameraConfig, SensingConfig
@@ -20,6 +27,8 @@ class Config(Section):
     """Temperature of the air and the surroundings. Unset: estimated from the images."""
     kelvin_per_count: PositiveFloat | None = None
     """Scale of every camera's counts. With no scale, a camera runs in relative mode."""
+    wavelength_um: float = Field(default=10.5, ge=1, le=20)
+    """Centre of every camera's band, for Planck's law: about 4 for a mid-wave camera."""
     cameras: tuple[str, ...] = ()
     """Names of the cameras to use, at most 8. Empty: they are found in the source."""
     camera: dict[str, CameraConfig] = Field(default_factory=dict)
@@ -37,6 +46,9 @@ class Config(Section):
     sensing: SensingConfig = SensingConfig()
     training: TrainingConfig = TrainingConfig()
     surfaces: SurfacesConfig = SurfacesConfig()
+    movers: MoversConfig = MoversConfig()
     flames: FlamesConfig = FlamesConfig()
+    atmosphere: AtmosphereConfig = AtmosphereConfig()
+    losses: LossesConfig = LossesConfig()
     hazard: HazardConfig = HazardConfig()
     outputs: OutputsConfig = OutputsConfig()

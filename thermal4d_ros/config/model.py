@@ -30,8 +30,57 @@ class SurfacesConfig(Section):
     `depth-anything/Depth-Anything-V2-Small-hf`, to fill in where stereo fails. Empty: none."""
 
 
+class MoversConfig(Section):
+    """The layer of solids that move."""
+
+    max_gaussians: int = Field(default=8000, ge=0)
+    """Past this many, nothing more is seeded."""
+    persistent: bool = True
+    """Follow Gaussians from set to set and deform them. Off, they are transient: seeded anew from
+    each set, with no velocity."""
+    window_sets: int = Field(default=4, ge=1, le=64)
+    """How many of the latest sets of frames the deformation is trained on online."""
+    decoder_width: int = Field(default=32, ge=4, le=1024)
+    """Of the network that turns the planes' features into offsets."""
+    therhilo_width: int = Field(default=0, ge=0, le=192, multiple_of=8)
+    """Of the image encoder whose features join the planes'. 0: no encoder."""
+    settle_s: PositiveFloat = 3.0
+    """What has not moved for this long becomes a surface."""
+    solid_without_kelvin: bool = False
+    """In relative mode, flame cannot be told from a body. Take all motion for solids, not gas."""
+
+
+class AtmosphereConfig(Section):
+    """The air between the scene and the cameras."""
+
+    extinction_per_m: float = Field(default=0.004, ge=0, le=0.1)
+    """Of the camera's band. A fire's power is always corrected for it."""
+    solids: bool = False
+    """Draw solids through the air too, and learn its transmittance and path radiance and each
+    Gaussian's emissivity. A scene that was trained so stays so."""
+    view_dependence: bool = False
+    """With `solids`: let a surface look different from different sides."""
+
+
+class LossesConfig(Section):
+    """Terms beside L1, for the movers and for refinement."""
+
+    ssim_weight: NonNegativeFloat = 0.1
+    """Of 1 - SSIM."""
+    lpips_weight: NonNegativeFloat = 0.0
+    """Of LPIPS. Above 0, `lpips_model` is loaded."""
+    lpips_model: str = "timm/vgg16.tv_in1k"
+    """Folder or Hugging Face name of VGG-16."""
+    dino_weight: NonNegativeFloat = 0.0
+    """Of the distance between DINOv2 features. Above 0, `dino_model` is loaded."""
+    dino_model: str = "facebook/dinov2-small"
+    """Folder or Hugging Face name of DINOv2."""
+    plane_weight: NonNegativeFloat = 0.1
+    """Of the deformation planes' regularisation."""
+
+
 class FlamesConfig(Section):
-    """The layer of fire, hot gas and other motion."""
+    """The layer of fire and hot gas."""
 
     gas_k: PositiveFloat = 1000.0
     """Gas temperature assumed for flame, which is translucent and so reads far cooler."""

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import FlameVelocity, TemperatureField
-from thermal4d_ros.scene.radiators import cell_means, cells_of
+from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import Surfaces
 
 _LEAST_OPACITY = 0.2  # fainter Gaussians only tint the surface behind them
 
@@ -27,10 +28,11 @@ def _floats(values: Tensor) -> NDArray[np.float32]:
 
 def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     """A point for each cell that holds a solid or gas of measured depth."""
-    surfaces = scene.surfaces[scene.surfaces.located & (scene.surfaces.opacities > _LEAST_OPACITY)]
-    moving = scene.newest.transients[scene.newest.transients.located]
-    points_m = torch.cat([surfaces.means_m, moving.means_m])
-    values = torch.cat([surfaces.values, moving.content])
+    solids = Surfaces.join([scene.surfaces, scene.newest.movers])
+    solids = solids[solids.located & (solids.opacities > _LEAST_OPACITY)]
+    gas = scene.newest.transients[scene.newest.transients.located]
+    points_m = torch.cat([solids.means_m, gas.means_m])
+    values = torch.cat([solids.values, gas.content])
     cells, count = _cells(points_m, config)
     # Weighted towards the hot, so that a cell's cold bulk does not hide a small hot spot.
     weights = 1 + values.clamp(min=0)
@@ -42,7 +44,7 @@ def temperature_field(scene: Scene, config: Config) -> TemperatureField:
 
 def flame_velocity(scene: Scene, config: Config) -> FlameVelocity:
     """A point for each cell that holds gas. Gas of guessed depth has no confidence."""
-    gas = scene.newest.transients[scene.newest.transients.gas]
+    gas = scene.newest.transients
     columns = [gas.means_m, gas.velocity_m_s, gas.content, gas.confidence * gas.located]
     weights = gas.opacities * gas.values.clamp(min=1e-6)
     means = cell_means(torch.column_stack(columns), weights, *_cells(gas.means_m, config))

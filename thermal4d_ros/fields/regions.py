@@ -1,6 +1,7 @@
 """Emitters gathered into hot regions that keep their ids."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -20,6 +21,10 @@ _SPREAD_WINDOW_S = 3.0  # several puffs, so that flicker is not taken for spread
 _LEAST_SPREAD_WINDOW_S = 1.0
 
 
+def _box(emitter: Emitter) -> Box:
+    return emitter.position_m + np.outer([-0.5, 0.5], emitter.extent_m)
+
+
 def _gap_m(a: Box, b: Box) -> NDArray[np.float64]:
     """The widest gap along any axis between boxes [..., 2, 3]; negative if they overlap."""
     return np.maximum(a[..., 0, :] - b[..., 1, :], b[..., 0, :] - a[..., 1, :]).max(-1)
@@ -28,7 +33,7 @@ def _gap_m(a: Box, b: Box) -> NDArray[np.float64]:
 @dataclass(eq=False)
 class _Track:
     id: int
-    flame: bool
+    kind: tuple[bool, bool]  # flame, moving
     box: Box
     path: deque[tuple[float, NDArray[np.float64]]] = field(default_factory=deque)
 
@@ -49,25 +54,27 @@ class RegionTracker:
         self._ids = count(1)
         self._tracks: list[_Track] = []
 
-    def update(self, sources: HeatSources) -> list[HotRegion]:
-        """The regions now, most powerful first."""
+    def update(self, sources: HeatSources, bodies: Sequence[Emitter] = ()) -> list[HotRegion]:
+        """The regions now, most powerful first. Each of the moving `bodies` is one."""
         time_s = sources.stamp_ns / 1e9
         self._tracks = [t for t in self._tracks if 0 <= time_s - t.path[-1][0] <= self._hold_s]
         free, regions = list(self._tracks), []
-        for parts, box in _groups(sources.emitters):
-            flame = parts[0].flame
-            near = [t for t in free if t.flame == flame and _gap_m(t.box, box) < _SAME_M]
+        groups = [*_groups(sources.emitters), *(([body], _box(body)) for body in bodies)]
+        for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
+            flame, moving = parts[0].flame, parts[0] in bodies
+            near = [t for t in free if t.kind == (flame, moving) and _gap_m(t.box, box) < _SAME_M]
             if near:
                 track = min(near, key=lambda t, box=box: np.linalg.norm(t.box - box))  # type: ignore[misc]
                 free.remove(track)
             else:
-                track = _Track(next(self._ids), flame, box)
+                track = _Track(next(self._ids), (flame, moving), box)
                 self._tracks.append(track)
             weights = [part.power_w + 1e-9 for part in parts]
             track.box = box
             track.path.append((time_s, np.average([p.position_m for p in parts], 0, weights)))
             while time_s - track.path[0][0] > _SPREAD_WINDOW_S:
                 track.path.popleft()
+            velocity_m_s = np.average([p.velocity_m_s for p in parts], 0, weights)
             regions.append(
                 HotRegion(
                     id=track.id,
@@ -75,20 +82,21 @@ class RegionTracker:
                     extent_m=box[1] - box[0],
                     peak_k=max(part.temperature_k for part in parts),
                     power_w=sum(part.power_w for part in parts),
-                    gas_velocity_m_s=np.average([p.velocity_m_s for p in parts], 0, weights),
-                    spread_velocity_m_s=track.spread_m_s(),
+                    gas_velocity_m_s=np.zeros(3) if moving else velocity_m_s,
+                    spread_velocity_m_s=velocity_m_s if moving else track.spread_m_s(),
                     saturated=any(part.saturated for part in parts),
                     flame=flame,
+                    moving=moving,
                 )
             )
         return regions
 
 
 def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
-    """Touching emitters of one kind with the box round them, most powerful first."""
+    """Touching emitters of one kind with the box round them."""
     if not emitters:
         return []
-    boxes = np.array([e.position_m + np.outer([-0.5, 0.5], e.extent_m) for e in emitters])
+    boxes = np.array([_box(emitter) for emitter in emitters])
     flame = np.array([emitter.flame for emitter in emitters])
     touching = (_gap_m(boxes[:, None], boxes) < _TOUCHING_M) & (flame[:, None] == flame)
     found, labels = connected_components(touching, directed=False)
@@ -97,4 +105,4 @@ def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
         rows = np.flatnonzero(labels == label)
         box = np.array([boxes[rows, 0].min(0), boxes[rows, 1].max(0)])
         groups.append(([emitters[row] for row in rows], box))
-    return sorted(groups, key=lambda group: -sum(part.power_w for part in group[0]))
+    return groups

@@ -26,7 +26,7 @@ class FlameVelocity:
 
 @dataclass(frozen=True, eq=False)
 class HotRegion:
-    """One fire or hot object."""
+    """One fire, hot object or moving body."""
 
     id: int
     """Stays with the region for as long as it lasts."""
@@ -38,3 +38,4 @@ class HotRegion:
     spread_velocity_m_s: NDArray[np.float64]  # [3]
     saturated: bool
     flame: bool
+    moving: bool = False

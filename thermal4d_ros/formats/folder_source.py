@@ -56,7 +56,9 @@ class ImageFolder:
                 camera, image, clipped = undistort(shot.lens, *radiometers[name].convert(pixels))
                 radiometric = radiometers[name].radiometric
                 frame = Frame(camera, stamp_ns, shot.world_from_camera, image, radiometric, clipped)
-                frames.append(shrink(frame, self._config.sensing.max_width_px))
+                frames.append(
+                    shrink(frame, self._config.sensing.max_width_px, self._config.wavelength_um)
+                )
                 stats.received[name] += 1
             stats.sets += 1
             yield frames

@@ -134,8 +134,8 @@ def _measure(
     pixels = np.stack([column, row], 1).astype(np.float64)
     slopes = (pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
     solid_angle_sr = (1 + (slopes**2).sum(1)) ** -1.5 / (camera.fx * camera.fy)
-    radiance = radiance_from_kelvin(kelvin)
-    excess = radiance - radiance_from_kelvin(ambient_k) + 1e-9
+    radiance = radiance_from_kelvin(kelvin, config.wavelength_um)
+    excess = radiance - (1 - 1e-10) * radiance_from_kelvin(ambient_k, config.wavelength_um)
     # The outline leaves out what is faint, such as a warm surface that the flame passes before.
     signal = (excess - _FAINT * excess.max()).clip(min=0) * solid_angle_sr
     centre_px, size_px = _spread(pixels, signal)
@@ -165,9 +165,11 @@ def emitters_of(
     """A blob as a row of emitters, somewhere within `interval_m` of its camera."""
     camera, world_from_camera = blob.frame.camera, blob.frame.world_from_camera
     if flame:
-        exitance = flame_exitance(blob.radiance, config.flames.gas_k, blob.ambient_k)
+        exitance = flame_exitance(
+            blob.radiance, config.flames.gas_k, blob.ambient_k, config.wavelength_um
+        )
     else:
-        exitance = surface_exitance(blob.radiance, blob.ambient_k)
+        exitance = surface_exitance(blob.radiance, blob.ambient_k, config.wavelength_um)
     power_w_at_1_m = gain * radiated_power(exitance, blob.solid_angle_sr) + 1e-12
     near_m, far_m = interval_m
     range_m = (near_m + far_m) / 2

@@ -123,7 +123,7 @@ def _label(region: HotRegion) -> dict:
     world_from_label[:3, 3] = region.centre_m + np.array([0, 0, above_m])
     # Lines and no spaces: RViz 2 draws a space as wide as several letters.
     lines = [
-        f"{'fire' if region.flame else 'hot'}#{region.id}",
+        f"{'fire' if region.flame else 'moving' if region.moving else 'hot'}#{region.id}",
         f"{at_least}{region.peak_k:.0f}K",
         f"{at_least}{region.power_w / 1000:.1f}kW",
     ]

@@ -193,4 +193,5 @@ def _hot_region(region: HotRegion) -> Message:
         spread_velocity=vector(region.spread_velocity_m_s),
         saturated=bool(region.saturated),
         flame=bool(region.flame),
+        moving=region.moving,
     )

@@ -7,6 +7,7 @@ from tempfile import mkdtemp
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.fields.bodies import bodies
 from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
 from thermal4d_ros.fields.regions import RegionTracker
 from thermal4d_ros.fields.sources import heat_sources
@@ -101,7 +102,7 @@ class Modelling:
                 stamp_ns,
                 temperature_field(scene, self._config),
                 flame_velocity(scene, self._config),
-                () if sources is None else tuple(self._regions.update(sources)),
+                () if sources is None else tuple(self._regions.update(sources, bodies(scene))),
                 scene.radiometric,
             )
         )

@@ -1,19 +1,21 @@
 """Tables of Gaussians: what every layer is made of."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from thermal4d_ros.render import Raster, rasterize
-from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
 
 Table = TypeVar("Table", bound="Gaussians")
 
 MEAN, QUAT, LOG_SCALE, LOGIT, TONE = slice(0, 3), slice(3, 7), slice(7, 10), 10, 11
 COLUMNS = 12
+_HALF_LENGTH = 0.64
 
 
 def pack(
@@ -22,6 +24,22 @@ def pack(
     """[N, 12] parameters. One matrix makes an optimiser step a handful of operations."""
     looks = torch.stack([opacities.logit(), values.asinh()], 1)
     return torch.cat([means_m, quats, scales_m.log(), looks], 1)
+
+
+def spheres(means_m: Tensor, sigma_m: Tensor | float, opacities: Tensor, values: Tensor) -> Tensor:
+    """[N, 12] parameters of round Gaussians. `sigma_m` is one number or [N, 1]."""
+    quats = means_m.new_tensor([1.0, 0, 0, 0]).expand(len(means_m), 4)
+    return pack(means_m, quats, sigma_m * torch.ones_like(means_m), opacities, values)
+
+
+def halves(params: Tensor) -> tuple[Tensor, Tensor]:
+    """Two Gaussians [N, 12] in place of each, along its length."""
+    log_length, axis = params[:, LOG_SCALE].max(1)
+    rows, shorter = torch.arange(len(params), device=params.device), params.clone()
+    shorter[rows, LOG_SCALE.start + axis] += math.log(_HALF_LENGTH)
+    along = rotation_from_quat(params[:, QUAT])[rows, :, axis]
+    shift = torch.nn.functional.pad(0.6 * log_length.exp()[:, None] * along, (0, COLUMNS - 3))
+    return shorter + shift, shorter - shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +52,7 @@ class Gaussians:
     def __len__(self) -> int:
         return len(self.params)
 
-    def __getitem__(self: Table, rows: Tensor) -> Table:
+    def __getitem__(self: Table, rows: Tensor | slice) -> Table:
         return type(self)(**{name: column[rows] for name, column in self.columns().items()})
 
     def columns(self) -> dict[str, Tensor]:
@@ -46,6 +64,10 @@ class Gaussians:
         """The rows of one or more tables, in order."""
         names = [field.name for field in fields(cls)]
         return cls(**{name: torch.cat([getattr(t, name) for t in tables]) for name in names})
+
+    def as_table(self, kind: type[Table]) -> Table:
+        """Without the fields that a base class lacks."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
 
     @property
     def means_m(self) -> Tensor:
@@ -88,16 +110,9 @@ class Gaussians:
         )
 
 
-class Layer(Protocol):
-    """One kind of content. The scene draws all its layers in one depth-sorted pass."""
-
-    def at(self, time_s: float) -> "Drawable":
-        """The Gaussians as they stand at a time."""
-
-
 @dataclass(frozen=True, eq=False)
 class Drawable(Gaussians):
-    """What a layer shows at one time."""
+    """What a layer shows at one time. The scene draws all layers in one depth-sorted pass."""
 
     solid: Tensor  # [N] bool: not gas
     located: Tensor  # [N] bool: its depth was measured and not guessed

@@ -1,8 +1,8 @@
-"""Past generations of flames: the newest in memory, the rest in time-indexed files."""
+"""Past generations of flames and movers: the newest in memory, the rest in time-indexed files."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +10,14 @@ import numpy as np
 import torch
 
 from thermal4d_ros.hazard.sources import Emitter
-from thermal4d_ros.scene.flames import Generation, Transients
+from thermal4d_ros.scene.flames import Transients
+from thermal4d_ros.scene.gaussians import Table
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.tensor_files import read_tensors, write_tensors
 
 _CHUNK = 32  # generations
+_LAYERS = "transients", "movers"
 STAMP_SLACK_S = 1e-5
 """Stamps given as float seconds are this much off at worst."""
 
@@ -67,6 +71,16 @@ class History:
         index = bisect_right(generations, time_s, key=lambda generation: generation.birth_s)
         return generations[max(index - 1, 0)]
 
+    def rewrite(self, change: Callable[[Generation], Generation], folder: Path | None) -> None:
+        """Replace every generation. Those in files go to new files in `folder`, or beside them."""
+        self._chunks = [
+            _write(folder or c.path.parent, [change(g) for g in _read(c.path, self._device)])
+            if c.path
+            else c
+            for c in self._chunks
+        ]
+        self._recent = [change(generation) for generation in self._recent]
+
     def chunks(self, folder: Path) -> list[Chunk]:
         """The whole history as files. What is still in memory is written to `folder`."""
         return self._chunks + ([_write(folder, self._recent)] if self._recent else [])
@@ -87,27 +101,42 @@ def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
         {
             "birth_s": generation.birth_s,
             "lifespan_s": generation.lifespan_s,
-            "count": len(generation.transients),
+            **{layer: len(getattr(generation, layer)) for layer in _LAYERS},
             "emitters": [_emitter_notes(emitter) for emitter in generation.emitters],
             "remembered": [_emitter_notes(emitter) for emitter in generation.remembered],
         }
         for generation in generations
     ]
-    table = Transients.join([generation.transients for generation in generations])
-    return Chunk(generations[0].birth_s, write_tensors(folder, table.columns(), notes))
+    tables = (
+        Transients.join([g.transients for g in generations]),
+        Movers.join([g.movers for g in generations]),
+    )
+    tensors = {
+        f"{layer}.{name}": column
+        for layer, table in zip(_LAYERS, tables, strict=True)
+        for name, column in table.columns().items()
+    }
+    return Chunk(generations[0].birth_s, write_tensors(folder, tensors, notes))
 
 
 def _read(path: Path, device: torch.device) -> list[Generation]:
     tensors, notes = read_tensors(path, device)
-    table = Transients(**tensors)
-    parts = torch.arange(len(table), device=device).split([note["count"] for note in notes])
+
+    def tables(layer: str, kind: type[Table]) -> list[Table]:
+        table = kind(**{field.name: tensors[f"{layer}.{field.name}"] for field in fields(kind)})
+        parts = torch.arange(len(table), device=device).split([note[layer] for note in notes])
+        return [table[rows] for rows in parts]
+
     return [
         Generation(
             note["birth_s"],
             note["lifespan_s"],
-            table[rows],
+            transients,
+            movers,
             tuple(map(_emitter, note["emitters"])),
             tuple(map(_emitter, note["remembered"])),
         )
-        for note, rows in zip(notes, parts, strict=True)
+        for note, transients, movers in zip(
+            notes, tables("transients", Transients), tables("movers", Movers), strict=True
+        )
     ]

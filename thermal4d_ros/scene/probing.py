@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from thermal4d_ros.scene.flames import Generation
 from thermal4d_ros.scene.gaussians import Gaussians
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.surfaces import EMISSIVITY, Surfaces
 
 _NEIGHBOURS = 12
 _SURFACE_REACH_PX = 5.0  # about the error of stereo depth, in pixels at that range
@@ -38,38 +39,33 @@ def _neighbours(gaussians: Gaussians, points_m: Tensor) -> tuple[Tensor, Tensor]
     return points_m.new_tensor(distances_m), torch.tensor(rows, device=points_m.device)
 
 
-def probe_surfaces(surfaces: Surfaces, points_m: Tensor) -> Tensor:
-    """[N] value of the surface at points [N, 3]; NaN where there is none."""
-    surfaces = surfaces[surfaces.located & (surfaces.opacities > 0.1)]
-    if len(surfaces) == 0:
-        return points_m.new_full((len(points_m),), torch.nan)
-    distances_m, rows = _neighbours(surfaces, points_m)
-    size_m = surfaces.scales_m.amax(1)[rows]
-    reach_m = torch.maximum(_SURFACE_REACH_PX * surfaces.pixel_m[rows], 1.5 * size_m)
-    weights = torch.softmax(surfaces.opacities[rows].log() - 2 * distances_m / size_m, 1)
-    values = (weights * surfaces.values[rows]).sum(1)
-    return torch.where((distances_m <= reach_m).any(1), values, torch.nan)
+def probe_solids(solids: Surfaces, points_m: Tensor) -> Tensor:
+    """[N, 5] at points [N, 3]: value, value at the assumed emissivity, and velocity; else NaN."""
+    solids = solids[solids.located & (solids.opacities > 0.1)]
+    if len(solids) == 0:
+        return points_m.new_full((len(points_m), 5), torch.nan)
+    assumed = solids.values / solids.optics[:, EMISSIVITY].exp()
+    velocity_m_s = solids.velocity_m_s if isinstance(solids, Movers) else 0 * solids.means_m
+    columns = torch.column_stack([solids.values, assumed, velocity_m_s])
+    distances_m, rows = _neighbours(solids, points_m)
+    size_m = solids.scales_m.amax(1)[rows]
+    reach_m = torch.maximum(_SURFACE_REACH_PX * solids.pixel_m[rows], 1.5 * size_m)
+    weights = torch.softmax(solids.opacities[rows].log() - 2 * distances_m / size_m, 1)
+    found = (weights[..., None] * columns[rows]).sum(1)
+    return torch.where((distances_m <= reach_m).any(1, keepdim=True), found, torch.nan)
 
 
-def probe_transients(
-    generation: Generation, points_m: Tensor, time_s: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Value [N], whether it is gas [N] and velocity [N, 3]; NaN where nothing moves."""
+def probe_flames(generation: Generation, points_m: Tensor, time_s: float) -> Tensor:
+    """[N, 5] the gas's value twice, and the velocity of it and the air it carries; else NaN."""
     table = generation.transients
     if len(table) == 0 or not generation.alive(time_s):
-        nothing = torch.full_like(points_m, torch.nan)
-        return nothing[:, 0], nothing[:, 0] > 0, nothing
-    distances_m, rows = _neighbours(generation.at(time_s), points_m)
+        return points_m.new_full((len(points_m), 5), torch.nan)
+    distances_m, rows = _neighbours(generation.flames_at(time_s), points_m)
     sigmas = distances_m / table.scales_m.mean(1)[rows]
     weights = torch.softmax(-sigmas, 1)
     nearest = sigmas.amin(1)
     values = (weights * table.content[rows]).sum(1)
     velocity_m_s = (weights[..., None] * table.velocity_m_s[rows]).sum(1)
-    gas = table.gas[rows[:, 0]]
-    # The air round a flame goes with it, but the air round a person does not.
-    carried = nearest <= torch.where(gas, _FLOW_REACH_SIGMAS, _GAS_REACH_SIGMAS)
-    return (
-        torch.where(nearest <= _GAS_REACH_SIGMAS, values, torch.nan),
-        gas,
-        torch.where(carried[:, None], velocity_m_s, torch.nan),
-    )
+    values = torch.where(nearest <= _GAS_REACH_SIGMAS, values, torch.nan)
+    velocity_m_s = torch.where(nearest[:, None] <= _FLOW_REACH_SIGMAS, velocity_m_s, torch.nan)
+    return torch.column_stack([values, values, velocity_m_s])

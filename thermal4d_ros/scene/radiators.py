@@ -9,34 +9,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.hazard.sources import Emitter, Occluders
-from thermal4d_ros.physics.flux import surface_exitance
 from thermal4d_ros.render.geometry import rotation_from_quat
-from thermal4d_ros.scene.flames import Generation
+from thermal4d_ros.scene.cells import cell_means, cells_of
+from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _CELL_M = 0.4
 _MOST_EMITTERS = 48
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
-_PIECES_ACROSS = 2
+_PIECES_ACROSS = 1.5
 _OCCLUDER_M = 0.2
 _MOST_OCCLUDERS = 4096
 _LEAST_COVER = 0.5  # of a cube's face
 # Seeds are laid with 2π·σ²·opacity at about this many times the area that they stand for.
 _OVERLAP = 2.5
-
-
-def cells_of(points_m: Tensor, edge_m: float) -> tuple[Tensor, int]:
-    """Which occupied cube each of points [N, 3] lies in, [N], and how many there are."""
-    x, y, z = ((points_m / edge_m).floor().long() % 2**20).unbind(1)
-    occupied, cells = torch.unique(x << 40 | y << 20 | z, return_inverse=True)
-    return cells, len(occupied)
-
-
-def cell_means(values: Tensor, weights: Tensor, cells: Tensor, count: int) -> Tensor:
-    """[count, C] weighted means of values [N, C]."""
-    sums = values.new_zeros(count, values.shape[1]).index_add_(0, cells, values * weights[:, None])
-    return sums / weights.new_zeros(count).index_add_(0, cells, weights).clamp(min=1e-20)[:, None]
 
 
 def areas_m2(surfaces: Surfaces) -> Tensor:
@@ -57,7 +44,7 @@ def surface_emitters(
     weights = areas_m2(hot)
     centres_m = cell_means(hot.means_m, weights, cells, count)
     offsets_m = hot.means_m - centres_m[cells]
-    exitance = surface_exitance(scale.radiance(hot.values), scale.ambient_k)
+    exitance = scale.exitance_w_m2(hot.values)
     facing = -rotation_from_quat(hot.quats)[..., 2]
     columns = [
         offsets_m**2 + hot.pixel_m[:, None] ** 2,
@@ -85,7 +72,7 @@ def flame_pieces(generation: Generation, origin_m: NDArray[np.float64]) -> tuple
 
     Close to a flame that leans or puffs, one box puts the heat in the wrong place.
     """
-    gas = generation.transients[generation.transients.gas]
+    gas = generation.transients
     glow = (gas.opacities * gas.values * gas.scales_m.mean(1) ** 2).clamp(min=0)
     pieces: list[Emitter] = []
     for fire in generation.emitters:

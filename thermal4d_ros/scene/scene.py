@@ -1,8 +1,8 @@
 """The scene: layers of Gaussians that render and answer queries, at any recorded time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,14 +14,18 @@ from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators, shading
-from thermal4d_ros.scene.flames import Generation, Transients
-from thermal4d_ros.scene.gaussians import Drawable, Layer
+from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.gaussians import Drawable
+from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
-from thermal4d_ros.scene.probing import Probes, probe_surfaces, probe_transients
+from thermal4d_ros.scene.movers import Departed, Movers
+from thermal4d_ros.scene.probing import Probes, probe_flames, probe_solids
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.frame import Camera
+
+Solids = TypeVar("Solids", bound=Surfaces)
 
 KNOWN_ALPHA = 0.5
 _GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
@@ -71,11 +75,18 @@ class Scene:
         self.stamp_ns: int | None = None
         """Of the newest frame; None while the scene is empty."""
         self.surfaces = Surfaces.empty(device)
-        self.flames = History(device)
+        self.history = History(device)
         self.sightings = Sightings()
         self.sights: list[Sighting] = []
         """How far the cameras saw in the newest frames."""
         self.shading = shading.Shading()
+        self.departed = Departed.of(Movers.empty(device), 0.0)
+        self.air: Air | None = None
+        self.refined_steps = 0
+        self.mover_ids = 0
+        """How many have been given out."""
+        self.encoder: dict[str, Tensor] = {}
+        """The weights of TherHiLo, if it was trained. Rendering does not need them."""
 
     @property
     def world_frame(self) -> str:
@@ -100,12 +111,13 @@ class Scene:
     @property
     def gaussian_counts(self) -> dict[str, int]:
         """How many Gaussians each layer has now."""
-        return {"surfaces": len(self.surfaces), "flames": len(self.newest.transients)}
+        movers, flames = self.newest.movers, self.newest.transients
+        return {"surfaces": len(self.surfaces), "movers": len(movers), "flames": len(flames)}
 
     @property
     def newest(self) -> Generation:
-        """The newest generation of flames."""
-        return self.flames.at(np.inf) or Generation(0.0, 1.0, Transients.empty(self.device))
+        """The newest generation of flames and movers."""
+        return self.history.at(np.inf) or Generation.empty(self.device)
 
     def time_s(self, stamp_ns: int | None = None) -> float:
         """Seconds from the origin to a stamp, or to the newest frame."""
@@ -120,17 +132,37 @@ class Scene:
         pose[:3, 3] -= self.origin_m
         return Viewpoint(camera, torch.tensor(pose, dtype=torch.float32, device=self.device))
 
+    def movers_at(self, generation: Generation, time_s: float) -> Movers:
+        """A generation's movers at a time, with the bodies that were yet to move."""
+        movers, standing = generation.movers_at(time_s), self.departed.at(generation.birth_s)
+        # Refinement makes movers of them.
+        return Movers.join([movers, standing[~torch.isin(standing.ids, movers.ids)]])
+
+    def seen(self, solids: Solids, viewpoint: Viewpoint, time_s: float) -> Solids:
+        """Solids as they look from a camera, through the air."""
+        if self.air is None:
+            return solids
+        return replace(
+            solids, params=self.air.seen(solids.params, solids.optics, viewpoint, time_s)
+        )
+
+    def is_hot(self, solids: Surfaces) -> Tensor:
+        """[N] which solids are heat sources."""
+        return (solids.values >= self.basis.scale.value(self.basis.hot_k)) & self.radiometric
+
+    @torch.no_grad()
     def render(
         self, camera: Camera, world_from_camera: ArrayLike, stamp_ns: int | None = None
     ) -> View:
         """What a camera at a pose [4, 4] would see at a stamp, or now."""
         viewpoint, time_s = self.viewpoint(camera, world_from_camera), self.time_s(stamp_ns)
-        generation = self.flames.at(time_s)
+        generation = self.history.at(time_s)
         if generation is None:
             # Surfaces alone would show no fire where there may have been one.
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
-        layers: list[Layer] = [self.surfaces, generation]
-        content = Drawable.join([layer.at(time_s) for layer in layers])
+        solids = self.surfaces, self.movers_at(generation, time_s)
+        layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
+        content = Drawable.join([*layers, generation.flames_at(time_s)])
         values, moving = content.draw(viewpoint, content.moving.float()).colors
         depth_m, covered = solid_depth(content, viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
@@ -159,17 +191,18 @@ class Scene:
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
         seen, on_surface = (
             self.sightings.seen(local_m, by_s),
-            probe_surfaces(self.surfaces, local_m),
+            probe_solids(self.surfaces, local_m),
         )
         hot_surfaces, shade = self.radiators() if self.radiometric else ((), Occluders())
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
         for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
-            generation, part, rows = self.flames.at(time_s), slice(start, end), asked[start:end]
+            generation, part, rows = self.history.at(time_s), slice(start, end), asked[start:end]
             if generation is None:
                 continue
-            answers[rows, :5] = self._matter(
-                generation, time_s, local_m[part], seen[part], on_surface[part]
-            )
+            movers = self.movers_at(generation, time_s)
+            in_gas = probe_flames(generation, local_m[part], time_s)
+            on_mover = probe_solids(movers, local_m[part])
+            answers[rows, :5] = self._matter(in_gas, on_mover, on_surface[part], seen[part])
             if self.radiometric:
                 unwatched = generation.remembered + (
                     () if generation.alive(time_s) else generation.emitters
@@ -178,58 +211,44 @@ class Scene:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
                     answers[rows[inside], :5] = (fire.temperature_k,) * 2 + (np.nan,) * 3
                 fires = radiators.flame_pieces(generation, self.origin_m) + generation.remembered
-                flux = incident_flux(world_m[rows], fires + hot_surfaces, shade)
+                hot_solids = hot_surfaces + self._hot(movers)
+                flux = incident_flux(world_m[rows], fires + hot_solids, shade)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
                 trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
                 answers[rows, 5] = np.where(trusted, flux, np.nan)
         return Probes(answers[:, 0], answers[:, 1], answers[:, 2:5], answers[:, 5])
 
     def _matter(
-        self,
-        generation: Generation,
-        time_s: float,
-        points_m: Tensor,
-        seen: Tensor,
-        on_surface: Tensor,
+        self, in_gas: Tensor, on_mover: Tensor, on_surface: Tensor, seen: Tensor
     ) -> NDArray[np.float32]:
-        """[N, 5] apparent and kinetic temperature, and velocity."""
-        in_motion, gas, velocity_m_s = probe_transients(generation, points_m, time_s)
-        # Where thin gas licks a solid, the hotter of the two is the answer.
-        moves = in_motion.isfinite() & ~(on_surface > in_motion)
-        still = torch.where(seen, on_surface.nan_to_num(0.0), torch.nan)
-        values = torch.where(moves, in_motion, still)
-        kinetic = torch.where(moves & gas, values, values / self.basis.emissivity)
-        kelvin = self.basis.scale.image(torch.stack([values, kinetic], 1))
-        if not self.radiometric:
-            kelvin = torch.full_like(kelvin, torch.nan)
-        velocity_m_s = torch.where(
-            values.isfinite()[:, None], velocity_m_s.nan_to_num(0.0), torch.nan
-        )
-        return torch.cat([kelvin, velocity_m_s], 1).cpu().numpy()
+        """[N, 5] apparent and kinetic temperature and velocity, from the layers' probes [N, 5]."""
+        # Where thin gas licks a solid or two solids touch, the hotter is the answer.
+        moves = on_mover[:, :1].isfinite() & ~(on_surface[:, :1] > on_mover[:, :1])
+        solid = torch.where(moves, on_mover, on_surface)
+        solid[:, 1] /= self.basis.emissivity
+        gas = in_gas[:, :1].isfinite() & ~(solid[:, :1] > in_gas[:, :1])
+        values = torch.where(gas, in_gas, solid)[:, :2].nan_to_num(0.0)
+        kelvin = self.basis.scale.image(values) * (1 if self.radiometric else torch.nan)
+        velocity_m_s = torch.where(moves & ~gas, on_mover, in_gas)[:, 2:].nan_to_num(0.0)
+        answers = torch.cat([kelvin, velocity_m_s], 1)
+        return torch.where(gas | moves | seen[:, None], answers, torch.nan).cpu().numpy()
 
     def radiators(self) -> tuple[tuple[Emitter, ...], Occluders]:
         """The hot surfaces, and the surfaces that could shade them or the newest fires."""
-        hot = radiators.surface_emitters(
-            self.surfaces, self.basis.scale, self.basis.hot_k, self.origin_m
-        )
+        hot = self._hot(self.surfaces)
         emitters = self.newest.emitters + self.newest.remembered + hot
         near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
         return hot, radiators.occluders(self.surfaces, near_m, self.origin_m)
 
+    def _hot(self, solids: Surfaces) -> tuple[Emitter, ...]:
+        return radiators.surface_emitters(solids, self.basis.scale, self.basis.hot_k, self.origin_m)
+
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""
         time_s = self.time_s(stamp_ns)
-        generation = self.flames.at(time_s) or Generation(
-            time_s, 1.0, Transients.empty(self.device)
-        )
-        gas = generation.transients.gas
-        table = generation.at(time_s)[gas]
-        columns = (
-            table.quats,
-            table.scales_m,
-            table.opacities,
-            generation.transients.velocity_m_s[gas],
-        )
+        generation = self.history.at(time_s) or Generation.empty(self.device)
+        table = generation.flames_at(time_s)
+        columns = table.quats, table.scales_m, table.opacities, generation.transients.velocity_m_s
         means_m = table.means_m.cpu().numpy() + self.origin_m
         return FlameGaussians(means_m, *(column.cpu().numpy() for column in columns))
 

@@ -13,7 +13,9 @@ import torch
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.history import Chunk, History
+from thermal4d_ros.scene.movers import Departed
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
 from thermal4d_ros.scene.sightings import Sighting, Sightings
@@ -55,7 +57,7 @@ def save_scene(scene: Scene, folder: Path) -> None:
     if scene.stamp_ns is None:
         raise InputError("the scene is empty: no frame has been trained on yet")
     model = folder / MODEL
-    chunks = scene.flames.chunks(model)
+    chunks = scene.history.chunks(model)
     for chunk in chunks:
         if chunk.path and not (model / chunk.path.name).exists():
             model.mkdir(parents=True, exist_ok=True)
@@ -72,18 +74,23 @@ def save_scene(scene: Scene, folder: Path) -> None:
         "surfaces": write_tensors(model, scene.surfaces.columns(), None).name,
         "sightings": write_tensors(model, views, view_notes).name,
         "shading": write_tensors(model, coefficients, times_s).name,
+        "departed": write_tensors(model, scene.departed.columns(), None).name,
+        "air": write_tensors(model, scene.air.state_dict() if scene.air else {}, None).name,
+        "encoder": write_tensors(model, scene.encoder, None).name,
     }
-    flames = [(chunk.start_s, chunk.path and chunk.path.name) for chunk in chunks]
+    history = [(chunk.start_s, chunk.path and chunk.path.name) for chunk in chunks]
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "stamp_ns": scene.stamp_ns,
+        "refined_steps": scene.refined_steps,
+        "mover_ids": scene.mover_ids,
         "basis": asdict(scene.basis),
         "files": files,
-        "flames": flames,
+        "history": history,
     }
     write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
-    wanted = {*files.values(), *(name for _, name in flames)}
+    wanted = {*files.values(), *(name for _, name in history)}
     for path in model.glob(f"*{SUFFIX}*"):
         if path.name not in wanted:
             path.unlink()
@@ -108,9 +115,15 @@ def _load(manifest: dict[str, Any], model: Path, device: torch.device) -> Scene:
     notes = manifest["basis"]
     typed = {"scale": ValueScale(**notes["scale"]), "origin_m": tuple(notes["origin_m"])}
     scene = Scene(Basis(**notes | typed), device)
-    scene.stamp_ns = manifest["stamp_ns"]
+    scene.stamp_ns, scene.mover_ids = manifest["stamp_ns"], manifest["mover_ids"]
     files = {part: read_tensors(model / name, device) for part, name in manifest["files"].items()}
     scene.surfaces = Surfaces(**files["surfaces"][0])
+    scene.refined_steps = manifest["refined_steps"]
+    scene.departed = Departed(**files["departed"][0])
+    if files["air"][0]:
+        scene.air = Air().to(device)
+        scene.air.load_state_dict(files["air"][0])
+    scene.encoder = files["encoder"][0]
     views, view_notes = files["sightings"]
     scene.sightings = Sightings(
         [
@@ -121,6 +134,6 @@ def _load(manifest: dict[str, Any], model: Path, device: torch.device) -> Scene:
     coefficients, times_s = files["shading"]
     for name, track in coefficients.items():
         scene.shading.tracks[name] = list(zip(times_s[name], track, strict=True))
-    chunks = [Chunk(start_s, name and model / name) for start_s, name in manifest["flames"]]
-    scene.flames = History(device, chunks)
+    chunks = [Chunk(start_s, name and model / name) for start_s, name in manifest["history"]]
+    scene.history = History(device, chunks)
     return scene

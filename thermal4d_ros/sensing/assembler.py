@@ -238,7 +238,7 @@ class Assembler:
         frame = Frame(camera, picture.stamp_ns, pose, image, stream.radiometer.radiometric, clipped)
         if stream.name in self._seconds:
             frame = replace(frame, encoder_image=self._second_image(stream, lens, picture, shape))
-        frame = shrink(frame, self._config.sensing.max_width_px)
+        frame = shrink(frame, self._config.sensing.max_width_px, self._config.wavelength_um)
         if self._flicker and frame.radiometric:
             self._time(
                 self._flicker, frame, picture.stamp_ns - picture.correction_ns, optical_frame

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
+from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance, radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Camera, Frame
 
 MAX_SIDE_PX = 8192
@@ -113,7 +113,7 @@ def undistort(
     return maps.camera, result, clipped
 
 
-def shrink(frame: Frame, max_width_px: int | None) -> Frame:
+def shrink(frame: Frame, max_width_px: int | None, wavelength_um: float = LONG_WAVE_UM) -> Frame:
     """The frame as a camera with fewer, larger pixels would have seen it."""
     camera = frame.camera
     if max_width_px is None or camera.width <= max_width_px:
@@ -130,9 +130,11 @@ def shrink(frame: Frame, max_width_px: int | None) -> Frame:
         return average(np.where(known, values, 0)) / np.where(coverage >= 0.5, coverage, np.nan)
 
     # Averaging radiance, not kelvin, keeps the power of a hot spot smaller than a new pixel.
-    image = average_known(radiance_from_kelvin(frame.image) if frame.radiometric else frame.image)
     if frame.radiometric:
-        image = kelvin_from_radiance(image)
+        radiance = average_known(radiance_from_kelvin(frame.image, wavelength_um))
+        image = kelvin_from_radiance(radiance, wavelength_um)
+    else:
+        image = average_known(frame.image)
     clipped = None if frame.clipped is None else (average(frame.clipped) > 0) & ~np.isnan(image)
     return replace(
         frame,

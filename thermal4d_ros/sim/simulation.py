@@ -86,6 +86,7 @@ class Simulation:
             "world_frame": WORLD_FRAME,
             "ambient_k": AMBIENT_K,
             "kelvin_per_count": self.kelvin_per_count,
+            "wavelength_um": self.wavelength_um,
             "cameras": list(self.cameras),
             "camera": {name: {"image_topic": f"/{name}/image_raw"} for name in self.cameras},
         }

@@ -1,7 +1,9 @@
 """Adam on the rows of a parameter matrix, so that only visible Gaussians cost anything."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from thermal4d_ros.scene.gaussians import COLUMNS, MEAN
@@ -20,21 +22,30 @@ class Rates(NamedTuple):
     logit: float
     tone: float
 
+    def times(self, pace: float) -> "Rates":
+        """All rates, scaled."""
+        return Rates(*(rate * pace for rate in self))
 
-def adam_step(
-    params: Tensor, gradient: Tensor, state: Tensor, rates: Rates, size_m: Tensor
-) -> Tensor:
-    """New params [N, 12], with the state [N, 25] updated in place. Sizes are [N]."""
-    first, second, steps = state.split([COLUMNS, COLUMNS, 1], 1)
+
+def adam_direction(gradient: Tensor, state: Tensor) -> Tensor:
+    """[N, C] of about unit size, with the state [N, 2C + 1] updated in place."""
+    first, second, steps = state.split([gradient.shape[1], gradient.shape[1], 1], 1)
     gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
     steps += 1
     first.lerp_(gradient, 1 - _BETAS[0])
     second.lerp_(gradient * gradient, 1 - _BETAS[1])
     correction = (1 - _BETAS[1] ** steps).sqrt() / (1 - _BETAS[0] ** steps)
+    return first / second.sqrt().add_(1e-12) * correction
+
+
+def adam_step(
+    params: Tensor, gradient: Tensor, state: Tensor, rates: Rates, size_m: Tensor
+) -> Tensor:
+    """New params [N, 12], with the state [N, 25] updated in place. Sizes are [N]."""
     columns = (
         [rates.mean] * 3 + [rates.quat] * 4 + [rates.log_scale] * 3 + [rates.logit, rates.tone]
     )
-    update = first / second.sqrt().add_(1e-12) * correction * params.new_tensor(columns)
+    update = adam_direction(gradient, state) * params.new_tensor(columns)
     update[:, MEAN] *= size_m[:, None]
     return params - update
 
@@ -47,3 +58,25 @@ def pull_on_means(state: Tensor) -> Tensor:
 def steps_taken(state: Tensor) -> Tensor:
     """[N]."""
     return state[:, -1]
+
+
+class DenseAdam:
+    """Adam on whole tensors. torch's own loads its compiler, which delays start-up by seconds."""
+
+    def __init__(self, tensors: Iterable[Tensor], rate: float) -> None:
+        self._entries = [(t, torch.zeros_like(t), torch.zeros_like(t)) for t in tensors]
+        self._rate = rate
+        self._steps = 0
+
+    @torch.no_grad()
+    def step(self, pace: float) -> None:
+        """Follow the gradients at a share of the rate, and clear them."""
+        self._steps += 1
+        correction = (1 - _BETAS[1] ** self._steps) ** 0.5 / (1 - _BETAS[0] ** self._steps)
+        for tensor, first, second in self._entries:
+            if tensor.grad is not None:
+                gradient, tensor.grad = tensor.grad.nan_to_num_(0.0, 0.0, 0.0), None
+                first.lerp_(gradient, 1 - _BETAS[0])
+                second.lerp_(gradient * gradient, 1 - _BETAS[1])
+                size = -pace * self._rate * correction
+                tensor.addcdiv_(first, second.sqrt().add_(1e-12), value=size)

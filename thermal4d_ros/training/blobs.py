@@ -1,4 +1,4 @@
-"""Finding each moving thing in every camera, and how far away it is."""
+"""Finding each flame in every camera, and how far away it is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _DEPTHS_M = 0.3, 200.0
 
 @dataclass(frozen=True, eq=False)
 class Blob:
-    """One moving thing."""
+    """One flame. Without radiometry, whatever moves is taken for one."""
 
     views: list[tuple[Motion, Tensor]]
     """Every camera, with the [H, W] pixels that show the thing. The first shows it best."""
@@ -32,8 +32,6 @@ class Blob:
     located: bool
     peak: float
     """The greatest value."""
-    gas: bool
-    """Hot enough to be flame. Without radiometry, whatever moves is taken for gas."""
 
     @cached_property
     def pixels(self) -> Tensor:
@@ -81,7 +79,7 @@ def _triangulate(motion: Motion, pixels: Tensor, others: Sequence[Motion]) -> fl
     return depth_m if found else None
 
 
-def _place(
+def place(
     motion: Motion, mask: Tensor, others: Sequence[Motion], known_m: Tensor, floor_z_m: float | None
 ) -> tuple[float, bool]:
     """Depth of what a mask shows, and whether that is measured."""
@@ -109,7 +107,7 @@ def _place(
 def find_blobs(
     motions: Sequence[Motion], known_m: Tensor, floor_z_m: float | None, gas_value: float
 ) -> list[Blob]:
-    """The strongest moving things. `known_m` [N, 3] holds points where some were just before."""
+    """The strongest flames. `known_m` [N, 3] holds points where some were just before."""
     labels, strengths = [], []
     for motion in motions:
         gap = max(1, motion.moving.shape[1] // 80)
@@ -118,9 +116,9 @@ def find_blobs(
         excess = (motion.observation.values - motion.behind)[motion.moving]
         strength = excess.new_zeros(count).index_add_(0, numbered[motion.moving], excess)
         labels.append(numbered)
-        strengths.append(
-            strength * (torch.bincount(numbered.flatten(), minlength=count) >= _LEAST_PIXELS)
-        )
+        hot = (motion.observation.values >= gas_value) | motion.observation.clipped
+        large = torch.bincount(numbered.flatten(), minlength=count) >= _LEAST_PIXELS
+        strengths.append(strength * large * (torch.bincount(numbered[hot], minlength=count) > 0))
 
     claims = [torch.zeros_like(strength, dtype=torch.bool) for strength in strengths]
     blobs: list[Blob] = []
@@ -131,7 +129,7 @@ def find_blobs(
             break
         strengths[first][label], claims[first][label] = 0, True
         motion, mask = motions[first], labels[first] == label
-        depth_m, located = _place(
+        depth_m, located = place(
             motion, mask, [m for m in motions if m is not motion], known_m, floor_z_m
         )
         pixels = mask.nonzero().flip(1).float()
@@ -151,6 +149,11 @@ def find_blobs(
                     views.append((other, torch.isin(numbered, hit)))
                 strength[hit], taken[hit] = 0, True
         peak = max(float((m.observation.values * shown).max()) for m, shown in views)
-        clipped = any((m.observation.clipped & shown).any() for m, shown in views)
-        blobs.append(Blob(views, depth_m, located, peak, peak >= gas_value or clipped))
+        blobs.append(Blob(views, depth_m, located, peak))
     return blobs
+
+
+def flame_pixels(motion: Motion, blobs: Sequence[Blob]) -> Tensor:
+    """[H, W] where one camera shows any of the flames."""
+    masks = [mask for blob in blobs for other, mask in blob.views if other is motion]
+    return torch.stack([torch.zeros_like(motion.moving), *masks]).any(0)

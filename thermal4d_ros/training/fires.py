@@ -1,17 +1,19 @@
 """Each flame's place, size and radiant power."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.sources import Emitter
-from thermal4d_ros.physics.flux import black_exitance, radiated_power, surface_exitance
+from thermal4d_ros.physics.flux import black_exitance, radiated_power
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
 
-_MIXED_SHARE = 0.62  # of an opaque flame's radiance, from its dimmest pixels
+_MIXED_SHARE = 0.72  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
 _CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the picture
 _NEAREST_M = 0.3
@@ -32,8 +34,8 @@ def _exitance(excess: Tensor, scene: Scene, gas_k: float) -> Tensor:
     middle = ranked[(ranked.cumsum(0) < mixed_share * ranked.sum()).sum()]
     unmixed = ((excess / middle) ** (1 / _MIXING_EXPONENT)).clamp(0.1, 1)
     mixed_k = ambient_k + unmixed * (gas_k - ambient_k)
-    grey = excess / scale.values(mixed_k) * black_exitance(mixed_k, ambient_k)
-    return grey.maximum(surface_exitance(scale.radiance(excess), ambient_k))
+    grey = (excess / scale.values(mixed_k)).clamp(max=1) * black_exitance(mixed_k, ambient_k)
+    return grey.maximum(scale.exitance_w_m2(excess))
 
 
 def measure_fire(
@@ -55,6 +57,7 @@ def measure_fire(
         saturated |= bool((observation.clipped & mask).any())
         depth_m = observation.viewpoint.project(centre_m)[1]
         power_w = float(radiated_power(exitance.sum(), depth_m**2 / (camera.fx * camera.fy)))
+        power_w *= math.exp(config.atmosphere.extinction_per_m * float(depth_m))
         edge = dilate(~observation.valid)
         edge[[0, -1]], edge[:, [0, -1]] = True, True
         cut = exitance[edge].sum() > _CUT_SHARE * exitance.sum() / mask.sum() ** 0.5

@@ -9,7 +9,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.sources import Emitter
 from thermal4d_ros.render.conventions import MIN_ALPHA
 from thermal4d_ros.scene.flames import Transients
-from thermal4d_ros.scene.gaussians import pack
+from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.blobs import Blob, find_blobs
 from thermal4d_ros.training.fires import measure_fire
@@ -36,11 +36,6 @@ def _strongest(emission: Tensor, most: int) -> Tensor:
     return order[: min(most, int((shares < 1 - _NEGLIGIBLE_SHARE).sum()) + 1)]
 
 
-def _spheres(means_m: Tensor, sigma_m: float, opacities: Tensor, values: Tensor) -> Tensor:
-    quats = means_m.new_tensor([1.0, 0, 0, 0]).expand(len(means_m), 4)
-    return pack(means_m, quats, torch.full_like(means_m, sigma_m), opacities, values)
-
-
 class FlameSeeder:
     """Remembers the last set's flames, which tell much about this one's."""
 
@@ -54,15 +49,14 @@ class FlameSeeder:
         self._volumes: list[_Volume] = []
 
     def find(self, motions: Sequence[Motion], time_s: float) -> list[Blob]:
-        """The things that move, strongest first."""
-        scale, last = self._scene.basis.scale, self._scene.newest
+        """The flames, strongest first."""
+        scale, last, flames = self._scene.basis.scale, self._scene.newest, self._config.flames
+        if not scale.radiometric and self._config.movers.solid_without_kelvin:
+            return []
         recent = last.transients.located & (time_s - last.birth_s < 4 * _MEMORY_S)
-        gas_value = (
-            scale.value(self._config.flames.threshold_k) if scale.radiometric else -torch.inf
-        )
-        return find_blobs(
-            motions, last.transients.means_m[recent][::16], self._floor_z_m, gas_value
-        )
+        gas_value = scale.value(flames.threshold_k) if scale.radiometric else -torch.inf
+        known_m = last.transients.means_m[recent][::16]
+        return find_blobs(motions, known_m, self._floor_z_m, gas_value)
 
     def seed(self, blobs: Sequence[Blob], time_s: float) -> tuple[Transients, list[Emitter]]:
         """The Gaussians born at a time, and the fires among them."""
@@ -74,28 +68,11 @@ class FlameSeeder:
             # Each blob leaves a little for every weaker one.
             left = self._config.flames.max_gaussians - sum(map(len, tables))
             most = left - left // 16 * (len(blobs) - 1 - index)
-            if not blob.gas:
-                tables.append(self._solid(blob, most))
-            elif flame := self._flame(blob, most, earlier, elapsed_s):
+            if flame := self._flame(blob, most, earlier, elapsed_s):
                 tables.append(flame[0])
                 if scene.radiometric:
                     fires.append(measure_fire(blob, *flame, scene, self._config))
         return Transients.join(tables), fires
-
-    def _solid(self, blob: Blob, most: int) -> Transients:
-        """A warm body, as an opaque cut-out that faces the camera."""
-        motion, mask = blob.views[0]
-        observation, pixels = motion.observation, blob.pixels
-        stride = int((len(pixels) / min(most, 1500)) ** 0.5) + 1
-        chosen = (pixels % stride == 0).all(1).nonzero()[:most, 0]
-        values = observation.values[mask][chosen]
-        means_m = observation.viewpoint.unproject(pixels.new_tensor(blob.depth_m), pixels[chosen])
-        flow = measure_flow(motion, mask, blob.depth_m, self._flow)
-        everywhere = torch.ones_like(values, dtype=torch.bool)
-        fused = fuse_flows(means_m, [(observation.viewpoint, flow, everywhere)] if flow else [])
-        sigma_m = 0.5 * stride * blob.depth_m / observation.viewpoint.camera.fx
-        params = _spheres(means_m, sigma_m, torch.full_like(values, 0.8), values)
-        return Transients(params, *fused, values, ~everywhere, everywhere & blob.located)
 
     def _flame(
         self, blob: Blob, most: int, earlier: Sequence[_Volume], elapsed_s: float
@@ -148,9 +125,8 @@ class FlameSeeder:
         # The rasterizer drops alpha below 1/255, which takes just that much off a splat's sum.
         # Fainter gas becomes a cooler, less transparent splat of the same emission.
         drawn = alpha.clamp(_LEAST_ALPHA, 0.9)
-        params = _spheres(
+        params = spheres(
             means_m, _SIGMA_PER_EDGE * edge_m, drawn + MIN_ALPHA, source_value * alpha / drawn
         )
-        gas = torch.ones_like(kept, dtype=torch.bool)
-        table = Transients(params, velocity_m_s[kept], confidence, content, gas, gas & blob.located)
-        return table, extinction
+        located = torch.full_like(kept, blob.located, dtype=torch.bool)
+        return Transients(params, velocity_m_s[kept], confidence, content, located), extinction

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from thermal4d_ros.config.model import FlamesConfig
-from thermal4d_ros.scene.flames import Generation
 from thermal4d_ros.scene.gaussians import Gaussians
+from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
 from thermal4d_ros.training.motion import Motion
@@ -63,7 +63,5 @@ def train_generation(
         ).sum()
         (gradient,) = torch.autograd.grad(loss, params)
         pace = 1 - 0.8 * step / steps
-        params = adam_step(
-            params.detach(), gradient, state, Rates(*(r * pace for r in _RATES)), size_m
-        )
+        params = adam_step(params.detach(), gradient, state, _RATES.times(pace), size_m)
     return replace(generation, transients=replace(table, params=params))

@@ -1,7 +1,19 @@
 """How far a render is from a picture."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import torch
 from torch import Tensor
+
+from thermal4d_ros.config.model import LossesConfig
+from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.perceptual import DinoDistance, Lpips
+
+VIEWS_PER_STEP = 4
+_KNEE = 0.03
+_SSIM_SIGMA_PX = 1.5
+_GREY_TONES = 1.0, 2.5  # white is this far above black: a fire must not flatten all else
 
 
 def tone_errors(rendered: Tensor, tones: Tensor, clipped: Tensor) -> Tensor:
@@ -13,3 +25,60 @@ def tone_errors(rendered: Tensor, tones: Tensor, clipped: Tensor) -> Tensor:
 def robust(errors: Tensor, knee: float) -> Tensor:
     """Quadratic within the knee, so that noise averages out, and linear past it."""
     return (errors * errors + knee * knee).sqrt()
+
+
+def _windowed(planes: Tensor) -> Tensor:
+    """[C, H, W] Gaussian means round each pixel, as two products with banded matrices."""
+    height, width = planes.shape[1:]
+    return _band(height, planes.device) @ planes @ _band(width, planes.device).T
+
+
+@lru_cache(maxsize=64)
+def _band(size: int, device: torch.device) -> Tensor:
+    places = torch.arange(size, device=device)
+    apart = (places[:, None] - places).abs()
+    weights = (-0.5 * (apart.clamp(max=6) / _SSIM_SIGMA_PX) ** 2).exp() * (apart <= 5)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def ssim_map(x: Tensor, y: Tensor) -> Tensor:
+    """[H, W] structural similarity of pictures from 0 to 1."""
+    mx, my, squares, xy = _windowed(torch.stack([x, y, x * x + y * y, x * y]))
+    product, power = mx * my, mx * mx + my * my
+    luminance = (2 * product + 0.01**2) / (power + 0.01**2)
+    return luminance * (2 * (xy - product) + 0.03**2) / (squares - power + 0.03**2)
+
+
+class Comparison:
+    """Thermal4D's loss on tones: L1, and by their weights SSIM, LPIPS and DINOv2 features."""
+
+    def __init__(self, config: LossesConfig, device: torch.device) -> None:
+        self._ssim_weight = config.ssim_weight
+        self._perceptual: list[tuple[float, Callable[[Tensor, Tensor], Tensor]]] = [
+            (weight, kind(model, device))
+            for weight, kind, model in (
+                (config.lpips_weight, Lpips, config.lpips_model),
+                (config.dino_weight, DinoDistance, config.dino_model),
+            )
+            if weight
+        ]
+
+    def __call__(
+        self,
+        rendered: Tensor,  # [h, w] values
+        observation: Observation,
+        usable: Tensor,  # [H, W] bool
+        window: tuple[slice, slice] = (slice(None), slice(None)),
+    ) -> Tensor:
+        """The loss of a render of a window of a picture, as a mean over the whole picture."""
+        tones = observation.tones[window]
+        errors = tone_errors(rendered, tones, observation.clipped[window]) * usable[window]
+        low = tones.min()
+        span = (tones.max() - low).clamp(*_GREY_TONES)
+        seen, drawn = (tones - low) / span, (tones + errors - low) / span
+        loss = robust(errors, _KNEE).mean() / span
+        if self._ssim_weight:
+            loss = loss + self._ssim_weight * (1 - ssim_map(drawn, seen).mean())
+        for weight, distance in self._perceptual if min(tones.shape) >= 16 else ():
+            loss = loss + weight * distance(drawn[None].clamp(0, 1), seen[None].clamp(0, 1))[0]
+        return loss * (tones.numel() / usable.numel())

@@ -25,6 +25,8 @@ class Observation:
     valid: Tensor
     clipped: Tensor
     sensor_depth_m: Tensor | None
+    encoded: Tensor | None = None
+    """What TherHiLo reads, if that is a second stream."""
 
     @classmethod
     def of(cls, frame: Frame, scene: Scene) -> "Observation":
@@ -32,9 +34,9 @@ class Observation:
         image = torch.tensor(frame.image, dtype=torch.float32, device=scene.device)
         valid = image.isfinite() & ((image > 0) | (not frame.radiometric))
         values = torch.where(valid, scene.basis.scale.values(image), 0)
-        clipped, depth_m = (
+        clipped, depth_m, encoded = (
             None if array is None else torch.tensor(array, device=scene.device)
-            for array in (frame.clipped, frame.depth_m)
+            for array in (frame.clipped, frame.depth_m, frame.encoder_image)
         )
         return cls(
             scene.viewpoint(frame.camera, frame.world_from_camera),
@@ -43,6 +45,7 @@ class Observation:
             valid,
             torch.zeros_like(valid) if clipped is None else clipped,
             None if depth_m is None else torch.where(depth_m > 0, depth_m.float(), torch.nan),
+            encoded,
         )
 
     @property

@@ -1,6 +1,6 @@
 """The online algorithm: frames in, a scene that is always ready to answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,25 +9,31 @@ import torch
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render import rasterize
-from thermal4d_ros.render.device import budget_threads, choose_device
-from thermal4d_ros.scene.flames import Generation
+from thermal4d_ros.render.device import budget_threads, choose_device, seeded
+from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
 from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.training.blobs import flame_pixels
 from thermal4d_ros.training.fire_memory import FireMemory
 from thermal4d_ros.training.flame_seeding import FlameSeeder
 from thermal4d_ros.training.flame_training import train_generation
 from thermal4d_ros.training.flow import FlowEstimator, dis_flow
+from thermal4d_ros.training.losses import Comparison
 from thermal4d_ros.training.monocular import MonocularDepth
 from thermal4d_ros.training.motion import MotionFinder
-from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.mover_training import MoverTrainer
+from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.refinement import Refinement
 from thermal4d_ros.training.sights import sightings_of
 from thermal4d_ros.training.surface_training import SurfaceTrainer
+from thermal4d_ros.training.targets import Target, covered
 
 _FLAME_SHARE = 1 / 3  # of the steps, while anything moves
 _LONGEST_LIFESPAN_S = 1.0
 _LATEST_S = 1.0
-_REFINE_STAGES = 20
 
 
 class Reconstructor:
@@ -56,7 +62,11 @@ class Reconstructor:
         self.scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
         model = config.surfaces.depth_model
         self._monocular = MonocularDepth(model, self.scene.device) if model else None
-        self.scene.flames.folder = Path(history_dir) if history_dir else None
+        if config.atmosphere.solids and self.scene.air is None:
+            with seeded(config.seed):
+                self.scene.air = Air(config.atmosphere.extinction_per_m).to(self.scene.device)
+        self._comparison = Comparison(config.losses, self.scene.device)
+        self.scene.history.folder = Path(history_dir) if history_dir else None
         self._start_stages()
 
     def add_frames(
@@ -80,41 +90,55 @@ class Reconstructor:
 
         motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
 
-        for motion in motions:
-            self._surfaces.retract(motion)
-        if self._surfaces.keyframes.due(observations):
-            self._surfaces.add_keyframes(
-                [(*self._motion.surfaces_in(m), m.backdrop) for m in motions]
-            )
-
         birth_s, interval_s = self._birth_s(observations)
-        lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
         blobs = self._flames.find(motions, birth_s)
+        targets = [Target.of(motion, flame_pixels(motion, blobs)) for motion in motions]
+        movers = self._movers.update(targets, birth_s, interval_s, steps)
+
+        for motion, target in zip(motions, targets, strict=True):
+            self._surfaces.retract(motion._replace(unsettled=motion.unsettled & ~target.usable))
+        if self._surfaces.keyframes.due(observations):
+            self._surfaces.add_keyframes([self._surfaces_in(t, movers, birth_s) for t in targets])
+
         for blob in blobs:
-            if blob.gas:
-                self._surfaces.make_way(blob)
+            self._surfaces.make_way(blob)
         transients, fires = self._flames.seed(blobs, birth_s)
+        lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
         generation = Generation(
-            birth_s, lifespan_s, transients, *self._fires.update(fires, motions, interval_s)
+            birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
         )
 
         flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
-        scene.flames.append(
+        scene.history.append(
             train_generation(generation, motions, flame_steps, scene.basis.scale, config.flames)
         )
         self._surfaces.train(steps - flame_steps)
 
-        sights = [sightings_of(motion, transients, birth_s) for motion in motions]
+        sights = [sightings_of(motion, generation) for motion in motions]
         scene.sights = [nearest for nearest, _ in sights]
         for _, farthest in sights:
             scene.sightings.add(farthest)
-        scene.stamp_ns = max(frame.stamp_ns for frame in frames)
+        scene.stamp_ns, scene.refined_steps = max(frame.stamp_ns for frame in frames), 0
 
-    def refine(self, steps: int) -> None:
-        """Train the surfaces further on all keyframes alike, at falling rates."""
-        for stage, part in enumerate(np.array_split(np.arange(steps), _REFINE_STAGES)):
-            pace = 0.5 + 0.5 * np.cos(np.pi * stage / _REFINE_STAGES)
-            self._surfaces.train(len(part), recent_share=0.0, pace=pace)
+    def refine(
+        self,
+        frame_sets: Iterable[Sequence[Frame]],
+        steps: int,
+        on_step: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Train surfaces and movers offline, on sets of frames that were added before.
+
+        It goes on until `scene.refined_steps` is `steps`. After a KeyboardInterrupt the scene is
+        whole, and the same call resumes, on a saved copy too.
+        """
+        sets = [observations for frames in frame_sets if (observations := self._observe(frames))]
+        refinement = Refinement(self.scene, sets, self._config, self._comparison)
+        try:
+            for _ in refinement.steps(steps):
+                on_step()
+        finally:
+            refinement.finish(self.scene.history.folder)
+            self._start_stages()
 
     def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
         """Check frames and move them to the device. The first one fixes the scene's basis."""
@@ -130,7 +154,7 @@ class Reconstructor:
                 config.world_frame,
                 int(min(frame.stamp_ns for frame in frames)),
                 (x, y, z),
-                ValueScale.fit(frames[0], config.ambient_k),
+                ValueScale.fit(frames[0], config.ambient_k, config.wavelength_um),
                 config.surfaces.emissivity,
                 config.hazard.hot_k,
                 config.hazard.caution_w_m2,
@@ -139,6 +163,15 @@ class Reconstructor:
         if any(frame.radiometric != scene.radiometric for frame in frames):
             raise InputError("a scene cannot mix frames in kelvin with frames in plain counts")
         return [Observation.of(frame, scene) for frame in frames]
+
+    def _surfaces_in(
+        self, target: Target, movers: Movers, time_s: float
+    ) -> tuple[Observation, torch.Tensor, Backdrop]:
+        """A picture of the surfaces, where it shows them, and how the model does."""
+        observation, still = self._motion.surfaces_in(target.motion)
+        # A slow body lingers long enough to pass for the background.
+        still = still & ~target.zone & ~covered(target, movers, time_s)
+        return observation, still, target.motion.backdrop
 
     def _birth_s(self, observations: Sequence[Observation]) -> tuple[float, float]:
         """When a set's flames are born, and how long after the last ones."""
@@ -155,6 +188,7 @@ class Reconstructor:
         self._motion = MotionFinder(flame_value if scene.radiometric else float("inf"))
         self._fires = FireMemory(scene, flame_value)
         self._surfaces = SurfaceTrainer(scene, config, floor_z_m, self._monocular)
+        self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison, floor_z_m)
         self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
 
 

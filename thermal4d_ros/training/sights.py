@@ -1,19 +1,27 @@
 """How far each camera saw."""
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.scene.flames import Transients
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.sightings import Sighting
-from thermal4d_ros.training.filters import dilate
+from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.motion import Motion
 
 _WIDTH_PX = 64
 
 
-def sightings_of(
-    motion: Motion, transients: Transients, time_s: float
-) -> tuple[Sighting, Sighting]:
+def _next(picture: Tensor, chosen: Tensor, dim: int) -> Tensor:
+    """[H, W] a picture at the first chosen pixel from each one on, or else at the last pixel."""
+    places = torch.ones_like(chosen, dtype=torch.long).cumsum(dim) - 1
+    places = torch.where(chosen, places, chosen.shape[dim] - 1)
+    return picture.gather(dim, places.flip(dim).cummin(dim).values.flip(dim))
+
+
+def sightings_of(motion: Motion, generation: Generation) -> tuple[Sighting, Sighting]:
     """How far all of each cell's pixels saw, which may clear a fire, and how far any did.
 
     A camera sees as far as the surfaces, or else as far as what moves before them.
@@ -24,21 +32,35 @@ def sightings_of(
     size = coarse.camera.height, width
     depth_m = torch.where(motion.observation.valid, motion.backdrop.measured_depth_m, torch.nan)
     nearest_m = -functional.adaptive_max_pool2d(-depth_m[None].nan_to_num(0.0), size).flatten()
+    # Things stand on something: air before a guessed surface is seen up to what is measured below,
+    # or on both sides of a narrow thing that stands in the way.
+    below_m, reach = _next(depth_m, depth_m.isfinite(), 0).nan_to_num(0.0), camera.width // 16
+    below_m = erode(dilate(below_m, reach, dims=1), reach, dims=1)
+    depth_m = torch.where(depth_m.isfinite(), depth_m, below_m.minimum(motion.backdrop.depth_m))
+    # Surfaces are not learned behind a flame, but it hides nothing: they go on from its sides.
+    if len(generation.transients):
+        clear = ~motion.unsettled
+        sides_m = _next(depth_m, clear, 1).minimum(_next(depth_m.flip(1), clear.flip(1), 1).flip(1))
+        depth_m = torch.where(motion.observation.clipped, depth_m, depth_m.fmax(sides_m))
+    depth_m = torch.where(motion.observation.valid, depth_m, torch.nan)
     # Splats fatten the foreground by about a pixel.
     farthest_m = functional.adaptive_max_pool2d(
         dilate(depth_m.nan_to_num(0.0))[None], size
     ).flatten()
 
-    there, ranges_m = coarse.project(transients.means_m)
-    inside = coarse.contains(there) & transients.located
-    column, row = there[inside].round().long().T
-    cells, ranges_m, gas = row * width + column, ranges_m[inside], transients.gas[inside]
-    unknown = torch.full_like(nearest_m, torch.nan)
-    through_gas_m = unknown.scatter_reduce(0, cells[gas], ranges_m[gas], "amax", include_self=False)
-    to_solid_m = unknown.scatter_reduce(0, cells[~gas], ranges_m[~gas], "amin", include_self=False)
+    def reach_m(table: Transients | Movers, which: str) -> Tensor:
+        there, ranges_m = coarse.project(table.means_m)
+        inside = coarse.contains(there) & table.located
+        column, row = there[inside].round().long().T
+        return torch.full_like(nearest_m, torch.nan).scatter_reduce(
+            0, row * width + column, ranges_m[inside], which, include_self=False
+        )
+
+    through_gas_m = reach_m(generation.transients, "amax")
+    to_solid_m = reach_m(generation.movers, "amin")
     nearest, farthest = (
         Sighting(
-            time_s,
+            generation.birth_s,
             coarse,
             torch.where(m > 0, m, torch.nan).fmax(through_gas_m).fmin(to_solid_m).view(size),
         )

@@ -73,5 +73,9 @@ def seed_surfaces(keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Surfaces:
         scales_m = scales_m * side * _SIGMA_PER_SIDE[side]
         opacities = torch.full_like(values, _OPACITY)
         params = pack(viewpoint.centre_m + offsets_m, quats, scales_m, opacities, values)
-        parts.append(Surfaces(params, depth_m[:, 0] / viewpoint.camera.fx, located >= 0.5))
+        parts.append(
+            Surfaces.seeded(
+                params, depth_m[:, 0] / viewpoint.camera.fx, located >= 0.5, observation.time_s
+            )
+        )
     return Surfaces.join(parts)

@@ -1,0 +1,58 @@
+"""All that moves, as seen in one set of frames."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.scene.flames import Transients
+from thermal4d_ros.scene.gaussians import LOGIT, MEAN, Drawable
+from thermal4d_ros.scene.movers import Movers
+
+_FADED_LIFESPANS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Generation:
+    """It stands until the next one is born."""
+
+    birth_s: float
+    lifespan_s: float
+    """Standard deviation of the flames' fade in time."""
+    transients: Transients
+    movers: Movers
+    emitters: tuple[Emitter, ...] = ()
+    """The fires in this set of frames."""
+    remembered: tuple[Emitter, ...] = ()
+    """Fires that are out of view, as they were last seen."""
+
+    @classmethod
+    def empty(cls, device: torch.device) -> "Generation":
+        """Nothing moves."""
+        return cls(0.0, 1.0, Transients.empty(device), Movers.empty(device))
+
+    def alive(self, time_s: float) -> bool:
+        """Whether anything is left of the flames at a time."""
+        return abs(time_s - self.birth_s) < _FADED_LIFESPANS * self.lifespan_s
+
+    def moved(self, params: Tensor, time_s: float) -> Tensor:
+        """The flames' parameters [N, 12] at birth, carried and faded to a time."""
+        age_s = time_s - self.birth_s
+        if age_s == 0:
+            return params
+        moved = params.clone()
+        moved[:, MEAN] += age_s * self.transients.velocity_m_s
+        fade = params.new_tensor(-0.5 * (age_s / self.lifespan_s) ** 2).exp()
+        moved[:, LOGIT] = (params[:, LOGIT].sigmoid() * fade).logit(eps=1e-7)
+        return moved
+
+    def flames_at(self, time_s: float) -> Drawable:
+        """The flames at a time."""
+        located, params = self.transients.located, self.moved(self.transients.params, time_s)
+        return Drawable(params, torch.zeros_like(located), located, torch.ones_like(located))
+
+    def movers_at(self, time_s: float) -> Movers:
+        """The movers at a time. A solid does not fade, so past the flames' life it stands still."""
+        most_s = _FADED_LIFESPANS * self.lifespan_s
+        return self.movers.after(max(-most_s, min(time_s - self.birth_s, most_s)))

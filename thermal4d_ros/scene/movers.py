@@ -1,0 +1,77 @@
+"""The layer of solids that move: people, arms, vehicles."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from thermal4d_ros.scene.cells import cell_means, cells_of
+from thermal4d_ros.scene.gaussians import MEAN, TONE, Drawable
+from thermal4d_ros.scene.surfaces import Surfaces
+
+Moving = TypeVar("Moving", bound="Movers")
+
+_TOUCHING_PX = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Movers(Surfaces):
+    """Persistent Gaussians as their deformation places them at one set of frames."""
+
+    velocity_m_s: Tensor  # [N, 3]
+    ids: Tensor  # [N] the same Gaussian has the same one in every set
+
+    @classmethod
+    def empty(cls, device: torch.device) -> "Movers":
+        """Nothing moves."""
+        return cls.at_rest(Surfaces.empty(device), 0)
+
+    @staticmethod
+    def at_rest(solids: Surfaces, first_id: int) -> "Movers":
+        """Solids that start to be followed."""
+        ids = first_id + torch.arange(len(solids), device=solids.params.device)
+        return Movers(**solids.columns(), velocity_m_s=torch.zeros_like(solids.means_m), ids=ids)
+
+    @property
+    def salience(self) -> Tensor:
+        """[N] how much each stands out from the room, which is how well pictures can follow it."""
+        return self.opacities * (self.params[:, TONE].abs() + 1e-3)
+
+    def after(self: Moving, elapsed_s: float) -> Moving:
+        """Carried on at their velocities."""
+        params = self.params.clone()
+        params[:, MEAN] += elapsed_s * self.velocity_m_s
+        return replace(self, params=params)
+
+    def bodies(self) -> Tensor:
+        """[B, N] which Gaussians make up each connected body."""
+        edge_m = _TOUCHING_PX * float(self.pixel_m.median())
+        cells, count = cells_of(self.means_m, edge_m)
+        centres_m = cell_means(self.means_m, torch.ones_like(self.pixel_m), cells, count)
+        touching = torch.cdist(centres_m, centres_m) < 1.8 * edge_m
+        found, labels = connected_components(touching.cpu().numpy(), directed=False)
+        return cells.new_tensor(labels)[cells] == torch.arange(found, device=cells.device)[:, None]
+
+    def drawable(self) -> Drawable:
+        """As the scene draws them."""
+        return replace(super().drawable(), moving=torch.ones_like(self.located))
+
+
+@dataclass(frozen=True, eq=False)
+class Departed(Movers):
+    """Surfaces that turned out to be a body, as they stood before it moved off."""
+
+    until_s: Tensor  # [N]
+
+    @staticmethod
+    def of(movers: Movers, until_s: float) -> "Departed":
+        """Those that leave at a time."""
+        return Departed(**movers.columns(), until_s=torch.full_like(movers.since_s, until_s))
+
+    def at(self, time_s: float) -> Movers:
+        """Those that stood at a time."""
+        # Float32 rounds both ends by up to this much after an hour.
+        time_s += 5e-4
+        return self[(self.since_s <= time_s) & (time_s < self.until_s)].as_table(Movers)

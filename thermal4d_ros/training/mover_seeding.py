@@ -1,0 +1,146 @@
+"""New movers, where a picture has changed and neither the surfaces nor the movers explain it."""
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.gaussians import spheres
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.training.blobs import place
+from thermal4d_ros.training.filters import components, dilate, erode
+from thermal4d_ros.training.keyframes import LEAST_PARALLAX_RAD
+from thermal4d_ros.training.targets import HIDDEN_DEPTH, Crop, Target
+
+_WRONG_TONE = 0.25
+_LEAST_PIXELS = 3
+_MOST_SEEDS = 400  # from one picture
+_MOST_PARTS = 4
+_DEPTHS = 160
+_NEAREST_M, _FARTHEST_M = 0.5, 50.0
+_MATCH_TONE = 0.06
+_NEUTRAL, _OCCLUDED, _UNCHANGED = 0.55, 0.6, 0.35
+_LEAST_SUPPORT, _SUPPORT_PER_CAMERA = 0.15, 0.06
+_POOLING = (2.0, 1.0), (10.0, 0.3)  # radius in seed spacings, and weight
+_NEARNESS_WEIGHT, _NEARNESS_PX = 0.3, 6.0
+_SIGMA_PER_SPACING = 0.55
+_OPACITY = 0.7
+
+
+def _unexplained(target: Target, movers: Movers, time_s: float) -> Tensor:
+    """[H, W]."""
+    values, covered = target.behind.clone(), torch.zeros_like(target.zone)
+    for crop in Crop.all_of([target], movers, time_s):
+        values[crop.window], raster = crop.draw(movers.params)
+        covered = crop.whole(raster.alpha > 0.7)
+    rendered, tones = torch.stack([values, target.behind]).asinh(), target.observation.tones
+    slack = rendered.new_tensor([0.5, 0.8])[:, None, None]
+    low, high = (rendered.lerp(bound(rendered), slack) for bound in (erode, dilate))
+    previous = target.motion.previous
+    if previous is None or not target.observation.shares_pose(previous):
+        # From a new place, the surfaces' edges are off by a pixel or two.
+        low[1], high[1] = erode(rendered[1], 2), dilate(rendered[1], 2)
+    differs = (tones > high + _WRONG_TONE) | (tones < low - _WRONG_TONE)
+    wanted = target.zone & differs.all(0) & ~covered
+    labels, count = components(wanted)
+    return wanted & (torch.bincount(labels[wanted], minlength=count) >= _LEAST_PIXELS)[labels]
+
+
+def _support(points_m: Tensor, tones: Tensor, other: Target) -> Tensor:
+    """[D, P] how far a camera agrees that points [D, P, 3] of tones [P] are there and move."""
+    seen = other.observation.tones
+    solid_m = other.motion.backdrop.measured_depth_m.nan_to_num(1e9)
+    reach_m = torch.where(other.zone, 1e9, HIDDEN_DEPTH * solid_m) * other.usable
+    planes = [seen.lerp(erode(seen), 0.6), seen.lerp(dilate(seen), 0.6), other.zone, reach_m]
+    pixels, depth_m = other.viewpoint.project(points_m)
+    low, high, zone, reach_m = sample(torch.stack(planes), pixels, "nearest")
+    off = (low - tones).maximum(tones - high).clamp(min=0)
+    cost = off / (off + _MATCH_TONE)
+    # In a changed pixel, another part of the body may stand in front.
+    cost = torch.where(zone > 0, cost.clamp(max=_OCCLUDED), cost + _UNCHANGED)
+    return (_NEUTRAL - cost) * (other.viewpoint.contains(pixels) & (depth_m < reach_m))
+
+
+def _stereo_depth_m(
+    target: Target, pixels: Tensor, spacing_px: float, others: list[Target], movers: Movers
+) -> Tensor:
+    """[P] depth at pixels [P, 2]; NaN where the cameras agree on none, as on uncovered wall."""
+    viewpoint = target.viewpoint
+    baseline_m = min(float((o.viewpoint.centre_m - viewpoint.centre_m).norm()) for o in others)
+    nearest_m = max(_NEAREST_M, 0.6 * baseline_m)
+    inverse = torch.linspace(1 / _FARTHEST_M, 1 / nearest_m, _DEPTHS, device=pixels.device)
+    points_m = viewpoint.unproject(1 / inverse[:, None], pixels)
+    tones = sample(target.observation.tones, pixels)
+    support = torch.stack([_support(points_m, tones, other) for other in others]).sum(0)
+
+    apart = (torch.cdist(pixels, pixels) / spacing_px) ** 2
+    unlike = ((tones[:, None] - tones) / 0.5) ** 2
+    pooling = torch.zeros_like(apart)
+    for radius, weight in _POOLING:
+        pooling += weight * torch.softmax((-0.5 * (apart / radius**2 + unlike)).clamp(min=-30), 0)
+    merit = support @ pooling
+    known = movers.means_m[movers.located]
+    if len(known):
+        gap_m = torch.cdist(points_m.flatten(0, 1), known[:: len(known) // 100 + 1]).amin(1)
+        gap_px = gap_m.view_as(merit) * inverse[:, None] * viewpoint.camera.fx
+        merit = merit + _NEARNESS_WEIGHT / (1 + gap_px / _NEARNESS_PX)
+    # Over a plain body many depths are as good: take the middle of the peak.
+    numbers = torch.arange(_DEPTHS, device=pixels.device)[:, None]
+    best = merit.argmax(0)
+    shares = torch.softmax((20 * merit).masked_fill((numbers - best).abs() > 6, -torch.inf), 0)
+    agreed = (shares * support).sum(0) > _LEAST_SUPPORT + _SUPPORT_PER_CAMERA * len(others)
+    return torch.where(agreed, 1 / (inverse @ shares), torch.nan)
+
+
+def _guessed_depth_m(
+    target: Target, wanted: Tensor, movers: Movers, floor_z_m: float | None
+) -> Tensor:
+    """[H, W] with one camera: a warm body is as far as it was, or as what it stands on."""
+    wanted = wanted & target.motion.moving
+    labels, count = components(dilate(target.motion.moving, 2))
+    sizes = torch.bincount(labels[wanted], minlength=count).topk(min(count, _MOST_PARTS))
+    depth_m = torch.full_like(target.behind, torch.nan)
+    for label in sizes.indices[sizes.values > 0]:
+        body = (labels == label) & target.motion.moving
+        depth_m[body] = place(target.motion, body, [], movers.means_m, floor_z_m)[0]
+    return depth_m
+
+
+def seed_movers(
+    target: Target, targets: list[Target], movers: Movers, time_s: float, floor_z_m: float | None
+) -> Surfaces:
+    """Gaussians for what one picture of a set shows anew."""
+    viewpoint, observation = target.viewpoint, target.observation
+    wanted = _unexplained(target, movers, time_s)
+    pixels = wanted.nonzero().flip(1)
+    stride = int((len(pixels) / _MOST_SEEDS / 2) ** 0.5) + 1
+    on_lattice = (pixels % stride == 0).all(1) & ((pixels // stride).sum(1) % 2 == 0)
+    pixels, spacing_px = pixels[on_lattice].float(), stride * 2**0.5
+    if len(pixels) == 0:
+        return Surfaces.empty(pixels.device)
+    others = [
+        other
+        for other in targets
+        if (other.viewpoint.centre_m - viewpoint.centre_m).norm() > LEAST_PARALLAX_RAD * 10
+    ]
+    if others:
+        depth_m = _stereo_depth_m(target, pixels, spacing_px, others, movers)
+    else:
+        depth_m = sample(_guessed_depth_m(target, wanted, movers, floor_z_m), pixels, "nearest")
+    located = torch.full_like(depth_m, bool(others), dtype=torch.bool)
+    if observation.sensor_depth_m is not None:
+        sensed_m = sample(observation.sensor_depth_m, pixels, "nearest")
+        depth_m, located = (
+            sensed_m.where(sensed_m.isfinite(), depth_m),
+            located | sensed_m.isfinite(),
+        )
+    # What lies beyond the surfaces is a wall that a ghost of theirs has uncovered.
+    solid_m = sample(target.motion.backdrop.measured_depth_m, pixels, "nearest")
+    warmer = sample(target.motion.moving, pixels, "nearest") > 0
+    kept = depth_m.isfinite() & (warmer | (depth_m * HIDDEN_DEPTH < solid_m))
+    pixels, depth_m = pixels[kept], depth_m[kept]
+    pixel_m, values = depth_m / viewpoint.camera.fx, sample(observation.values, pixels)
+    sigma_m = _SIGMA_PER_SPACING * spacing_px * pixel_m[:, None]
+    opacities = torch.full_like(values, _OPACITY)
+    params = spheres(viewpoint.unproject(depth_m, pixels), sigma_m, opacities, values)
+    return Surfaces.seeded(params, pixel_m, located[kept], time_s)

@@ -1,0 +1,106 @@
+"""The movers' velocities, filtered from where each set of frames finds them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from thermal4d_ros.scene.gaussians import MEAN
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.training.mover_tracking import align
+from thermal4d_ros.training.targets import Target
+
+_MEMORY_S, _BLIND_MEMORY_S = 0.18, 0.28  # of a body's motion across the rays, and along them
+_LIMB_MEMORY_S = 0.12
+_LIMB_DRAG_S = 0.5
+_BLIND = 0.01  # mean squared sine of the parallax under which a direction is hardly seen
+_FLATTENING_S = 0.5
+_LEAST_CHANGING = 0.2  # share of a body, below which it stands still
+
+
+@dataclass(frozen=True, eq=False)
+class Followed(Movers):
+    """Movers with what is remembered of each."""
+
+    age_s: Tensor  # [N]
+    unchanged_s: Tensor  # [N] since the pictures last changed round it
+    unseen_s: Tensor  # [N] since it last showed in a picture
+    lead_m: Tensor  # [N, 3] of its body over that body's smoothed path
+    acceleration_m_s2: Tensor  # [N, 3] of its body
+
+    @classmethod
+    def of(cls, movers: Movers) -> "Followed":
+        """With no past."""
+        times_s, vectors = torch.zeros_like(movers.pixel_m), torch.zeros_like(movers.means_m)
+        columns = [*movers.columns().values(), times_s, times_s, times_s, vectors, vectors]
+        return cls(*columns)
+
+
+def _blindness(points_m: Tensor, targets: list[Target]) -> Tensor:
+    """[N, 3, 3] projections onto any direction that the rig hardly sees at points [N, 3]."""
+    identity = torch.eye(3, device=points_m.device)
+    centres_m = torch.stack([target.viewpoint.centre_m for target in targets])
+    rays = functional.normalize(points_m[:, None] - centres_m, dim=2)
+    return _BLIND * torch.linalg.inv((1 + _BLIND) * identity - rays.mT @ rays / len(targets))
+
+
+def _gains(memory_s: float, elapsed_s: float, age_s: Tensor) -> Tensor:
+    """[3, N, 1] of a fading-memory filter of position, velocity and acceleration.
+
+    It has no lag in a turn. While a body is young, its velocity is the mean of what is known.
+    """
+    kept = math.exp(-elapsed_s / memory_s)
+    steady = [
+        1 - kept**3,
+        1.5 * (1 - kept**2) * (1 - kept) / elapsed_s,
+        (1 - kept) ** 3 / elapsed_s**2,
+    ]
+    young = torch.stack([torch.ones_like(age_s), 1 / (age_s + elapsed_s), torch.zeros_like(age_s)])
+    return torch.where(age_s < memory_s, young, age_s.new_tensor(steady)[:, None])[..., None]
+
+
+def follow(movers: Followed, targets: list[Target], time_s: float, elapsed_s: float) -> Followed:
+    """Movers carried over `elapsed_s` to the targets' time."""
+    elapsed_s = max(elapsed_s, 1e-3)
+    change_m_s = elapsed_s * movers.acceleration_m_s2
+    expected = replace(movers, velocity_m_s=movers.velocity_m_s + change_m_s / 2).after(elapsed_s)
+    found = align(expected, targets, time_s)
+
+    members = found.bodies()
+    body, shares = members.int().argmax(0), members * found.salience
+    shares = shares / shares.sum(1, keepdim=True)
+    blindness = _blindness(shares @ found.means_m, targets)[body]
+
+    def blind(vectors: Tensor) -> Tensor:
+        return (blindness * vectors[..., None, :]).sum(-1)
+
+    def mean(column: Tensor) -> Tensor:
+        return (shares @ column)[body]
+
+    surprise_m = found.means_m - expected.means_m
+    lead_m, age_s = mean(movers.lead_m + surprise_m), mean(movers.age_s)
+    closer_m, faster_m_s, harder_m_s2 = _gains(_MEMORY_S, elapsed_s, age_s) * (
+        lead_m - blind(lead_m)
+    ) + _gains(_BLIND_MEMORY_S, elapsed_s, age_s) * blind(lead_m)
+    # A limb slides along itself unseen, so its own motion must keep being earned.
+    limb_m_s = (movers.velocity_m_s - mean(movers.velocity_m_s)) * math.exp(
+        -elapsed_s / _LIMB_DRAG_S
+    )
+    limb_m_s += (surprise_m - mean(surprise_m)) / (age_s.clamp(max=_LIMB_MEMORY_S) + elapsed_s)[
+        :, None
+    ]
+    # Where the rig is blind a body moves as one, and must not fray.
+    params, inward_m = found.params.clone(), mean(found.means_m) - found.means_m
+    params[:, MEAN] += min(1, elapsed_s / _FLATTENING_S) * blind(inward_m)
+    velocity_m_s = mean(movers.velocity_m_s + change_m_s) + faster_m_s + limb_m_s - blind(limb_m_s)
+    moves = (mean((movers.unchanged_s == 0).float()) > _LEAST_CHANGING)[:, None]
+    return replace(
+        found,
+        params=params,
+        velocity_m_s=velocity_m_s * moves,
+        age_s=movers.age_s + elapsed_s,
+        lead_m=(lead_m - closer_m) * moves,
+        acceleration_m_s2=(mean(movers.acceleration_m_s2) + harder_m_s2) * moves,
+    )

@@ -1,0 +1,208 @@
+"""Thermal4D's offline training, from where the online scene stands.
+
+A coarse stage trains the surfaces alone. A fine stage trains them together with the movers and
+their deformation. Flames stay as they are, and their pixels are left out.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.history import STAMP_SLACK_S
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.deforming import Deformer, Moment
+from thermal4d_ros.training.filters import dilate
+from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
+from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.surface_optimiser import SurfaceOptimiser
+
+_COARSE_SHARE = 0.1
+_SURFACE_PACE = 0.5
+_MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, tone=0.005)
+_OWN_PACE = 2.0
+_SHAPE_WEIGHT = 0.5
+_SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
+_FLAME_MARGIN = 0.02  # of the picture's width
+
+
+@dataclass(eq=False)
+class _View:
+    observation: Observation
+    usable: Tensor | None = None
+    depth_m: Tensor | None = None
+    """The online surfaces' own, which came from stereo. A few views alone would bend them."""
+
+
+@dataclass(eq=False)
+class _Moving:
+    """The movers of one set."""
+
+    moment: Moment
+    rows: Tensor  # [N] among the movers of all sets
+    own: Tensor  # [N, 12] changes for this set alone
+    state: Tensor  # [N, 25] Adam's, of those
+
+
+class Refinement:
+    """Run `steps` for as long as wanted, then `finish`."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        sets: Sequence[Sequence[Observation]],
+        config: Config,
+        comparison: Comparison,
+    ) -> None:
+        self._scene = scene
+        self._comparison = comparison
+        self._flame_value = scene.basis.scale.value(config.flames.threshold_k)
+        self._surfaces = SurfaceOptimiser(scene, config)
+        self._online = scene.surfaces[scene.surfaces.opacities > 0]
+        self._deformer = Deformer(scene, config)
+        self._random = random.Random(config.seed + scene.refined_steps)
+        self._sets: list[list[_View]] = []
+        moments = {}
+        for observations in sets:
+            time_s = min(observation.time_s for observation in observations)
+            if (generation := scene.history.at(time_s)) is None:
+                continue
+            movers = scene.movers_at(generation, generation.birth_s)
+            # A set that was skipped has no flames or movers of its own to be drawn with.
+            skipped = abs(generation.birth_s - time_s) > STAMP_SLACK_S
+            if skipped and len(movers) + len(generation.transients):
+                continue
+            if len(movers):
+                moment = self._deformer.moment(generation.birth_s, movers, observations)
+                moments[len(self._sets)] = moment
+            self._sets.append([_View(observation) for observation in observations])
+        everyone = Movers.join([Movers.empty(scene.device), *(m.movers for m in moments.values())])
+        ids = everyone.ids.unique()
+
+        def unchanged(count: int) -> tuple[Tensor, Tensor]:
+            return everyone.params.new_zeros(count, COLUMNS), everyone.params.new_zeros(
+                count, STATE_COLUMNS
+            )
+
+        self._shared, self._state = unchanged(len(ids))
+        self._moving = {
+            index: _Moving(
+                moment, torch.searchsorted(ids, moment.movers.ids), *unchanged(len(moment.movers))
+            )
+            for index, moment in moments.items()
+        }
+
+    def steps(self, total: int) -> Iterator[None]:
+        """Take steps until `scene.refined_steps` is `total`, pausing after each."""
+        scene, batches = self._scene, self._batches()
+        while self._sets and (done := scene.refined_steps) < total:
+            pace = 0.5 + 0.5 * math.cos(math.pi * done / total)
+            self._step(next(batches), pace, coarse=done < _COARSE_SHARE * total)
+            scene.refined_steps += 1
+            if (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_SHARE * total:
+                self._surfaces.split()
+                self._surfaces.prune(self._sets[-1][0].observation.viewpoint)
+            yield
+
+    def finish(self, folder: Path | None) -> None:
+        """Put the deformed movers into the scene's history, whose files go to `folder`."""
+        refined = {
+            m.moment.time_s: replace(
+                m.moment.movers,
+                params=self._deformer.settle(m.moment, self._shared[m.rows] + m.own),
+            )
+            for m in self._moving.values()
+        }
+
+        def change(generation: Generation) -> Generation:
+            return replace(generation, movers=refined.get(generation.birth_s, generation.movers))
+
+        if refined:
+            self._scene.history.rewrite(change, folder)
+
+    def _batches(self) -> Iterator[dict[int, list[_View]]]:
+        """Views by their set. Those of one set go together, as they share its deformation."""
+        while True:
+            batch: dict[int, list[_View]] = {}
+            room = VIEWS_PER_STEP
+            for index in self._random.sample(range(len(self._sets)), len(self._sets)):
+                views = self._sets[index]
+                batch[index] = self._random.sample(views, min(room, len(views)))
+                if not (room := room - len(batch[index])):
+                    yield batch
+                    batch, room = {}, VIEWS_PER_STEP
+            if batch:
+                yield batch
+
+    def _step(self, batch: dict[int, list[_View]], pace: float, coarse: bool) -> None:
+        observations = [view.observation for views in batch.values() for view in views]
+        rows, surfaces = self._surfaces.trainable([o.viewpoint for o in observations])
+        loss, deformed = surfaces.params.new_zeros(()), []
+        for index, views in batch.items():
+            moving = self._moving.get(index)
+            movers = moving.moment.movers if moving else Movers.empty(self._scene.device)
+            if moving and not coarse:
+                changes = (self._shared[moving.rows] + moving.own).requires_grad_()
+                movers = replace(movers, params=self._deformer.deform(moving.moment, changes))
+                around = [
+                    self._moving[i].moment for i in (index - 1, index + 1) if i in self._moving
+                ]
+                loss = loss + self._deformer.roughness(moving.moment, around)
+                deformed.append((moving, changes))
+            for view in views:
+                later_s = view.observation.time_s - moving.moment.time_s if moving else 0.0
+                loss = loss + self._loss(view, surfaces, movers.after(later_s))
+        loss.backward()
+        self._surfaces.step(rows, surfaces, observations, _SURFACE_PACE * pace, coarse)
+        self._deformer.step([moving.moment for moving, _ in deformed], pace)
+        for moving, changes in deformed:
+            assert changes.grad is not None
+            rows, size_m, rates = (
+                moving.rows,
+                moving.moment.movers.pixel_m,
+                _MOVER_RATES.times(pace),
+            )
+            state = self._state[rows]
+            self._shared[rows] = adam_step(self._shared[rows], changes.grad, state, rates, size_m)
+            self._state[rows] = state
+            moving.own = adam_step(
+                moving.own, changes.grad, moving.state, rates.times(_OWN_PACE), size_m
+            )
+
+    def _loss(self, view: _View, surfaces: Surfaces, movers: Movers) -> Tensor:
+        scene, observation = self._scene, view.observation
+        viewpoint, time_s = observation.viewpoint, observation.time_s
+        if view.usable is None:
+            view.usable = observation.valid & ~self._fire(observation)
+            view.depth_m = Backdrop.of(self._online, viewpoint).measured_depth_m
+        solids, still = scene.seen(surfaces, viewpoint, time_s), view.usable
+        if len(movers):
+            both = Drawable.join(
+                [solids.drawable(), scene.seen(movers, viewpoint, time_s).drawable()]
+            )
+            raster = both.draw(viewpoint, both.moving.float())
+            still = still & (raster.colors[1] < 0.02)
+        else:
+            raster = solids.draw(viewpoint)
+        shape = (self._surfaces.shape_loss(raster, view.depth_m) * still).mean()
+        return self._comparison(raster.colors[0], observation, view.usable) + _SHAPE_WEIGHT * shape
+
+    def _fire(self, observation: Observation) -> Tensor:
+        """[H, W] where a picture shows flame."""
+        generation = self._scene.history.at(observation.time_s)
+        if generation is None or not len(generation.transients):
+            return torch.zeros_like(observation.valid)
+        fire = generation.flames_at(observation.time_s).draw(observation.viewpoint).alpha > 0
+        if self._scene.radiometric:
+            fire |= observation.values >= self._flame_value
+        return dilate(fire, round(_FLAME_MARGIN * fire.shape[1]))

@@ -1,0 +1,171 @@
+"""Stepping, splitting and pruning the surfaces: what online training and refinement share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.render import Raster
+from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, halves
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import EMISSIVITY, OPTICS, SHEEN, Surfaces
+from thermal4d_ros.training.adam import (
+    STATE_COLUMNS,
+    DenseAdam,
+    Rates,
+    adam_direction,
+    adam_step,
+    pull_on_means,
+    steps_taken,
+)
+from thermal4d_ros.training.filters import dilate, erode
+from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.pruning import WRONG_DEPTH
+
+_RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
+_EMISSIVITY_RATE, _SHEEN_RATE, _AIR_RATE = 5e-4, 2e-3, 1e-3
+_MOST_SHEEN = 0.2
+_COARSE_STEPS = 30  # online, a Gaussian's coarse stage
+_ALPHA_WEIGHT = 0.05
+_FAINT = 0.05
+_MOST_SIGMA_PX = 12.0
+_SPLIT_SHARE = 0.01
+_SETTLED_STEPS = 10
+
+
+class SurfaceOptimiser:
+    """Every change to `scene.surfaces` goes through it, so that Adam's state stays in step."""
+
+    def __init__(self, scene: Scene, config: Config) -> None:
+        self._scene = scene
+        self._config = config
+        self._columns = STATE_COLUMNS + (2 * OPTICS + 1) * (scene.air is not None)
+        self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), self._columns)
+        self._air = DenseAdam(scene.air.parameters() if scene.air else (), _AIR_RATE)
+
+    def edit(self, keep: Tensor | None, new: Surfaces | None = None) -> None:
+        """Keep the rows of a mask [N], and add others."""
+        surfaces, state = self._scene.surfaces, self._state
+        if keep is not None:
+            surfaces, state = surfaces[keep], state[keep]
+        if new is not None:
+            surfaces = Surfaces.join([surfaces, new])
+            state = torch.cat([state, state.new_zeros(len(new), self._columns)])
+        self._scene.surfaces, self._state = surfaces, state
+
+    def trainable(self, viewpoints: Sequence[Viewpoint]) -> tuple[Tensor, Surfaces]:
+        """The rows that any of the cameras may see, and a copy of them that gathers gradients."""
+        surfaces = self._scene.surfaces
+        near = torch.stack([viewpoint.near_frustum(surfaces.means_m) for viewpoint in viewpoints])
+        rows = near.any(0).nonzero()[:, 0]
+        copy = Surfaces(*(column.index_select(0, rows) for column in surfaces.columns().values()))
+        copy.params.requires_grad_()
+        copy.optics.requires_grad_(self._scene.air is not None)
+        return rows, copy
+
+    def shape_loss(self, raster: Raster, depth_m: Tensor | None) -> Tensor:
+        """[H, W] for being transparent, and for leaving a depth [H, W] that is NaN if unknown."""
+        loss = _ALPHA_WEIGHT * (1 - raster.alpha)
+        if depth_m is None:
+            return loss
+        ratio = raster.depth_m / raster.alpha.clamp(min=0.1) / depth_m.nan_to_num(1.0)
+        weight = self._config.surfaces.depth_weight * depth_m.isfinite()
+        return loss + weight * ((ratio - 1).abs() / WRONG_DEPTH).log1p() * WRONG_DEPTH
+
+    @torch.no_grad()
+    def step(
+        self,
+        rows: Tensor,
+        copy: Surfaces,
+        observations: Sequence[Observation],
+        pace: float = 1.0,
+        coarse: bool | None = None,
+    ) -> None:
+        """Follow the gradients that a loss on some pictures has left in a trainable copy.
+
+        Emissivity is learned in the `coarse` stage only: by default, a Gaussian's first steps.
+        """
+        surfaces, state, before = (
+            self._scene.surfaces,
+            self._state.index_select(0, rows),
+            copy.params,
+        )
+        assert before.grad is not None
+        own, pixel_m = state[:, :STATE_COLUMNS], copy.pixel_m
+        params = adam_step(before, before.grad, own, _RATES.times(pace), pixel_m)
+        if copy.optics.grad is not None:
+            learns = steps_taken(own) <= _COARSE_STEPS if coarse is None else coarse
+            optics = self._optics_step(copy, state[:, STATE_COLUMNS:], pace, learns)
+            # The temperature stays, so what leaves the surface follows its emissivity.
+            gain = (optics - copy.optics)[:, EMISSIVITY].exp()
+            params[:, TONE] = (params[:, TONE].sinh() * gain).asinh()
+            surfaces.optics.index_copy_(0, rows, optics)
+            self._air.step(pace)
+        # A faint Gaussian far hotter than anything seen can paint the same pixels, but the hazard
+        # would take it at its word.
+        low = high = before[:, TONE]
+        for observation in observations:
+            least, most = self._tone_range(before[:, MEAN], observation)
+            low, high = low.fmin(least), high.fmax(most)
+        params[:, TONE].clamp_(low, high)
+        params[:, LOG_SCALE].clamp_(
+            (0.05 * pixel_m).log()[:, None], (_MOST_SIGMA_PX * pixel_m).log()[:, None]
+        )
+        params[:, LOGIT].clamp_(max=6)
+        surfaces.params.index_copy_(0, rows, params)
+        self._state.index_copy_(0, rows, state)
+
+    def _optics_step(
+        self, copy: Surfaces, state: Tensor, pace: float, learns_emissivity: Tensor | bool
+    ) -> Tensor:
+        """[N, 4] new optics."""
+        assert copy.optics.grad is not None and copy.params.grad is not None  # noqa: PT018
+        gradient = copy.optics.grad
+        # With value = emissivity x blackbody and tone = asinh(value), by the chain rule:
+        gradient[:, EMISSIVITY] = copy.params.grad[:, TONE] * copy.params[:, TONE].tanh()
+        direction, optics = pace * adam_direction(gradient, state), copy.optics.clone()
+        optics[:, EMISSIVITY] -= _EMISSIVITY_RATE * direction[:, EMISSIVITY] * learns_emissivity
+        room = -math.log(self._scene.basis.emissivity)
+        optics[:, EMISSIVITY].clamp_(-0.1, room)
+        if self._config.atmosphere.view_dependence:
+            optics[:, SHEEN] -= _SHEEN_RATE * direction[:, SHEEN]
+            optics[:, SHEEN].clamp_(-_MOST_SHEEN, _MOST_SHEEN)
+        return optics
+
+    def _tone_range(self, points_m: Tensor, observation: Observation) -> Tensor:
+        """[2, N] the least and most that a picture shows round points [N, 3], less the air."""
+        viewpoint, tones = observation.viewpoint, observation.tones
+        pixels, _ = viewpoint.project(points_m)
+        bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
+        if self._scene.air:
+            transmittance, path = self._scene.air(points_m, viewpoint, observation.time_s)
+            bounds = ((bounds.sinh() - path) / transmittance).asinh()
+        return bounds
+
+    def split(self) -> None:
+        """Halve the Gaussians that are pulled hardest, this way and that, along their length."""
+        surfaces, state = self._scene.surfaces, self._state[:, :STATE_COLUMNS]
+        length_m = surfaces.scales_m.amax(1)
+        pull = pull_on_means(state) * length_m
+        pull = pull * (length_m > 1.2 * surfaces.pixel_m) * (steps_taken(state) >= _SETTLED_STEPS)
+        strongest = pull.topk(int(_SPLIT_SHARE * len(surfaces)))
+        rows = strongest.indices[strongest.values > 4 * pull.mean()]
+        parts = [replace(surfaces[rows], params=half) for half in halves(surfaces.params[rows])]
+        self.edit(
+            torch.ones_like(surfaces.located).index_fill_(0, rows, False), Surfaces.join(parts)
+        )
+
+    def prune(self, viewpoint: Viewpoint) -> None:
+        """Drop what is transparent, and past the cap what is cold and farthest away."""
+        surfaces = self._scene.surfaces
+        keep = surfaces.opacities > _FAINT
+        excess = int(keep.sum()) - self._config.surfaces.max_gaussians
+        if excess > 0:
+            distance_m = (surfaces.means_m - viewpoint.centre_m).norm(dim=1)
+            distance_m = torch.where(self._scene.is_hot(surfaces), distance_m / 1000, distance_m)
+            keep[torch.where(keep, distance_m, -1).topk(excess).indices] = False
+        self.edit(keep)

@@ -1,0 +1,143 @@
+"""What the movers are compared with: one camera's picture, and what stands behind them in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render import Raster
+from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.scene.gaussians import TONE, Gaussians
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.training.filters import blur_weighted, dilate
+from thermal4d_ros.training.motion import Motion
+from thermal4d_ros.training.observation import Backdrop, Observation
+
+_FIRE_MARGIN = 0.06  # of the picture's width: wisps and the lit floor round a flame are no bodies
+HIDDEN_DEPTH = 1.08
+"""From this many times a surface's depth, a point lies behind it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Every tensor is [H, W]."""
+
+    motion: Motion
+    behind: Tensor
+    """Values of the surfaces, continued over their gaps."""
+    usable: Tensor
+    """Where the picture has data and no fire."""
+    zone: Tensor
+    """The usable pixels that changed lately."""
+
+    @classmethod
+    def of(cls, motion: Motion, fiery: Tensor) -> "Target":
+        """Given the pixels [H, W] that show flame."""
+        usable = motion.observation.valid
+        if fiery.any():
+            usable = usable & ~dilate(fiery, round(_FIRE_MARGIN * fiery.shape[1]))
+        return cls(motion, motion.behind, usable, usable & motion.unsettled).over(motion.backdrop)
+
+    def over(self, backdrop: Backdrop) -> "Target":
+        """The same picture before other surfaces."""
+        behind = torch.where(backdrop.known, backdrop.values, self.observation.values)
+        if (gaps := self.zone & ~backdrop.known).any():
+            behind = torch.where(gaps, blur_weighted(behind, (~gaps).float(), 6), behind)
+        return replace(self, motion=self.motion._replace(backdrop=backdrop), behind=behind)
+
+    @property
+    def observation(self) -> Observation:
+        """The picture."""
+        return self.motion.observation
+
+    @property
+    def viewpoint(self) -> Viewpoint:
+        """Where it was taken."""
+        return self.observation.viewpoint
+
+    def shows(self, table: Gaussians) -> Tensor:
+        """[N] whether Gaussians lie in the picture, and no surface hides them."""
+        pixels, depth_m = self.viewpoint.project(table.means_m)
+        solid_m = self.motion.backdrop.measured_depth_m.nan_to_num(1e9)
+        planes = torch.stack([solid_m, self.observation.tones, self.behind.asinh()])
+        solid_m, seen, behind = sample(planes, pixels, "nearest")
+        # A surface that the picture contradicts is a ghost, and hides nothing.
+        ghost = (seen - table.params[:, TONE]).abs() < 0.5 * (seen - behind).abs()
+        return self.viewpoint.contains(pixels) & ((depth_m < HIDDEN_DEPTH * solid_m) | ghost)
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """The part of a target round the movers that it shows."""
+
+    target: Target
+    window: tuple[slice, slice]
+    viewpoint: Viewpoint
+    rows: Tensor
+    """[M] of the movers that it shows."""
+    carry: Callable[[Tensor], Tensor]
+    """From their parameters [M, 12] at the set's time to those that this camera sees."""
+
+    @classmethod
+    def all_of(
+        cls, targets: list[Target], movers: Movers, time_s: float, margin_px: int = 8
+    ) -> list["Crop"]:
+        """One for each camera that shows any of the movers."""
+        crops = []
+        for target in targets:
+            rows = target.shows(movers).nonzero()[:, 0]
+            if len(rows) == 0:
+                continue
+            shown, (height, width) = movers[rows], target.behind.shape
+            pixels = target.viewpoint.project(shown.means_m)[0].round().long()
+            left, top = (pixels.amin(0) - margin_px).clamp(min=0).tolist()
+            right, bottom = (pixels.amax(0) + margin_px + 1).tolist()
+            right, bottom = min(right, width), min(bottom, height)
+            viewpoint = target.viewpoint.cropped(left, top, right - left, bottom - top)
+            shift = shown.after(target.observation.time_s - time_s).params - shown.params
+            window = slice(top, bottom), slice(left, right)
+            crops.append(cls(target, window, viewpoint, rows, shift.add))
+        return crops
+
+    def among(self, scene: Scene, movers: Movers) -> "Crop":
+        """To be drawn as the scene will: through the air, and sorted with the surfaces at hand."""
+        viewpoint, time_s, shown = self.viewpoint, self.target.observation.time_s, movers[self.rows]
+        pixels, depth_m = viewpoint.project(shown.means_m)
+        column, row = pixels.round().long().T
+        reach_m = torch.zeros_like(self.target.behind[self.window])
+        reach_m.view(-1).scatter_reduce_(
+            0, row * viewpoint.camera.width + column, depth_m + 2 * shown.pixel_m, "amax"
+        )
+        pixels, depth_m = viewpoint.project(scene.surfaces.means_m)
+        before = depth_m < sample(dilate(reach_m, 5), pixels, "nearest")
+        with torch.no_grad():
+            near = scene.seen(
+                scene.surfaces[viewpoint.contains(pixels) & before], viewpoint, time_s
+            )
+
+        def carry(params: Tensor) -> Tensor:
+            seen = scene.seen(replace(shown, params=self.carry(params)), viewpoint, time_s)
+            return torch.cat([seen.params, near.params])
+
+        return replace(self, carry=carry)
+
+    def draw(self, params: Tensor, *extras: Tensor) -> tuple[Tensor, Raster]:
+        """Values [h, w] of movers [N, 12] over the surfaces, and the movers' own raster."""
+        shown = Gaussians(self.carry(params.index_select(0, self.rows)))
+        raster = shown.draw(self.viewpoint, *extras)
+        return raster.colors[0] + (1 - raster.alpha) * self.target.behind[self.window], raster
+
+    def whole(self, plane: Tensor) -> Tensor:
+        """A plane [h, w] in the whole picture [H, W], with zeros round it."""
+        picture = torch.zeros_like(self.target.behind, dtype=plane.dtype)
+        picture[self.window] = plane
+        return picture
+
+
+def covered(target: Target, movers: Movers, time_s: float) -> Tensor:
+    """[H, W] the pixels that movers reach."""
+    for crop in Crop.all_of([target], movers, time_s):
+        return dilate(crop.whole(crop.draw(movers.params)[1].alpha > 0.2))
+    return torch.zeros_like(target.zone)
