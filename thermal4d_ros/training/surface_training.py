@@ -27,6 +27,7 @@ _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
 _WORTH_SWEEPING = 0.03  # share of the picture
 _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
 _RECENT_SHARE = 0.5
+_SPLITS_AT_REST = 12
 
 
 class SurfaceTrainer:
@@ -48,6 +49,7 @@ class SurfaceTrainer:
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
         self._first: dict[str, Keyframe] = {}
+        self._sets_at_rest = 0
         self._survey = Survey(floor_z_m)
 
     def backdrop(self, observation: Observation) -> Backdrop:
@@ -80,6 +82,11 @@ class SurfaceTrainer:
     def add_keyframes(self, views: list[tuple[Observation, Tensor, Backdrop]]) -> None:
         """Keep pictures with their masks of still pixels, and seed what they show anew."""
         newest = [self._keyframe(*view) for view in views]
+        moved = not all(
+            any(new.observation.shares_pose(old.observation) for old in self.keyframes.items[-8:])
+            for new in newest
+        )
+        self._sets_at_rest = 0 if moved else self._sets_at_rest + 1
         for keyframe in newest:
             self.keyframes.add(keyframe)
             self._first.setdefault(keyframe.observation.name, keyframe)
@@ -89,7 +96,9 @@ class SurfaceTrainer:
         else:
             for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
                 self._grow(keyframe, newest)
-        self.optimiser.split()
+        # Cameras that stand still soon show no more detail, and splitting would go on for ever.
+        if self._sets_at_rest < _SPLITS_AT_REST:
+            self.optimiser.split()
         self.optimiser.prune(newest[0].viewpoint)
 
     def _keyframe(self, observation: Observation, still: Tensor, backdrop: Backdrop) -> Keyframe:
