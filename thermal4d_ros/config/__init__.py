@@ -2,6 +2,7 @@
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from thermal4d_ros.config.calibration import CalibrationConfig
 from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.config.model import (
     AtmosphereConfig,
@@ -45,6 +46,7 @@ class Config(Section):
     """Seed of every random choice in training."""
     sensing: SensingConfig = SensingConfig()
     training: TrainingConfig = TrainingConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
     surfaces: SurfacesConfig = SurfacesConfig()
     movers: MoversConfig = MoversConfig()
     flames: FlamesConfig = FlamesConfig()

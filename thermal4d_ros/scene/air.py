@@ -13,6 +13,7 @@ from thermal4d_ros.scene.surfaces import SHEEN
 
 _SPANS = 4.0, 4.0, 4.0, 60.0  # metres and seconds over which the air may change
 _WIDTH = 16
+_LEAST_TRANSMITTANCE = 0.2  # undoing more would turn noise into heat
 _MOST_LOG_EXTINCTION = 1.0
 _MOST_PATH_VALUE = 1.0  # about 10 K
 
@@ -48,3 +49,8 @@ class Air(nn.Module):
         values = values * (1 + (optics[:, SHEEN] * towards).sum(1))
         transmittance, path = self(points_m, viewpoint, time_s)
         return torch.column_stack([params[:, :TONE], (transmittance * values + path).asinh()])
+
+    def left(self, tones: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
+        """The tones that left points [N, 3], from those [..., N] that reached a camera."""
+        transmittance, path = self(points_m, viewpoint, time_s)
+        return ((tones.sinh() - path) / transmittance.clamp(min=_LEAST_TRANSMITTANCE)).asinh()

@@ -13,8 +13,9 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.render.geometry import Viewpoint
-from thermal4d_ros.scene import radiators, shading
+from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.calibration import Calibration, shaded
 from thermal4d_ros.scene.gaussians import Drawable
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
@@ -79,7 +80,7 @@ class Scene:
         self.sightings = Sightings()
         self.sights: list[Sighting] = []
         """How far the cameras saw in the newest frames."""
-        self.shading = shading.Shading()
+        self.calibration = Calibration(device)
         self.departed = Departed.of(Movers.empty(device), 0.0)
         self.air: Air | None = None
         self.refined_steps = 0
@@ -166,8 +167,7 @@ class Scene:
         values, moving = content.draw(viewpoint, content.moving.float()).colors
         depth_m, covered = solid_depth(content, viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
-        if (coefficients := self.shading.at(camera.name, time_s)) is not None:
-            values = values + shading.basis(camera.width, camera.height, self.device) @ coefficients
+        values = shaded(values, self.calibration.shading.at(camera.name, time_s))
         image = torch.where(known, self.basis.scale.image(values), torch.nan)
         return View(*(plane.cpu().numpy() for plane in (image, depth_m, moving)))
 

@@ -14,6 +14,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.calibration import Calibration
 from thermal4d_ros.scene.history import Chunk, History
 from thermal4d_ros.scene.movers import Departed
 from thermal4d_ros.scene.scale import ValueScale
@@ -62,18 +63,16 @@ def save_scene(scene: Scene, folder: Path) -> None:
         if chunk.path and not (model / chunk.path.name).exists():
             model.mkdir(parents=True, exist_ok=True)
             write_whole(model / chunk.path.name, chunk.path.read_bytes())
-    sightings, tracks = scene.sightings.items, scene.shading.tracks
+    sightings = scene.sightings.items
     views = {}
     for index, sighting in enumerate(sightings):
         views[f"{index}.pose"] = sighting.viewpoint.world_from_camera
         views[f"{index}.depth_m"] = sighting.depth_m
     view_notes = [(s.time_s, asdict(s.viewpoint.camera)) for s in sightings]
-    coefficients = {name: torch.stack([c for _, c in track]) for name, track in tracks.items()}
-    times_s = {name: [time_s for time_s, _ in track] for name, track in tracks.items()}
     files = {
         "surfaces": write_tensors(model, scene.surfaces.columns(), None).name,
         "sightings": write_tensors(model, views, view_notes).name,
-        "shading": write_tensors(model, coefficients, times_s).name,
+        "calibration": write_tensors(model, scene.calibration.tensors(), None).name,
         "departed": write_tensors(model, scene.departed.columns(), None).name,
         "air": write_tensors(model, scene.air.state_dict() if scene.air else {}, None).name,
         "encoder": write_tensors(model, scene.encoder, None).name,
@@ -131,9 +130,7 @@ def _load(manifest: dict[str, Any], model: Path, device: torch.device) -> Scene:
             for i, (time_s, camera) in enumerate(view_notes)
         ]
     )
-    coefficients, times_s = files["shading"]
-    for name, track in coefficients.items():
-        scene.shading.tracks[name] = list(zip(times_s[name], track, strict=True))
+    scene.calibration = Calibration(device, files["calibration"][0])
     chunks = [Chunk(start_s, name and model / name) for start_s, name in manifest["history"]]
     scene.history = History(device, chunks)
     return scene

@@ -22,14 +22,13 @@ LEAST_PARALLAX_RAD = 0.004
 
 @dataclass(eq=False)
 class Keyframe:
-    """A picture of the surfaces. Every tensor but `shading` is [H, W]."""
+    """A picture of the surfaces. Every tensor is [H, W]."""
 
     observation: Observation
     still: Tensor
     """Where the picture has data and shows nothing that moves."""
     range_m: float
     """Typical depth."""
-    shading: Tensor | None = None
     depth_m: Tensor | None = None
     """Measured depth, NaN where it is not trusted."""
 

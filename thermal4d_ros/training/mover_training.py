@@ -21,6 +21,7 @@ from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.training.mover_seeding import seed_movers
 from thermal4d_ros.training.mover_velocity import Followed, follow
+from thermal4d_ros.training.observation import Backdrop
 from thermal4d_ros.training.surface_training import SurfaceTrainer
 from thermal4d_ros.training.targets import Crop, Target
 
@@ -59,8 +60,10 @@ class MoverTrainer:
         self._movers = Followed.of(scene.newest.movers)
         self._random = random.Random(config.seed)
 
-    def update(self, targets: list[Target], time_s: float, elapsed_s: float, steps: int) -> Movers:
-        """The movers in a new set of frames."""
+    def update(
+        self, targets: list[Target], time_s: float, elapsed_s: float, steps: int
+    ) -> tuple[Movers, list[Target]]:
+        """The movers in a new set of frames, and its targets before the surfaces that remain."""
         movers = self._movers
         if elapsed_s > _LONGEST_GAP_S or not self._config.persistent:
             movers = movers[:0]
@@ -68,7 +71,10 @@ class MoverTrainer:
         if len(movers):
             movers = follow(movers, targets, time_s, elapsed_s)
         if self._config.max_gaussians and any(target.zone.any() for target in targets):
-            movers = self._grow(movers, targets, time_s)
+            movers, surfaces = self._seed(movers, targets, time_s), self._scene.surfaces
+            movers = self._take_over(movers, targets, time_s)
+            if self._scene.surfaces is not surfaces:
+                targets = [t.over(Backdrop.of(self._scene, t.observation)) for t in targets]
         if len(movers):
             movers = self._split(movers)
             movers = self._train(movers, targets, time_s, steps)
@@ -77,14 +83,18 @@ class MoverTrainer:
             movers = movers[:0]
             self._window.clear()
         self._movers = movers
-        return movers.as_table(Movers)
+        return movers.as_table(Movers), targets
 
-    def _grow(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
-        """Seed from each picture in turn, and take over the surfaces that belong to a body."""
+    def _seed(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
+        """From each picture in turn."""
         for target in self._random.sample(targets, len(targets)):
             if target.zone.any() and len(movers) < self._config.max_gaussians:
                 seeds = seed_movers(target, targets, movers, time_s, self._floor_z_m)
                 movers = self._joined(movers, self._numbered(seeds))
+        return movers
+
+    def _take_over(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
+        """Take a body out of the surfaces."""
         scene, surfaces = self._scene, self._scene.surfaces
         left, hiding = ghosts.contradicted(surfaces, movers, targets, time_s)
         gone = left | ghosts.part_of_a_body(surfaces, movers, targets)
@@ -98,7 +108,7 @@ class MoverTrainer:
             movers = self._joined(movers, replace(taken, located=torch.ones_like(taken.located)))
             ghosts.unlearn(self._surfaces.keyframes.items, leaving)
             self._surfaces.optimiser.edit(~(gone | hiding))
-            targets[:] = [t.over(self._surfaces.backdrop(t.observation)) for t in targets]
+            surfaces = self._scene.surfaces
         return movers
 
     def _split(self, movers: Followed) -> Followed:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
-from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.filters import blur_weighted
 
@@ -77,8 +76,11 @@ class Backdrop(NamedTuple):
     """How finely the surface was seen when it was seeded."""
 
     @classmethod
-    def of(cls, surfaces: Surfaces, viewpoint: Viewpoint) -> "Backdrop":
-        """Render the surfaces."""
+    def of(cls, scene: Scene, observation: Observation) -> "Backdrop":
+        """Render the surfaces for a picture."""
+        viewpoint = observation.viewpoint
+        with torch.no_grad():
+            surfaces = scene.seen(scene.surfaces, viewpoint, observation.time_s)
         raster = surfaces.draw(viewpoint, surfaces.located.float(), surfaces.pixel_m)
         values, located, pixel_m = raster.colors
         alpha = torch.where(raster.alpha >= KNOWN_ALPHA, raster.alpha, torch.nan)

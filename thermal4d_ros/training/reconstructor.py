@@ -17,13 +17,14 @@ from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.training.blobs import flame_pixels
+from thermal4d_ros.training.calibration import Calibrator, corrected
 from thermal4d_ros.training.fire_memory import FireMemory
 from thermal4d_ros.training.flame_seeding import FlameSeeder
 from thermal4d_ros.training.flame_training import train_generation
 from thermal4d_ros.training.flow import FlowEstimator, dis_flow
 from thermal4d_ros.training.losses import Comparison
 from thermal4d_ros.training.monocular import MonocularDepth
-from thermal4d_ros.training.motion import MotionFinder
+from thermal4d_ros.training.motion import Motion, MotionFinder
 from thermal4d_ros.training.mover_training import MoverTrainer
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.refinement import Refinement
@@ -82,32 +83,28 @@ class Reconstructor:
         """
         scene, config = self.scene, self._config
         steps = config.training.steps_per_frame if steps is None else steps
-        observations = self._observe(frames)
-        if not observations:
+        motions = self._split(frames, skipped)
+        if not motions:
             return
-        for observation in self._observe(skipped) if scene.stamp_ns is not None else ():
-            self._motion.glimpse(observation)
-
-        motions = [self._motion.split(o, self._surfaces.backdrop(o)) for o in observations]
-
+        observations = [motion.observation for motion in motions]
         birth_s, interval_s = self._birth_s(observations)
+
         blobs = self._flames.find(motions, birth_s)
         targets = [Target.of(motion, flame_pixels(motion, blobs)) for motion in motions]
-        movers = self._movers.update(targets, birth_s, interval_s, steps)
+        movers, targets = self._movers.update(targets, birth_s, interval_s, steps)
 
         for motion, target in zip(motions, targets, strict=True):
-            self._surfaces.retract(motion._replace(unsettled=motion.unsettled & ~target.usable))
+            self._surfaces.retract(motion.observation, motion.unsettled & ~target.usable)
         if self._surfaces.keyframes.due(observations):
             self._surfaces.add_keyframes([self._surfaces_in(t, movers, birth_s) for t in targets])
-
         for blob in blobs:
             self._surfaces.make_way(blob)
+
         transients, fires = self._flames.seed(blobs, birth_s)
         lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
         generation = Generation(
             birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
         )
-
         flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
         scene.history.append(
             train_generation(generation, motions, flame_steps, scene.basis.scale, config.flames)
@@ -139,6 +136,19 @@ class Reconstructor:
         finally:
             refinement.finish(self.scene.history.folder)
             self._start_stages()
+
+    def _split(self, frames: Sequence[Frame], skipped: Sequence[Frame]) -> list[Motion]:
+        """Correct each picture's pose, gain and offset, and find what moves in it."""
+        raws = self._observe(frames)
+        if not raws:
+            return []
+        glimpses = self._observe(skipped) if self.scene.stamp_ns is not None else []
+        for seen in (glimpses, raws):
+            self._surfaces.doubt(self._calibrator.align(seen, self._surfaces.keyframes.items))
+        views = self._calibrator.correct(raws)
+        for raw in glimpses:
+            self._motion.glimpse(corrected(raw, self.scene))
+        return [self._motion.split(*view) for view in views]
 
     def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
         """Check frames and move them to the device. The first one fixes the scene's basis."""
@@ -185,7 +195,9 @@ class Reconstructor:
         scene, config = self.scene, self._config
         floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
-        self._motion = MotionFinder(flame_value if scene.radiometric else float("inf"))
+        fiery_value = flame_value if scene.radiometric else float("inf")
+        self._calibrator = Calibrator(scene, config.calibration, fiery_value)
+        self._motion = MotionFinder(fiery_value)
         self._fires = FireMemory(scene, flame_value)
         self._surfaces = SurfaceTrainer(scene, config, floor_z_m, self._monocular)
         self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison, floor_z_m)

@@ -18,13 +18,14 @@ from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.scene import Scene, solid_depth
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.training.calibration import corrected, refit
 from thermal4d_ros.training.deforming import Deformer, Moment
 from thermal4d_ros.training.filters import dilate
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
-from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.surface_optimiser import SurfaceOptimiser
 
 _COARSE_SHARE = 0.1
@@ -32,13 +33,18 @@ _SURFACE_PACE = 0.5
 _MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, tone=0.005)
 _OWN_PACE = 2.0
 _SHAPE_WEIGHT = 0.5
+_REFIT_EVERY = 4  # visits to a picture
+_OPAQUE = 0.9
 _SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
 _FLAME_MARGIN = 0.02  # of the picture's width
 
 
 @dataclass(eq=False)
 class _View:
+    raw: Observation
     observation: Observation
+    """With its pose, gain and offset corrected."""
+    visits: int = 0
     usable: Tensor | None = None
     depth_m: Tensor | None = None
     """The online surfaces' own, which came from stereo. A few views alone would bend them."""
@@ -66,14 +72,16 @@ class Refinement:
     ) -> None:
         self._scene = scene
         self._comparison = comparison
+        self._calibration = config.calibration
         self._flame_value = scene.basis.scale.value(config.flames.threshold_k)
         self._surfaces = SurfaceOptimiser(scene, config)
-        self._online = scene.surfaces[scene.surfaces.opacities > 0]
+        self._online = replace(scene.surfaces, params=scene.surfaces.params.clone()).drawable()
         self._deformer = Deformer(scene, config)
         self._random = random.Random(config.seed + scene.refined_steps)
         self._sets: list[list[_View]] = []
         moments = {}
-        for observations in sets:
+        for raws in sets:
+            observations = [corrected(raw, scene) for raw in raws]
             time_s = min(observation.time_s for observation in observations)
             if (generation := scene.history.at(time_s)) is None:
                 continue
@@ -85,7 +93,7 @@ class Refinement:
             if len(movers):
                 moment = self._deformer.moment(generation.birth_s, movers, observations)
                 moments[len(self._sets)] = moment
-            self._sets.append([_View(observation) for observation in observations])
+            self._sets.append([_View(*pair) for pair in zip(raws, observations, strict=True)])
         everyone = Movers.join([Movers.empty(scene.device), *(m.movers for m in moments.values())])
         ids = everyone.ids.unique()
 
@@ -184,7 +192,7 @@ class Refinement:
         viewpoint, time_s = observation.viewpoint, observation.time_s
         if view.usable is None:
             view.usable = observation.valid & ~self._fire(observation)
-            view.depth_m = Backdrop.of(self._online, viewpoint).measured_depth_m
+            view.depth_m = solid_depth(self._online, viewpoint)[0]
         solids, still = scene.seen(surfaces, viewpoint, time_s), view.usable
         if len(movers):
             both = Drawable.join(
@@ -195,6 +203,11 @@ class Refinement:
         else:
             raster = solids.draw(viewpoint)
         shape = (self._surfaces.shape_loss(raster, view.depth_m) * still).mean()
+        view.visits += 1
+        if view.visits % _REFIT_EVERY == 0:
+            values, depth_m = raster.colors[0].detach(), (raster.depth_m / raster.alpha).detach()
+            agree = still & (raster.alpha > _OPAQUE)
+            view.observation = refit(view.raw, scene, self._calibration, values, depth_m, agree)
         return self._comparison(raster.colors[0], observation, view.usable) + _SHAPE_WEIGHT * shape
 
     def _fire(self, observation: Observation) -> Tensor:

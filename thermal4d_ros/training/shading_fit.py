@@ -1,35 +1,93 @@
-"""Taking a camera's drifting offset out of a keyframe, in relative mode."""
+"""Measuring a camera's gain and offset: against the surfaces, or with kelvin against its rig."""
 
-from dataclasses import replace
+import itertools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from thermal4d_ros.scene import shading
-from thermal4d_ros.training.keyframes import Keyframe
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.calibration import polynomials
+from thermal4d_ros.training.filters import resize
+from thermal4d_ros.training.observation import Observation
 
+_BLOCKS = 40  # across a picture: so coarse that blur and small shifts leave the contrast alone
 _OUTLIER_VALUE = 0.3
 _DAMPING = 0.002  # keeps the polynomial tame where little of the picture is covered
+_LEAST_CONTRAST = 0.01  # values; a flatter picture says nothing of its gain
+_LEAST_GAIN_ERROR, _GAIN_ERROR_PER_MISFIT = 0.02, 10.0
+_LEAST_SHARED = 0.1  # of a picture
+_SAME_DEPTH = 0.1
+_EVERY = (slice(None, None, 4),) * 2
 
 
-def shade(keyframe: Keyframe, change: Tensor) -> None:
-    """Move an offset from the keyframe's picture to its shading."""
-    assert keyframe.shading is not None
-    observation, camera = keyframe.observation, keyframe.viewpoint.camera
-    offsets = shading.basis(camera.width, camera.height, change.device) @ change
-    keyframe.shading += change
-    keyframe.observation = replace(observation, values=observation.values - offsets)
+def fit_shading(values: Tensor, rendered: Tensor, mask: Tensor, *, gain: bool) -> Tensor:
+    """[SHADING_TERMS] that turn a render into a picture's values, within a mask. All are [H, W]."""
+    height, width = values.shape
+    side = max(1, width // _BLOCKS)
+    size = width // side, max(1, height // side)
+    cover = resize(mask, *size).flatten()
+    both = torch.stack([resize(torch.where(mask, x, 0), *size) for x in (values, rendered)], -1)
+    both = both.flatten(0, 1) / cover.clamp(min=1e-3)[:, None]
+    terms = polynomials(*size, values.device).flatten(0, 1)
+    damping = _DAMPING * len(terms) * torch.eye(terms.shape[1], device=terms.device)
+    damping[0, 0] *= 0.01
+    factor, errors = values.new_ones(()), both[:, 0] - both[:, 1]
+    errors = errors - torch.where(cover > 0, errors, torch.nan).nanmedian().nan_to_num(0.0)
+    for _ in range(4 if gain else 1):
+        weights = (cover / (1 + (errors / _OUTLIER_VALUE) ** 2))[:, None]
+        smooth = torch.linalg.solve(
+            terms.T @ (terms * weights) + damping, terms.T @ (weights * both)
+        )
+        detail = both - terms @ smooth
+        if gain:
+            factor = _gain(detail, weights / (1 + (errors / _typical(errors, cover)) ** 2)[:, None])
+        errors = detail[:, 0] - factor * detail[:, 1]
+    return torch.cat([factor.log()[None], smooth[:, 0] - factor * smooth[:, 1]])
 
 
-def fit_shading(keyframe: Keyframe, rendered: Tensor, covered: Tensor, share: float) -> None:
-    """Put a share of the smooth part of the picture's difference from a render into its shading."""
-    camera, every = keyframe.viewpoint.camera, (slice(None, None, 4),) * 2
-    terms = shading.basis(camera.width, camera.height, rendered.device)[every].flatten(0, 1)
-    errors = (keyframe.observation.values - rendered)[every].flatten()
-    weights = (covered & keyframe.still)[every].flatten() / (1 + (errors / _OUTLIER_VALUE) ** 2)
-    normal = terms.T @ (terms * weights[:, None]) / len(terms)
-    damping = _DAMPING * torch.eye(shading.TERMS, device=terms.device)
-    shade(
-        keyframe,
-        share * torch.linalg.solve(normal + damping, terms.T @ (weights * errors) / len(terms)),
-    )
+def _typical(errors: Tensor, cover: Tensor) -> Tensor:
+    """The size past which an error is an outlier."""
+    median = torch.where(cover > 0, errors.abs(), torch.nan).nanmedian().nan_to_num(0.0)
+    return 6 * median + _LEAST_CONTRAST
+
+
+def _gain(detail: Tensor, weights: Tensor) -> Tensor:
+    """The ratio of two contrasts [N, 2]. A regression would take a faulty render for low gain."""
+    moments = detail.T @ (detail * weights) / weights.sum().clamp(min=1)
+    contrasts = (moments.diagonal() + _LEAST_CONTRAST**2).sqrt()
+    ratio = contrasts[0] / contrasts[1]
+    misfit = 1 - moments[0, 1] / contrasts.prod()
+    # A render that fits badly is also flat, and the surfaces learn from the corrected pictures,
+    # so the least bias would compound.
+    sure = ratio.log().abs() > _LEAST_GAIN_ERROR + _GAIN_ERROR_PER_MISFIT * misfit
+    return torch.where(sure, ratio, 1.0)
+
+
+def composed(first: Tensor, then: Tensor) -> Tensor:
+    """The shading that `unshaded` takes out with one shading and then another."""
+    return torch.cat([first[:1] + then[:1], first[1:] + first[0].exp() * then[1:]])
+
+
+def rig_offsets(observations: Sequence[Observation], depths_m: Sequence[Tensor]) -> Tensor:
+    """[N] by how much each picture of a set reads high, with a mean of zero.
+
+    Cameras are compared with each other, where depths [H, W] show that two see the same place,
+    and never with the past. So no change of the scene is taken for drift.
+    """
+    count = len(observations)
+    laplacian, totals = 0.01 * torch.eye(count), torch.zeros(count)
+    for a, b in itertools.combinations(range(count), 2):
+        ours, theirs = observations[a], observations[b]
+        points_m = ours.viewpoint.unproject(depths_m[a][_EVERY], ours.viewpoint.pixels()[_EVERY])
+        pixels, depth_m = theirs.viewpoint.project(points_m)
+        usable = [o.valid & ~o.clipped for o in (ours, theirs)]
+        seen_m = sample(torch.where(usable[1], depths_m[b], torch.nan), pixels, "nearest")
+        shared = theirs.viewpoint.contains(pixels) & usable[0][_EVERY]
+        shared &= (seen_m / depth_m - 1).abs() < _SAME_DEPTH
+        if shared.float().mean() >= _LEAST_SHARED:
+            differences = ours.values[_EVERY][shared] - sample(theirs.values, pixels[shared])
+            pair = torch.eye(count)[a] - torch.eye(count)[b]
+            laplacian += pair[:, None] * pair
+            totals += pair * float(differences.median())
+    return torch.linalg.solve(laplacian, totals)

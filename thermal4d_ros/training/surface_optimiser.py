@@ -141,10 +141,8 @@ class SurfaceOptimiser:
         viewpoint, tones = observation.viewpoint, observation.tones
         pixels, _ = viewpoint.project(points_m)
         bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
-        if self._scene.air:
-            transmittance, path = self._scene.air(points_m, viewpoint, observation.time_s)
-            bounds = ((bounds.sinh() - path) / transmittance).asinh()
-        return bounds
+        air = self._scene.air
+        return air.left(bounds, points_m, viewpoint, observation.time_s) if air else bounds
 
     def split(self) -> None:
         """Halve the Gaussians that are pulled hardest, this way and that, along their length."""

@@ -5,17 +5,17 @@ from torch import Tensor
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.render.geometry import sample
-from thermal4d_ros.scene import shading
+from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.blobs import Blob
+from thermal4d_ros.training.calibration import refit_offset
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.losses import robust, tone_errors
 from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
-from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, blinding, contradicted, outdated
-from thermal4d_ros.training.shading_fit import fit_shading, shade
 from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surface_optimiser import SurfaceOptimiser
 from thermal4d_ros.training.surface_seeding import seed_surfaces
@@ -52,25 +52,26 @@ class SurfaceTrainer:
         self._sets_at_rest = 0
         self._survey = Survey(floor_z_m)
 
-    def backdrop(self, observation: Observation) -> Backdrop:
-        """The surfaces as a camera should see them now, with its latest shading."""
-        backdrop = Backdrop.of(self._scene.surfaces, observation.viewpoint)
-        coefficients = self._scene.shading.at(observation.name, observation.time_s)
-        if coefficients is None:
-            return backdrop
-        terms = shading.basis(*observation.values.shape[::-1], self._scene.device)
-        return backdrop._replace(values=backdrop.values + terms @ coefficients)
+    def doubt(self, keyframes: list[Keyframe]) -> None:
+        """Have depth measured again where it came from poses that have since been corrected."""
+        surfaces = self._scene.surfaces
+        for keyframe in keyframes:
+            keyframe.depth_m = None
+            # Where other keyframes hold the surfaces, training is enough.
+            if 2 * len(keyframes) > len(self.keyframes.items):
+                surfaces.located[keyframe.viewpoint.near_frustum(surfaces.means_m)] = False
+                self._swept.pop(keyframe.observation.name, None)
 
-    def retract(self, motion: Motion) -> None:
-        """Unlearn what a camera's first picture took for a surface, now that it has moved off."""
-        first = self._first.get(motion.observation.name)
+    def retract(self, observation: Observation, flickering: Tensor) -> None:
+        """Unlearn flame that a camera's first picture took for a surface. The mask is [H, W]."""
+        first = self._first.get(observation.name)
         if (
             first is None
             or first not in self.keyframes.items
-            or not first.observation.shares_pose(motion.observation)
+            or not first.observation.shares_pose(observation)
         ):
             return
-        gone = motion.unsettled & (first.observation.tones > motion.observation.tones + WRONG_TONE)
+        gone = flickering & (first.observation.tones > observation.tones + WRONG_TONE)
         gone = dilate(gone & first.still, 3) & first.still
         if gone.any():
             first.still = first.still & ~gone
@@ -105,22 +106,12 @@ class SurfaceTrainer:
         depth_m = observation.sensor_depth_m
         range_m = (backdrop.measured_depth_m if depth_m is None else depth_m).nanmedian()
         last_m = self.keyframes.items[-1].range_m if self.keyframes.items else GUESSED_RANGE_M
-        keyframe = Keyframe(observation, still, float(range_m.nan_to_num(last_m)))
-        if not self._scene.radiometric:
-            before = self._scene.shading.at(observation.name, observation.time_s)
-            keyframe.shading = observation.values.new_zeros(shading.TERMS)
-            self._scene.shading.add(observation.name, observation.time_s, keyframe.shading)
-            if before is not None:
-                fit_shading(
-                    keyframe, backdrop.values, backdrop.located & (backdrop.alpha > 0.9), 1.0
-                )
-                shade(keyframe, before)
-        return keyframe
+        return Keyframe(observation, still, float(range_m.nan_to_num(last_m)))
 
     def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
         """Seed where the render is missing, wrong, guessed or coarse, replacing what was there."""
         viewpoint, still = keyframe.viewpoint, keyframe.still
-        backdrop = Backdrop.of(self._scene.surfaces, viewpoint)
+        backdrop = Backdrop.of(self._scene, keyframe.observation)
         observation = keyframe.observation
         errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
         differs = blur(errors.abs() * still) > WRONG_TONE
@@ -142,8 +133,8 @@ class SurfaceTrainer:
         )
         again = still & (wrong | (coarse & depth.trusted) | (depth.located & ~backdrop.located))
         self.optimiser.edit(~outdated(self._scene.surfaces, keyframe, depth, again))
-        uncovered = Backdrop.of(self._scene.surfaces, viewpoint).alpha < 0.7
-        self.optimiser.edit(None, seed_surfaces(keyframe, depth, again | (still & uncovered)))
+        uncovered = Backdrop.of(self._scene, keyframe.observation).alpha < 0.7
+        self.optimiser.edit(None, self._seeds(keyframe, depth, again | (still & uncovered)))
 
     def _grow_together(self, newest: list[Keyframe]) -> None:
         """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
@@ -152,7 +143,7 @@ class SurfaceTrainer:
         for keyframe in newest:
             depth, usable, finest = self._survey.depth(keyframe)
             observation = keyframe.observation
-            backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
+            backdrop = Backdrop.of(self._scene, keyframe.observation)
             errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
             changed = dilate(erode(errors.abs() * usable > _CHANGED_TONE, 2), 2)
             if not (matched or erode(changed | (usable & (backdrop.alpha < 0.7))).any()):
@@ -167,14 +158,24 @@ class SurfaceTrainer:
             views.append((keyframe, depth, (sure & finest, sure, usable)))
         for turn in range(3):
             for keyframe, depth, offered in views:
-                backdrop = Backdrop.of(self._scene.surfaces, keyframe.viewpoint)
+                backdrop = Backdrop.of(self._scene, keyframe.observation)
                 tones, drawn = keyframe.observation.tones, backdrop.values.asinh()
                 differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
                 before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
                 wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
-                seeds = seed_surfaces(keyframe, depth, wanted & offered[turn])
+                seeds = self._seeds(keyframe, depth, wanted & offered[turn])
                 veils = torch.stack([blinding(seeds, k.viewpoint) for k in newest]).any(0)
                 self.optimiser.edit(None, seeds[~veils])
+
+    @torch.no_grad()
+    def _seeds(self, keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Surfaces:
+        seeds, air = seed_surfaces(keyframe, depth, wanted), self._scene.air
+        if air:
+            tones = seeds.params[:, TONE]
+            tones[:] = air.left(
+                tones, seeds.means_m, keyframe.viewpoint, keyframe.observation.time_s
+            )
+        return seeds
 
     def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
         """Sweep a keyframe against its partners."""
@@ -221,5 +222,5 @@ class SurfaceTrainer:
         loss = robust(errors, _KNEE) + self.optimiser.shape_loss(raster, keyframe.depth_m)
         (loss * keyframe.still).sum().backward()
         self.optimiser.step(rows, surfaces, [observation])
-        if keyframe.shading is not None:
-            fit_shading(keyframe, raster.colors[0].detach(), raster.alpha > 0.9, 0.5)
+        if self._config.calibration.shading and not self._scene.radiometric:
+            refit_offset(keyframe, self._scene, raster.colors[0].detach(), raster.alpha > 0.9)

@@ -181,7 +181,8 @@ class Survey:
         usable = ~dilate(erode(chart.stale(chart.picture()))) & (confirmed | ~refuted)
 
         def enlarged(x: Tensor) -> Tensor:
-            return resize(x, *keyframe.still.shape[::-1], "nearest-exact")
+            camera = keyframe.viewpoint.camera
+            return resize(x, camera.width, camera.height, "nearest-exact")
 
         planes = torch.stack([enlarged(part) for part in chart.planes.unbind(-1)], -1)
         located, trusted = (
