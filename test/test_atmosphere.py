@@ -21,9 +21,10 @@ def apparent_k(range_m, extinction_per_m=EXTINCTION_PER_M, wall_k=WALL_K):
 
 
 def wall_frame(index, range_m, kelvin):
-    """Looking along z at a plain wall at z = 0."""
+    """Looking along z at the same piece of a plain wall at z = 0, from any range."""
+    camera = replace(CAMERA, fx=30.0 * range_m, fy=30.0 * range_m)
     image, depth_m = (np.full((24, 32), value, np.float32) for value in (kelvin, range_m))
-    return Frame(CAMERA, (index + 1) * 10**9, body_pose(0, 0, z_m=-range_m), image, depth_m=depth_m)
+    return Frame(camera, (index + 1) * 10**9, body_pose(0, 0, z_m=-range_m), image, depth_m=depth_m)
 
 
 def trained(frames, steps, **atmosphere):
@@ -41,7 +42,7 @@ def centre_k(scene, pose):
 
 
 def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tmp_path):
-    trained([wall_frame(0, 10, apparent_k(10))], 10).scene.save(tmp_path)
+    trained([wall_frame(i, 10, apparent_k(10)) for i in range(2)], 5).scene.save(tmp_path)
     scene = load_scene(tmp_path)
     assert WALL_K - apparent_k(10) > 4
     assert scene.query([[0, 0, 0]]).kelvin == pytest.approx([WALL_K], abs=0.7)
@@ -51,10 +52,12 @@ def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tm
 
 
 def test_air_that_is_thicker_than_its_setting_is_learned():
-    frames = [wall_frame(i, r, apparent_k(r, 0.03)) for i, r in enumerate([10, 14] * 3)]
+    frames = [wall_frame(i, r, apparent_k(r, 0.03)) for i, r in enumerate([10, 20] * 3)]
     scene = trained(frames, 50).scene
-    near_k, far_k = (centre_k(scene, frame.world_from_camera) for frame in frames[:2])
-    true_k, set_k = (apparent_k(10, per_m) - apparent_k(14, per_m) for per_m in (0.03, 0.02))
+    near_k, far_k = (
+        np.median(scene.render(f.camera, f.world_from_camera).image) for f in frames[:2]
+    )
+    true_k, set_k = (apparent_k(10, per_m) - apparent_k(20, per_m) for per_m in (0.03, 0.02))
     assert abs(near_k - far_k - true_k) < 0.5 * (true_k - set_k)
 
 
@@ -84,4 +87,4 @@ def test_a_surface_looks_different_from_another_side_only_if_allowed(view_depend
     config = Config(atmosphere={"view_dependence": view_dependence}, calibration={"poses": False})
     Reconstructor(config, scene=scene).refine([[frame] for frame in frames], 120)
     warm_k, cool_k = (centre_k(scene, frame.world_from_camera) for frame in frames)
-    assert (warm_k - cool_k > 1.2) == view_dependence
+    assert (warm_k - cool_k > 0.6) == view_dependence

@@ -108,6 +108,8 @@ class Job:
         warnings = list(stats.warnings)
         if not scene.radiometric:
             warnings.append("relative mode: no kelvin and no hazard map; see --kelvin-per-count")
+        elif not source.has_floor:
+            warnings.append("the hazard map holds only if the folder's poses are in metres, z up")
         if self.config.sensing.poses:
             warnings.append("poses from pictures have no scale: distances are not true metres")
         warnings += [f"camera {name}: {why}" for name, why in source.stats.problems.items()]

@@ -27,7 +27,7 @@ from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.pruning import WRONG_DEPTH
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
-_EMISSIVITY_RATE, _SHEEN_RATE, _AIR_RATE = 5e-4, 2e-3, 1e-3
+_EMISSIVITY_RATE, _SHEEN_RATE, _AIR_RATE = 5e-4, 2e-3, 4e-3
 _MOST_SHEEN = 0.2
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage
 _ALPHA_WEIGHT = 0.05
