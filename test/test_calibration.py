@@ -12,8 +12,8 @@ from thermal4d_ros import Reconstructor, load_scene
 from thermal4d_ros.scene import calibration
 from thermal4d_ros.sim.rigs import Robot
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training import alignment
-from thermal4d_ros.training.calibration import corrected, refit
+from thermal4d_ros.training.calibration import alignment
+from thermal4d_ros.training.calibration.calibrator import corrected, refit
 from thermal4d_ros.training.observation import Observation
 
 DRIVE = Simulation(Robot(speed_m_s=0.8), duration_s=1.2, rate_hz=10, width=128, height=96)

@@ -9,8 +9,8 @@ from thermal4d_ros import InputError, Reconstructor
 from thermal4d_ros.sim.rigs import Ring
 from thermal4d_ros.sim.simulation import Simulation
 from thermal4d_ros.training import reconstructor as reconstructor_module
-from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
-from thermal4d_ros.training.stereo import Depth
+from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.training.surfaces.stereo import Depth
 
 SIMULATION = Simulation(Ring(), fire=None, width=96, height=72)
 

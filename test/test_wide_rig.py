@@ -12,14 +12,14 @@ from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.sim.rigs import Ring, Robot, body_pose
 from thermal4d_ros.sim.room import AMBIENT_K
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training.keyframes import Keyframe
 from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.patches import Picture
-from thermal4d_ros.training.pruning import blinding
-from thermal4d_ros.training.room_axes import room_axes
-from thermal4d_ros.training.stereo import Depth
-from thermal4d_ros.training.surface_seeding import seed_surfaces
-from thermal4d_ros.training.survey import Survey
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.patches import Picture
+from thermal4d_ros.training.surfaces.pruning import blinding
+from thermal4d_ros.training.surfaces.room_axes import room_axes
+from thermal4d_ros.training.surfaces.seeding import seed_surfaces
+from thermal4d_ros.training.surfaces.stereo import Depth
+from thermal4d_ros.training.surfaces.survey import Survey
 
 RIG = Simulation(Ring(4, arc_deg=160), fire=None, width=128, height=96)
 HIDDEN = np.s_[30:70, 50:75]

@@ -16,21 +16,21 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
 from thermal4d_ros.sensing.frame import Camera, Frame
-from thermal4d_ros.training.blobs import flame_pixels
-from thermal4d_ros.training.calibration import Calibrator, corrected
-from thermal4d_ros.training.fire_memory import FireMemory
-from thermal4d_ros.training.flame_seeding import FlameSeeder
-from thermal4d_ros.training.flame_training import train_generation
-from thermal4d_ros.training.flow import FlowEstimator, dis_flow
+from thermal4d_ros.training.calibration.calibrator import Calibrator, corrected
+from thermal4d_ros.training.flames.blobs import flame_pixels
+from thermal4d_ros.training.flames.fire_memory import FireMemory
+from thermal4d_ros.training.flames.flow import FlowEstimator, dis_flow
+from thermal4d_ros.training.flames.seeding import FlameSeeder
+from thermal4d_ros.training.flames.trainer import train_generation
 from thermal4d_ros.training.losses import Comparison
-from thermal4d_ros.training.monocular import MonocularDepth
 from thermal4d_ros.training.motion import Motion, MotionFinder
-from thermal4d_ros.training.mover_training import MoverTrainer
+from thermal4d_ros.training.movers.targets import Target, covered
+from thermal4d_ros.training.movers.trainer import MoverTrainer
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.refinement import Refinement
 from thermal4d_ros.training.sights import sightings_of
-from thermal4d_ros.training.surface_training import SurfaceTrainer
-from thermal4d_ros.training.targets import Target, covered
+from thermal4d_ros.training.surfaces.monocular import MonocularDepth
+from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
 _FLAME_SHARE = 1 / 3  # of the steps, while anything moves
 _LONGEST_LIFESPAN_S = 1.0

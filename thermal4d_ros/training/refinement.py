@@ -21,12 +21,12 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scene import Scene, solid_depth
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
-from thermal4d_ros.training.calibration import corrected, refit
-from thermal4d_ros.training.deforming import Deformer, Moment
+from thermal4d_ros.training.calibration.calibrator import corrected, refit
 from thermal4d_ros.training.filters import dilate
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
+from thermal4d_ros.training.movers.deforming import Deformer, Moment
 from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.surface_optimiser import SurfaceOptimiser
+from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
 _COARSE_SHARE = 0.1
 _SURFACE_PACE = 0.5

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.training.filters import blur, blur_weighted, dilate, erode, neighbours, resize
-from thermal4d_ros.training.keyframes import Keyframe
 from thermal4d_ros.training.observation import floor_depth_m
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
 _MOST_PIXELS = 50_000  # larger pictures are swept at a lower resolution
 _PLANES = 48

@@ -24,7 +24,7 @@ from thermal4d_ros.training.adam import (
 )
 from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.pruning import WRONG_DEPTH
+from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _EMISSIVITY_RATE, _SHEEN_RATE, _AIR_RATE = 5e-4, 2e-3, 4e-3

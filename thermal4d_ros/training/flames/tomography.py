@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.training.voxels import Hull, Projector
+from thermal4d_ros.training.flames.voxels import Hull, Projector
 
 _ROUNDS = 6
 _MOST_EMISSIVITY = 0.9

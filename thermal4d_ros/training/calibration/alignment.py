@@ -14,15 +14,15 @@ from torch import Tensor
 
 from thermal4d_ros.config.calibration import CalibrationConfig
 from thermal4d_ros.scene.calibration import Tracks
-from thermal4d_ros.training.bundle import adjust, cross_matrix, fit_pose, moved
-from thermal4d_ros.training.filters import dilate
-from thermal4d_ros.training.landmarks import (
+from thermal4d_ros.training.calibration.bundle import adjust, cross_matrix, fit_pose, moved
+from thermal4d_ros.training.calibration.landmarks import (
     Landmarks,
     Matches,
     Picture,
     cut_landmarks,
     find_landmarks,
 )
+from thermal4d_ros.training.filters import dilate
 from thermal4d_ros.training.observation import Observation
 
 _MOST_ANCHORS, _MOST_REVISED = 60, 48  # pictures

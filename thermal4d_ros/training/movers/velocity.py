@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from thermal4d_ros.scene.gaussians import MEAN
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.training.mover_tracking import align
-from thermal4d_ros.training.targets import Target
+from thermal4d_ros.training.movers.targets import Target
+from thermal4d_ros.training.movers.tracking import align
 
 _MEMORY_S, _BLIND_MEMORY_S = 0.18, 0.28  # of a body's motion across the rays, and along them
 _LIMB_MEMORY_S = 0.12

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
-from thermal4d_ros.training.patches import Patches, Picture
+from thermal4d_ros.training.surfaces.patches import Patches, Picture
 
 _ALIKE = 0.15  # share of a patch's variance that a match may leave unexplained
 _AGREEING = 0.015  # values

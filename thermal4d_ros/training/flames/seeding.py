@@ -11,14 +11,14 @@ from thermal4d_ros.render.conventions import MIN_ALPHA
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.training.blobs import Blob, find_blobs
-from thermal4d_ros.training.fires import measure_fire
-from thermal4d_ros.training.flow import FlowEstimator, measure_flow
-from thermal4d_ros.training.gas_flow import gas_velocity, rate_confidence
+from thermal4d_ros.training.flames.blobs import Blob, find_blobs
+from thermal4d_ros.training.flames.fires import measure_fire
+from thermal4d_ros.training.flames.flow import FlowEstimator, measure_flow
+from thermal4d_ros.training.flames.gas_flow import gas_velocity, rate_confidence
+from thermal4d_ros.training.flames.tomography import extinction_per_m, optical_depth
+from thermal4d_ros.training.flames.velocity import fuse_flows
+from thermal4d_ros.training.flames.voxels import Grid, Projector, carve
 from thermal4d_ros.training.motion import Motion
-from thermal4d_ros.training.tomography import extinction_per_m, optical_depth
-from thermal4d_ros.training.velocity import fuse_flows
-from thermal4d_ros.training.voxels import Grid, Projector, carve
 
 _VOXELS_PER_GAUSSIAN = 6  # of a box; most of them turn out empty
 _SIGMA_PER_EDGE = 0.6

@@ -10,8 +10,8 @@ from thermal4d_ros.hazard.sources import Emitter
 from thermal4d_ros.physics.flux import black_exitance, radiated_power
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate
+from thermal4d_ros.training.flames.blobs import Blob
 
 _MIXED_SHARE = 0.72  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.training.filters import dilate, erode, resize
-from thermal4d_ros.training.keyframes import Keyframe, separation
-from thermal4d_ros.training.levelling import camera_offsets
 from thermal4d_ros.training.observation import floor_depth_m
-from thermal4d_ros.training.patches import Picture, cut
-from thermal4d_ros.training.plane_search import PlaneSearch, inverse_depth
-from thermal4d_ros.training.room_axes import room_axes
-from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth
+from thermal4d_ros.training.surfaces.keyframes import Keyframe, separation
+from thermal4d_ros.training.surfaces.levelling import camera_offsets
+from thermal4d_ros.training.surfaces.patches import Picture, cut
+from thermal4d_ros.training.surfaces.plane_search import PlaneSearch, inverse_depth
+from thermal4d_ros.training.surfaces.room_axes import room_axes
+from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth
 
 _WIDE = 0.25  # least baseline, in ranges
 _SAME_PLACE = 0.003  # of the range: half a pixel

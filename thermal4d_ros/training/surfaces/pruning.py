@@ -6,10 +6,10 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import dilate, erode
-from thermal4d_ros.training.keyframes import Keyframe
-from thermal4d_ros.training.stereo import Depth
+from thermal4d_ros.training.flames.blobs import Blob
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.stereo import Depth
 
 WRONG_TONE = 0.1  # about 1 K
 WRONG_DEPTH = 0.1  # relative

@@ -8,8 +8,8 @@ from thermal4d_ros.scene.gaussians import MEAN, TONE
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.filters import blur, dilate, erode
-from thermal4d_ros.training.keyframes import Keyframe
-from thermal4d_ros.training.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
 _ALIKE_TONE = 0.3
 _TOUCHING_PX = 5.0

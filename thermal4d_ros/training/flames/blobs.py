@@ -9,10 +9,10 @@ from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.training.filters import blur, components, dilate
-from thermal4d_ros.training.keyframes import LEAST_PARALLAX_RAD
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import floor_depth_m
-from thermal4d_ros.training.stereo import GUESSED_RANGE_M
+from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
+from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M
 
 _MOST_BLOBS = 6
 _LEAST_PIXELS = 6

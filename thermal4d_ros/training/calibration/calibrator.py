@@ -11,12 +11,17 @@ from thermal4d_ros.config.calibration import CalibrationConfig
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.calibration import unshaded
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.training.alignment import CONTRADICTED, Aligner, expected_errors, locate
-from thermal4d_ros.training.bundle import moved
-from thermal4d_ros.training.keyframes import Keyframe
-from thermal4d_ros.training.landmarks import Picture, cut_landmarks
+from thermal4d_ros.training.calibration.alignment import (
+    CONTRADICTED,
+    Aligner,
+    expected_errors,
+    locate,
+)
+from thermal4d_ros.training.calibration.bundle import moved
+from thermal4d_ros.training.calibration.landmarks import Picture, cut_landmarks
+from thermal4d_ros.training.calibration.shading_fit import composed, fit_shading, rig_offsets
 from thermal4d_ros.training.observation import Backdrop, Observation
-from thermal4d_ros.training.shading_fit import composed, fit_shading, rig_offsets
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
 _DRIFT_S = 5.0  # time constant of the offsets between cameras that read kelvin
 _COMPARE_EVERY_S = 0.25

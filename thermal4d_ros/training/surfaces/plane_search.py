@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.training.patches import Patches, Picture
-from thermal4d_ros.training.plane_matching import PlaneMatcher
-from thermal4d_ros.training.room_axes import commonest_axes
+from thermal4d_ros.training.surfaces.patches import Patches, Picture
+from thermal4d_ros.training.surfaces.plane_matching import PlaneMatcher
+from thermal4d_ros.training.surfaces.room_axes import commonest_axes
 
 _NEAR, _FAR = 0.3, 8.0  # in ranges
 _DEPTHS, _KEPT = 128, 8

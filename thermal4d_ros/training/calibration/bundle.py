@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thermal4d_ros.training.landmarks import Landmarks, Matches, inverse_2x2
+from thermal4d_ros.training.calibration.landmarks import Landmarks, Matches, inverse_2x2
 
 _OUTLIER_SIGMAS = 2.0
 _FEW_MATCHES = 100  # so few could agree on a wrong pose by chance

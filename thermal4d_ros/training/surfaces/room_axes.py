@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.training.filters import blur, blur_weighted, erode
-from thermal4d_ros.training.patches import Picture
+from thermal4d_ros.training.surfaces.patches import Picture
 
 _FAINT_TONE = 0.02
 _PLUMB = 0.15  # a line whose plane is this near to upright may be an upright line

@@ -14,16 +14,16 @@ from thermal4d_ros.scene.gaussians import TONE, halves
 from thermal4d_ros.scene.movers import Departed, Movers
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training import ghosts
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
-from thermal4d_ros.training.deforming import Deformer, Moment
 from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
-from thermal4d_ros.training.mover_seeding import seed_movers
-from thermal4d_ros.training.mover_velocity import Followed, follow
+from thermal4d_ros.training.movers import ghosts
+from thermal4d_ros.training.movers.deforming import Deformer, Moment
+from thermal4d_ros.training.movers.seeding import seed_movers
+from thermal4d_ros.training.movers.targets import Crop, Target
+from thermal4d_ros.training.movers.velocity import Followed, follow
 from thermal4d_ros.training.observation import Backdrop
-from thermal4d_ros.training.surface_training import SurfaceTrainer
-from thermal4d_ros.training.targets import Crop, Target
+from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
 _RATES = Rates(mean=0.15, quat=0.03, log_scale=0.05, logit=0.2, tone=0.02)
 _PAST_EVERY = 4  # steps

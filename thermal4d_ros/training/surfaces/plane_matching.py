@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.training.filters import dilate, erode
-from thermal4d_ros.training.patches import Patches, Picture
+from thermal4d_ros.training.surfaces.patches import Patches, Picture
 
 _NOISE, _SLACK_PX = 0.008, 0.25
 _RARITY_WEIGHT, _TEXTURE_WEIGHT = 0.4, 1.0

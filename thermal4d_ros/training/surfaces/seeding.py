@@ -8,8 +8,8 @@ from thermal4d_ros.render.geometry import quat_from_rotation
 from thermal4d_ros.scene.gaussians import pack
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.filters import neighbours
-from thermal4d_ros.training.keyframes import Keyframe
-from thermal4d_ros.training.stereo import Depth
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.stereo import Depth
 
 # Side in pixels, and the most that the tones of so large a square may differ.
 _SQUARES = ((4, 0.08), (2, 0.35), (1, float("inf")))

@@ -7,10 +7,10 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training.blobs import place
 from thermal4d_ros.training.filters import components, dilate, erode
-from thermal4d_ros.training.keyframes import LEAST_PARALLAX_RAD
-from thermal4d_ros.training.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.flames.blobs import place
+from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
 
 _WRONG_TONE = 0.25
 _LEAST_PIXELS = 3

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from thermal4d_ros.training.filters import resize
 from thermal4d_ros.training.pretrained import DINO_PATCH_PX, imagenet_pixels, load_network
-from thermal4d_ros.training.stereo import Depth
+from thermal4d_ros.training.surfaces.stereo import Depth
 
 _LONG_SIDE_PX = 37 * DINO_PATCH_PX  # what the network was trained on
 _LEAST_ANCHORS = 50

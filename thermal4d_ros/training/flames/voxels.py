@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render.geometry import sample
-from thermal4d_ros.training.blobs import Blob
 from thermal4d_ros.training.filters import blur, dilate
+from thermal4d_ros.training.flames.blobs import Blob
 from thermal4d_ros.training.motion import Motion
 
 _COARSE_VOXELS = 20_000

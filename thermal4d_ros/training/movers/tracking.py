@@ -16,8 +16,8 @@ from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.gaussians import MEAN, QUAT
 from thermal4d_ros.scene.movers import Movers, Moving
 from thermal4d_ros.training.filters import blur, erode, neighbours
-from thermal4d_ros.training.keyframes import LEAST_PARALLAX_RAD
-from thermal4d_ros.training.targets import Crop, Target
+from thermal4d_ros.training.movers.targets import Crop, Target
+from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
 
 # Pixels pooled, and the radius in pixels of a rigid patch; None for a whole body.
 _STAGES = ((4, None), (2, 8), (1, 5), (1, 5))

@@ -8,18 +8,24 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training.blobs import Blob
-from thermal4d_ros.training.calibration import refit_offset
+from thermal4d_ros.training.calibration.calibrator import refit_offset
 from thermal4d_ros.training.filters import blur, dilate, erode
-from thermal4d_ros.training.keyframes import Keyframe, Keyframes
+from thermal4d_ros.training.flames.blobs import Blob
 from thermal4d_ros.training.losses import robust, tone_errors
-from thermal4d_ros.training.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.observation import Backdrop, Observation
-from thermal4d_ros.training.pruning import WRONG_DEPTH, WRONG_TONE, blinding, contradicted, outdated
-from thermal4d_ros.training.stereo import GUESSED_RANGE_M, Depth, estimate_depth
-from thermal4d_ros.training.surface_optimiser import SurfaceOptimiser
-from thermal4d_ros.training.surface_seeding import seed_surfaces
-from thermal4d_ros.training.survey import Survey
+from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
+from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.training.surfaces.pruning import (
+    WRONG_DEPTH,
+    WRONG_TONE,
+    blinding,
+    contradicted,
+    outdated,
+)
+from thermal4d_ros.training.surfaces.seeding import seed_surfaces
+from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
+from thermal4d_ros.training.surfaces.survey import Survey
 
 _KNEE = 0.01
 _CHANGED_TONE = 0.6

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.training.filters import blur, dilate, erode, neighbours, resize
-from thermal4d_ros.training.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
 _MOST_PIXELS = 24_000
 _SIDE = 6

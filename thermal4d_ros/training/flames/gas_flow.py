@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.training.filters import blur
-from thermal4d_ros.training.voxels import Grid, Hull, Projector
+from thermal4d_ros.training.flames.voxels import Grid, Hull, Projector
 
 _CORE_EXPONENT = 0.4
 _PROJECTIONS = 5

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.training.flow import Flow
+from thermal4d_ros.training.flames.flow import Flow
 
 _DAMPING = 0.1
 

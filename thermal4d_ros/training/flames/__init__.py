@@ -1,0 +1,1 @@
+"""Seeding and training flames, and measuring their motion and power."""

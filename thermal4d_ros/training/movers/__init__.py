@@ -1,0 +1,1 @@
+"""Following and deforming the solids that move."""

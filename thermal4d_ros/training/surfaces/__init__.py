@@ -1,0 +1,1 @@
+"""Seeding and training what stands still."""
