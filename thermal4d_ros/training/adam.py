@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thermal4d_ros.scene.gaussians import COLUMNS, MEAN
+from thermal4d_ros.scene.gaussians import COLUMNS, MEAN, TONE
 
 _BETAS = 0.8, 0.99  # short memories: a Gaussian gets tens of steps here, not thousands
 STATE_COLUMNS = 2 * COLUMNS + 1
@@ -53,6 +53,11 @@ def adam_step(
 def pull_on_means(state: Tensor) -> Tensor:
     """[N] recent root mean square of each mean's gradient."""
     return state[:, COLUMNS:][:, MEAN].sum(1).sqrt()
+
+
+def pull_on_tones(state: Tensor) -> Tensor:
+    """[N] recent root mean square of each tone's gradient."""
+    return (state[:, COLUMNS + TONE] / (1 - _BETAS[1] ** steps_taken(state).clamp(min=1))).sqrt()
 
 
 def steps_taken(state: Tensor) -> Tensor:

@@ -31,9 +31,9 @@ _LONGEST_GAP_S = 0.6
 _NEIGHBOUR_PX = 20.0
 _YOUNG_S, _YOUNG_UNCHANGED_S = 1.0, 0.1
 _FAINT = 0.1
-_LONGEST_PX = 1.8
+_LONGEST_PX, _SPLIT_COVER_PX = 1.8, 2.0
 _FOREIGN_TONE, _NEEDED_TONE = 0.4, 0.15
-_LEAST_COVER_PX = 0.08
+_LEAST_COVER_PX = 0.15
 _LONGEST_UNSEEN_S = 0.4
 _LEAST_GAUSSIANS = 4
 _MOST_DEPARTED = 20_000
@@ -112,8 +112,12 @@ class MoverTrainer:
         return movers
 
     def _split(self, movers: Followed) -> Followed:
-        """Halve the long ones: they would blur an outline, and sort wrongly against a neighbour."""
-        long = (movers.scales_m.amax(1) > _LONGEST_PX * movers.pixel_m).nonzero()[:, 0]
+        """Halve the long ones: they would blur an outline, and sort wrongly against a neighbour.
+
+        Only those that fill some pixels, so that the pictures bound their number.
+        """
+        long = movers.scales_m.amax(1) > _LONGEST_PX * movers.pixel_m
+        long = (long & (movers.filled_px > _SPLIT_COVER_PX)).nonzero()[:, 0]
         long = long[: self._config.max_gaussians - len(movers)]
         one, other = halves(movers.params[long])
         twins = self._numbered(replace(movers[long].as_table(Surfaces), params=other))
@@ -180,7 +184,7 @@ class MoverTrainer:
         self, movers: Followed, targets: list[Target], time_s: float, elapsed_s: float
     ) -> Followed:
         """Drop what the pictures deny or do not need, and give what rests to the surfaces."""
-        counts_px = movers.params.new_zeros(4, len(movers))
+        counts_px, filled_px = movers.params.new_zeros(4, len(movers)), 0 * movers.filled_px
         for crop in Crop.all_of(targets, movers, time_s):
             target, shown = crop.target, movers[crop.rows]
             # The gradient of a sum of pixels by a Gaussian's colour is how many of them it covers.
@@ -195,9 +199,11 @@ class MoverTrainer:
             denied = usable * ((tone < low - _FOREIGN_TONE) | (tone > high + _FOREIGN_TONE))
             shares = torch.stack([torch.ones_like(tone), denied, changed, needed * usable])
             counts_px.index_add_(1, crop.rows, cover_px * shares)
+            filled_px.scatter_reduce_(0, crop.rows, cover_px * needed, "amax")
         cover_px, denied_px, changed_px, needed_px = counts_px
         movers = replace(
             movers,
+            filled_px=filled_px,
             unchanged_s=(movers.unchanged_s + elapsed_s) * (changed_px < 0.5 * cover_px),
             unseen_s=(movers.unseen_s + elapsed_s) * (needed_px < _LEAST_COVER_PX),
         )

@@ -27,14 +27,15 @@ class Followed(Movers):
     age_s: Tensor  # [N]
     unchanged_s: Tensor  # [N] since the pictures last changed round it
     unseen_s: Tensor  # [N] since it last showed in a picture
+    filled_px: Tensor  # [N] the most that it covered of any one picture
     lead_m: Tensor  # [N, 3] of its body over that body's smoothed path
     acceleration_m_s2: Tensor  # [N, 3] of its body
 
     @classmethod
     def of(cls, movers: Movers) -> "Followed":
         """With no past."""
-        times_s, vectors = torch.zeros_like(movers.pixel_m), torch.zeros_like(movers.means_m)
-        columns = [*movers.columns().values(), times_s, times_s, times_s, vectors, vectors]
+        numbers, vectors = torch.zeros_like(movers.pixel_m), torch.zeros_like(movers.means_m)
+        columns = [*movers.columns().values(), numbers, numbers, numbers, numbers, vectors, vectors]
         return cls(*columns)
 
 

@@ -20,6 +20,7 @@ from thermal4d_ros.training.adam import (
     adam_direction,
     adam_step,
     pull_on_means,
+    pull_on_tones,
     steps_taken,
 )
 from thermal4d_ros.training.filters import dilate, erode
@@ -32,6 +33,7 @@ _MOST_SHEEN = 0.2
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage
 _ALPHA_WEIGHT = 0.05
 _FAINT = 0.05
+_HIDDEN_PULL = 0.3  # about the pixels that a Gaussian covers
 _MOST_SIGMA_PX = 12.0
 _SPLIT_SHARE = 0.01
 _SETTLED_STEPS = 10
@@ -158,12 +160,15 @@ class SurfaceOptimiser:
         )
 
     def prune(self, viewpoint: Viewpoint) -> None:
-        """Drop what is transparent, and past the cap what is cold and farthest away."""
+        """Drop what is transparent, and past the cap what is cold and hidden, or else farthest."""
         surfaces = self._scene.surfaces
         keep = surfaces.opacities > _FAINT
         excess = int(keep.sum()) - self._config.surfaces.max_gaussians
         if excess > 0:
             distance_m = (surfaces.means_m - viewpoint.centre_m).norm(dim=1)
-            distance_m = torch.where(self._scene.is_hot(surfaces), distance_m / 1000, distance_m)
+            hidden = pull_on_tones(self._state[:, :STATE_COLUMNS]) < _HIDDEN_PULL
+            hidden &= steps_taken(self._state[:, :STATE_COLUMNS]) >= _SETTLED_STEPS
+            distance_m = torch.where(hidden, 1000 * distance_m, distance_m)
+            distance_m = torch.where(self._scene.is_hot(surfaces), distance_m / 1e6, distance_m)
             keep[torch.where(keep, distance_m, -1).topk(excess).indices] = False
         self.edit(keep)
