@@ -1,6 +1,6 @@
 """The ablation of Thermal4D, on a benchmark scene whose cameras also have `image_agc`.
 
-python benchmarks/mover_ablation.py SCENE [--steps 8] [--refine 100] [--jobs 2]
+python benchmarks/mover_ablation.py SCENE [--steps 8] [--refine 60] [--jobs 2]
 
 Each run has one thread, so that its seconds of CPU compare with the others'. DINOv2 is downloaded.
 """
@@ -67,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("scene", type=Path, metavar="SCENE")
     parser.add_argument("--steps", type=int, default=8, help="for each set of frames")
-    parser.add_argument("--refine", type=int, default=100, metavar="STEPS")
+    parser.add_argument("--refine", type=int, default=60, metavar="STEPS")
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
     scene = args.scene.resolve()

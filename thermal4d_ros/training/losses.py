@@ -11,7 +11,6 @@ from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.perceptual import DinoDistance, Lpips
 
 VIEWS_PER_STEP = 4
-_KNEE = 0.03
 _SSIM_SIGMA_PX = 1.5
 _GREY_TONES = 1.0, 2.5  # white is this far above black: a fire must not flatten all else
 
@@ -68,6 +67,7 @@ class Comparison:
         rendered: Tensor,  # [h, w] values
         observation: Observation,
         usable: Tensor,  # [H, W] bool
+        knee: float,
         window: tuple[slice, slice] = (slice(None), slice(None)),
     ) -> Tensor:
         """The loss of a render of a window of a picture, as a mean over the whole picture."""
@@ -76,7 +76,7 @@ class Comparison:
         low = tones.min()
         span = (tones.max() - low).clamp(*_GREY_TONES)
         seen, drawn = (tones - low) / span, (tones + errors - low) / span
-        loss = robust(errors, _KNEE).mean() / span
+        loss = robust(errors, knee).mean() / span
         if self._ssim_weight:
             loss = loss + self._ssim_weight * (1 - ssim_map(drawn, seen).mean())
         for weight, distance in self._perceptual if min(tones.shape) >= 16 else ():

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.render import Raster
 from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S
@@ -29,10 +30,12 @@ from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
 _COARSE_SHARE = 0.1
-_SURFACE_PACE = 0.5
+_SURFACE_PACE = 3.0
+_KNEE = 0.3
 _MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, tone=0.005)
 _OWN_PACE = 2.0
-_SHAPE_WEIGHT = 0.5
+_SHAPE_WEIGHT, _HOLE_WEIGHT, _NEARNESS_WEIGHT = 0.5, 0.5, 0.05
+_MANY_PLACES = 16
 _REFIT_EVERY = 4  # visits to a picture
 _OPAQUE = 0.9
 _SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
@@ -47,7 +50,7 @@ class _View:
     visits: int = 0
     usable: Tensor | None = None
     depth_m: Tensor | None = None
-    """The online surfaces' own, which came from stereo. A few views alone would bend them."""
+    """The online surfaces' own, which came from stereo."""
 
 
 @dataclass(eq=False)
@@ -94,6 +97,14 @@ class Refinement:
                 moment = self._deformer.moment(generation.birth_s, movers, observations)
                 moments[len(self._sets)] = moment
             self._sets.append([_View(*pair) for pair in zip(raws, observations, strict=True)])
+        # Stereo leaves floaters in foliage, which many views can undo if they may move the
+        # surfaces. A few would bend them, and with kelvin the hazard rests on their depth.
+        places = {
+            tuple(v.raw.viewpoint.centre_m.round(decimals=2).tolist())
+            for s in self._sets
+            for v in s
+        }
+        self._holds_depth = scene.radiometric or len(places) < _MANY_PLACES
         everyone = Movers.join([Movers.empty(scene.device), *(m.movers for m in moments.values())])
         ids = everyone.ids.unique()
 
@@ -190,7 +201,7 @@ class Refinement:
     def _loss(self, view: _View, surfaces: Surfaces, movers: Movers) -> Tensor:
         scene, observation = self._scene, view.observation
         viewpoint, time_s = observation.viewpoint, observation.time_s
-        if view.usable is None:
+        if view.usable is None or view.depth_m is None:
             view.usable = observation.valid & ~self._fire(observation)
             view.depth_m = solid_depth(self._online, viewpoint)[0]
         solids, still = scene.seen(surfaces, viewpoint, time_s), view.usable
@@ -202,13 +213,22 @@ class Refinement:
             still = still & (raster.colors[1] < 0.02)
         else:
             raster = solids.draw(viewpoint)
-        shape = (self._surfaces.shape_loss(raster, view.depth_m) * still).mean()
+        shape = (self._shape_loss(raster, view.depth_m) * still).mean()
         view.visits += 1
         if view.visits % _REFIT_EVERY == 0:
             values, depth_m = raster.colors[0].detach(), (raster.depth_m / raster.alpha).detach()
             agree = still & (raster.alpha > _OPAQUE)
             view.observation = refit(view.raw, scene, self._calibration, values, depth_m, agree)
-        return self._comparison(raster.colors[0], observation, view.usable) + _SHAPE_WEIGHT * shape
+        return self._comparison(raster.colors[0], observation, view.usable, _KNEE) + shape
+
+    def _shape_loss(self, raster: Raster, online_m: Tensor) -> Tensor:
+        """[H, W] for holes, and for leaving the online depth [H, W] or else for floating near."""
+        loss = _HOLE_WEIGHT * (_OPAQUE - raster.alpha).clamp(min=0)
+        if self._holds_depth:
+            return loss + _SHAPE_WEIGHT * self._surfaces.shape_loss(raster, online_m)
+        nearness = raster.alpha - raster.depth_m / online_m.nanmedian().nan_to_num(1e-3)
+        loss = loss + _NEARNESS_WEIGHT * nearness.clamp(min=0)
+        return loss + _SHAPE_WEIGHT * self._surfaces.shape_loss(raster, None)
 
     def _fire(self, observation: Observation) -> Tensor:
         """[H, W] where a picture shows flame."""

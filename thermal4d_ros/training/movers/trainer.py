@@ -27,9 +27,10 @@ from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
 _RATES = Rates(mean=0.15, quat=0.03, log_scale=0.05, logit=0.2, tone=0.02)
 _PAST_EVERY = 4  # steps
+_KNEE = 0.03
 _LONGEST_GAP_S = 0.6
 _NEIGHBOUR_PX = 20.0
-_YOUNG_S, _YOUNG_UNCHANGED_S = 1.0, 0.1
+_YOUNG_S, _YOUNG_UNCHANGED_S = 1.8, 0.1
 _FAINT = 0.1
 _LONGEST_PX, _SPLIT_COVER_PX = 1.8, 2.0
 _FOREIGN_TONE, _NEEDED_TONE = 0.4, 0.15
@@ -105,7 +106,14 @@ class MoverTrainer:
             departed = Departed.join([scene.departed, Departed.of(leaving, time_s)])
             scene.departed = departed[-_MOST_DEPARTED:]
             taken = leaving[~left[gone]]
-            movers = self._joined(movers, replace(taken, located=torch.ones_like(taken.located)))
+            movers = self._joined(
+                movers,
+                replace(
+                    taken,
+                    located=torch.ones_like(taken.located),
+                    since_s=torch.full_like(taken.since_s, time_s),
+                ),
+            )
             ghosts.unlearn(self._surfaces.keyframes.items, leaving)
             self._surfaces.optimiser.edit(~(gone | hiding))
             surfaces = self._scene.surfaces
@@ -168,7 +176,9 @@ class MoverTrainer:
             for crop in self._random.sample(views, min(len(views), VIEWS_PER_STEP)):
                 values, _ = crop.draw(params)
                 usable = crop.target.usable
-                loss = loss + self._comparison(values, crop.target.observation, usable, crop.window)
+                loss = loss + self._comparison(
+                    values, crop.target.observation, usable, _KNEE, crop.window
+                )
             loss.backward()
             assert shared.grad is not None
             pace = 1 - 0.8 * step / steps
@@ -209,8 +219,8 @@ class MoverTrainer:
         )
         keep = (movers.opacities > _FAINT) & (movers.unseen_s < _LONGEST_UNSEEN_S)
         keep &= denied_px <= 0.4 * cover_px + _LEAST_COVER_PX
-        # What was never seen to move is a wall that a body has uncovered.
-        keep &= (movers.age_s > _YOUNG_S) | (movers.unchanged_s < _YOUNG_UNCHANGED_S)
+        # What stops changing as soon as it can is a wall that a body has uncovered.
+        keep &= (time_s - movers.since_s > _YOUNG_S) | (movers.unchanged_s < _YOUNG_UNCHANGED_S)
         resting = movers.unchanged_s > self._config.settle_s
         if (keep & resting).any():
             rested = movers[keep & resting].as_table(Surfaces)
