@@ -106,17 +106,13 @@ class MoverTrainer:
             departed = Departed.join([scene.departed, Departed.of(leaving, time_s)])
             scene.departed = departed[-_MOST_DEPARTED:]
             taken = leaving[~left[gone]]
-            movers = self._joined(
-                movers,
-                replace(
-                    taken,
-                    located=torch.ones_like(taken.located),
-                    since_s=torch.full_like(taken.since_s, time_s),
-                ),
+            located, since_s = (
+                torch.ones_like(taken.located),
+                torch.full_like(taken.since_s, time_s),
             )
+            movers = self._joined(movers, replace(taken, located=located, since_s=since_s))
             ghosts.unlearn(self._surfaces.keyframes.items, leaving)
             self._surfaces.optimiser.edit(~(gone | hiding))
-            surfaces = self._scene.surfaces
         return movers
 
     def _split(self, movers: Followed) -> Followed:
