@@ -86,5 +86,11 @@ def test_a_surface_looks_different_from_another_side_only_if_allowed(view_depend
         frames.append(replace(frame, world_from_camera=pose, depth_m=None))
     config = Config(atmosphere={"view_dependence": view_dependence}, calibration={"poses": False})
     Reconstructor(config, scene=scene).refine([[frame] for frame in frames], 120)
-    warm_k, cool_k = (centre_k(scene, frame.world_from_camera) for frame in frames)
-    assert (warm_k - cool_k > 0.6) == view_dependence
+
+    def contrast_k():
+        return -np.diff([centre_k(scene, frame.world_from_camera) for frame in frames])[0]
+
+    # Tilted Gaussians can hide each other to the same end, so take only the harmonics away.
+    whole_k = contrast_k()
+    scene.surfaces.optics[:, 1:] = 0
+    assert (whole_k - contrast_k() > 0.5) == view_dependence
