@@ -43,6 +43,7 @@ setup(
             "mypy",
             "pycolmap>=4.2.1,<5",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "scikit-image",
             "transformers",

@@ -1,9 +1,11 @@
-"""Repeatable property tests, and a private ROS graph for the tests that start nodes."""
+"""Repeatable property tests, two workers, and a private ROS graph for the tests that start nodes."""
 
 import os
 
 import pytest
 from hypothesis import settings
+
+from thermal4d_ros.render import device
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -11,6 +13,22 @@ settings.load_profile("repeatable")
 # ./run and a sourced workspace both set it. There, a ROS that fails to import is an error.
 HAS_ROS = "AMENT_PREFIX_PATH" in os.environ
 collect_ignore_glob = [] if HAS_ROS else ["test_ros_*.py"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share their scenes, and two ROS graphs at once could pick the same domain."""
+    for item in items:
+        name = item.path.stem
+        item.add_marker(pytest.mark.xdist_group("ros" if name.startswith("test_ros_") else name))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_a_worker():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "_MOST_THREADS_UNASKED", 1)
+        device.budget_threads(None)
+        yield
 
 
 def pytest_report_header():

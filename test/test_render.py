@@ -8,6 +8,7 @@ import torch
 from gsplat.cuda import _torch_impl as gsplat_torch
 
 from thermal4d_ros.render import projection, rasterize
+from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.render.geometry import Viewpoint, quat_from_rotation, rotation_from_quat
 from thermal4d_ros.render.reference import rasterize_reference
 from thermal4d_ros.sensing.frame import Camera
@@ -67,6 +68,14 @@ def test_values_and_gradients_match_the_reference(device, seed, count, channels,
         assert (found - wanted).norm() < 2e-3 * wanted.norm(), name
     assert raster.visible.cpu()[reference.visible].all()
     assert not raster.visible[:5].any()
+
+
+def test_two_threads_give_what_one_does():
+    results = []
+    for threads in (2, 1):
+        budget_threads(threads)
+        results.append(values_and_gradients(rasterize, cloud(2, 400, 2, 0.4))[:2])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
 
 def test_projection_matches_gsplat():
