@@ -1,4 +1,4 @@
-"""Repeatable property tests, two workers, and a private ROS graph for the tests that start nodes."""
+"""Repeatable property tests, two workers, and a private ROS graph for tests that start nodes."""
 
 import os
 
