@@ -20,7 +20,7 @@ from thermal4d_ros.config.load import load_config
 
 FULL = {
     "movers.therhilo_width": 16,
-    "atmosphere.solids": True,
+    "atmosphere.model": "transmission",
     "atmosphere.view_dependence": True,
     "losses.dino_weight": 0.001,
 }
@@ -31,7 +31,7 @@ def runs(cameras: list[str]) -> dict[str, dict[str, object]]:
     return {
         "Full": FULL,
         "No TherHiLo": FULL | {"movers.therhilo_width": 0},
-        "No ATM": FULL | {"atmosphere.solids": False},
+        "No ATM": FULL | {"atmosphere.model": "none"},
         "8-bit input": FULL | {f"camera.{c}.encoder_topic": f"/{c}/image_agc" for c in cameras},
         "Transient alone": FULL | {"movers.persistent": False},
         "No DINO": FULL | {"losses.dino_weight": 0},

@@ -7,7 +7,7 @@
       therhilo_width: 96
       solid_without_kelvin: true
     atmosphere:
-      solids: true
+      model: transmission
       view_dependence: true
     losses:
       ssim_weight: 0.1

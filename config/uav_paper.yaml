@@ -1,10 +1,15 @@
-# The settings of the two-stage UAV method, as far as it is built: a still scene seen through tens
+# The settings of the two-stage UAV method: a still scene that heats and cools, seen through tens
 # of metres of air. It trains for 30,000 steps, so add --refine 30000 and use a GPU.
 /**:
   ros__parameters:
     movers:
       max_gaussians: 0
+    surfaces:
+      diffusion: true
     atmosphere:
-      solids: true
+      model: attenuation
+      layers: 8
+      width: 256
     losses:
-      ssim_weight: 0.33 # 0.2 beside 0.6 of L1
+      ssim_weight: 0.33 # both 0.2, beside 0.6 of L1
+      harris_weight: 0.33

@@ -1,4 +1,4 @@
-# One fire, hot object or moving body. Vectors are in the frame of the enclosing HotRegionArray.
+# One fire, hot object, heating surface or moving body. Vectors are in the frame of the enclosing HotRegionArray.
 
 uint32 id                              # stays with the region for as long as it lasts
 geometry_msgs/Point centre             # m
@@ -10,3 +10,6 @@ geometry_msgs/Vector3 spread_velocity  # m/s, of the region itself: a fire's spr
 bool saturated                         # measured on clipped pixels: it may be hotter
 bool flame                             # false for a solid
 bool moving                            # a solid that moves, such as a person; it may be cool
+bool heating                           # a surface that was warming when last seen; it may be cool
+float32 rate                           # K/s of its fastest part; zero unless it is heating
+float32 time_to_limit                  # s until heat.limit_k; 0 once past it, inf if not foreseen

@@ -5,9 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import walls
 
 from thermal4d_ros import Camera, Config, Frame, Reconstructor, load_scene
+from thermal4d_ros.fields.warming import warming
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.air import Attenuation
 from thermal4d_ros.sim import body_pose
 
 AIR_K, WALL_K, EXTINCTION_PER_M = 290.0, 320.0, 0.02
@@ -28,7 +32,7 @@ def wall_frame(index, range_m, kelvin):
 
 
 def trained(frames, steps, **atmosphere):
-    atmosphere = {"solids": True, "extinction_per_m": EXTINCTION_PER_M} | atmosphere
+    atmosphere = {"model": "transmission", "extinction_per_m": EXTINCTION_PER_M} | atmosphere
     calibration = {"poses": False, "shading": False}
     config = Config(ambient_k=AIR_K, atmosphere=atmosphere, calibration=calibration)
     reconstructor = Reconstructor(config, has_floor=False)
@@ -41,8 +45,16 @@ def centre_k(scene, pose):
     return np.median(scene.render(replace(CAMERA, name="other"), pose).image[10:14, 14:18])
 
 
-def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tmp_path):
-    trained([wall_frame(i, 10, apparent_k(10)) for i in range(2)], 5).scene.save(tmp_path)
+MODELS = [
+    {"model": "transmission"},
+    {"model": "attenuation"},
+    {"model": "attenuation", "layers": 3},
+]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tmp_path, model):
+    trained([wall_frame(i, 10, apparent_k(10)) for i in range(2)], 5, **model).scene.save(tmp_path)
     scene = load_scene(tmp_path)
     assert WALL_K - apparent_k(10) > 4
     assert scene.query([[0, 0, 0]]).kelvin == pytest.approx([WALL_K], abs=0.7)
@@ -51,14 +63,49 @@ def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tm
         assert seen_k == pytest.approx(apparent_k(range_m), abs=0.7)
 
 
-def test_air_that_is_thicker_than_its_setting_is_learned():
-    frames = [wall_frame(i, r, apparent_k(r, 0.03)) for i, r in enumerate([10, 20] * 3)]
-    scene = trained(frames, 50).scene
-    near_k, far_k = (
-        np.median(scene.render(f.camera, f.world_from_camera).image) for f in frames[:2]
+@pytest.mark.parametrize(
+    ("model", "extinction_per_m", "air_k"),
+    [
+        (MODELS[0], 0.02, 293.0),
+        (MODELS[1], 0.012, 285.0),
+        (MODELS[1], 0.002, 298.0),
+        (MODELS[2], 0.008, 290.0),
+    ],
+    ids=str,
+)
+def test_unknown_air_is_measured_on_an_approach(model, extinction_per_m, air_k):
+    config = Config(atmosphere=model, calibration={"poses": False})
+    reconstructor = Reconstructor(config, has_floor=False)
+    for index, range_m in enumerate(range(60, 28, -3)):
+        air = extinction_per_m, air_k
+        frame = walls.frame(2 * index, 325.0, 305.0, range_m=range_m, size=10, air=air)
+        reconstructor.add_frames([frame], 8)
+    scene = reconstructor.scene
+    assert float(scene.air.extinction_per_m) == pytest.approx(extinction_per_m, rel=0.15, abs=5e-4)
+    panels_m = 10 * np.array([walls.LEFT, walls.RIGHT])
+    assert scene.query(panels_m).kelvin == pytest.approx(
+        [325, 305], abs=1.5 if model is MODELS[1] else 3
     )
-    true_k, set_k = (apparent_k(10, per_m) - apparent_k(20, per_m) for per_m in (0.03, 0.02))
-    assert abs(near_k - far_k - true_k) < 0.5 * (true_k - set_k)
+    assert not warming(scene, config)
+
+
+def test_without_a_model_solids_hold_what_the_camera_read():
+    scene = trained([wall_frame(i, 10, apparent_k(10)) for i in range(2)], 2, model="none").scene
+    assert scene.query([[0, 0, 0]]).kelvin == pytest.approx([apparent_k(10)], abs=0.5)
+
+
+def test_the_attenuation_network_never_amplifies_and_depends_on_the_viewpoint():
+    torch.manual_seed(0)
+    air, points_m = Attenuation(0.01, 4, 16), 20 * torch.randn(200, 3)
+    for parameter in air.parameters():
+        torch.nn.init.normal_(parameter, std=0.2)
+    extinctions_per_m = []
+    for x_m in (-50.0, 50.0):
+        viewpoint = Viewpoint(CAMERA, torch.tensor(body_pose(x_m, 0), dtype=torch.float32))
+        transmittance, _ = air(points_m, viewpoint, 0.0)
+        assert ((transmittance > 0) & (transmittance < 1)).all()
+        extinctions_per_m.append(-transmittance.log() / (points_m - viewpoint.centre_m).norm(dim=1))
+    assert not torch.allclose(*extinctions_per_m, rtol=0.01)
 
 
 def test_emissivity_is_learned_in_the_coarse_stage_and_then_fixed():

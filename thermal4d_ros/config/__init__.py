@@ -7,6 +7,7 @@ from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.config.model import (
     AtmosphereConfig,
     FlamesConfig,
+    HeatConfig,
     LossesConfig,
     MoversConfig,
     SurfacesConfig,
@@ -51,6 +52,7 @@ class Config(Section):
     movers: MoversConfig = MoversConfig()
     flames: FlamesConfig = FlamesConfig()
     atmosphere: AtmosphereConfig = AtmosphereConfig()
+    heat: HeatConfig = HeatConfig()
     losses: LossesConfig = LossesConfig()
     hazard: HazardConfig = HazardConfig()
     outputs: OutputsConfig = OutputsConfig()

@@ -1,5 +1,7 @@
 """Settings of the Gaussian model and its training."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from thermal4d_ros.config.section import Section
@@ -25,6 +27,8 @@ class SurfacesConfig(Section):
     """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
     depth_weight: NonNegativeFloat = 0.2
     """Weight in the loss of the depth from stereo and from the robot's depth sensor."""
+    diffusion: bool = False
+    """Learn the UAV method's diffusion correction, which blurs or sharpens rendered surfaces."""
     depth_model: str = ""
     """Folder or Hugging Face name of a Depth Anything V2 model, such as
     `depth-anything/Depth-Anything-V2-Small-hf`, to fill in where stereo fails. Empty: none."""
@@ -54,12 +58,33 @@ class AtmosphereConfig(Section):
     """The air between the scene and the cameras."""
 
     extinction_per_m: float = Field(default=0.004, ge=0, le=0.1)
-    """Of the camera's band. A fire's power is always corrected for it."""
-    solids: bool = False
-    """Draw solids through the air too, and learn its transmittance and path radiance and each
-    Gaussian's emissivity. A scene that was trained so stays so."""
+    """Of the camera's band. A fire's power is corrected for it, and `model` starts from it."""
+    model: Literal["none", "attenuation", "transmission"] = "attenuation"
+    """What solids are drawn through: `none`, the UAV method's `attenuation` or Thermal4D's
+    `transmission`, which also learns emissivity. A loaded scene keeps the air that it has."""
+    layers: int = Field(default=0, ge=0, le=16)
+    """With `attenuation`: of the network that varies it by place, direction and time. 0: the air
+    is even."""
+    width: int = Field(default=32, ge=4, le=1024)
+    """Of that network."""
     view_dependence: bool = False
-    """With `solids`: let a surface look different from different sides."""
+    """With `transmission`: let a surface look different from different sides."""
+
+
+class HeatConfig(Section):
+    """Surfaces that heat and cool."""
+
+    balance: bool = True
+    """Fit each surface's heat balance. Off, temperatures run straight between readings and hold
+    after the last, and nothing is flagged as heating."""
+    network_steps: NonNegativeInt = 8
+    """Steps a second of the network that pools the balance over similar surfaces. 0: no network."""
+    limit_k: PositiveFloat = 333.0
+    """The apparent temperature that a heating region's `time_to_limit` counts down to."""
+    least_rate_k_s: PositiveFloat = 0.005
+    """A surface is heating if it warms at least this fast."""
+    least_rise_k: PositiveFloat = 2.0
+    """It must also have been seen to warm by this much, which is more than a camera drifts."""
 
 
 class LossesConfig(Section):
@@ -75,6 +100,8 @@ class LossesConfig(Section):
     """Of the distance between DINOv2 features. Above 0, `dino_model` is loaded."""
     dino_model: str = "facebook/dinov2-small"
     """Folder or Hugging Face name of DINOv2."""
+    harris_weight: NonNegativeFloat = 0.0
+    """Of L1 on the surfaces' corners, early in their training. It also applies online."""
     plane_weight: NonNegativeFloat = 0.1
     """Of the deformation planes' regularisation."""
 

@@ -8,8 +8,7 @@ from torch import Tensor
 from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import FlameVelocity, TemperatureField
 from thermal4d_ros.scene.cells import cell_means, cells_of
-from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.scene import Layer, Scene
 
 _LEAST_OPACITY = 0.2  # fainter Gaussians only tint the surface behind them
 
@@ -26,19 +25,28 @@ def _floats(values: Tensor) -> NDArray[np.float32]:
     return values.cpu().numpy()
 
 
+def _firm(solids: Layer) -> Layer:
+    return solids[solids.located & (solids.opacities > _LEAST_OPACITY)]
+
+
 def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     """A point for each cell that holds a solid or gas of measured depth."""
-    solids = Surfaces.join([scene.surfaces, scene.newest.movers])
-    solids = solids[solids.located & (solids.opacities > _LEAST_OPACITY)]
+    scale, time_s = scene.basis.scale, scene.time_s()
+    surfaces, movers = _firm(scene.surfaces).at(time_s, scale), _firm(scene.newest.movers)
     gas = scene.newest.transients[scene.newest.transients.located]
-    points_m = torch.cat([solids.means_m, gas.means_m])
-    values = torch.cat([solids.values, gas.content])
+    points_m = torch.cat([surfaces.means_m, movers.means_m, gas.means_m])
+    values = torch.cat([surfaces.values, movers.values, gas.content])
     cells, count = _cells(points_m, config)
     # Weighted towards the hot, so that a cell's cold bulk does not hide a small hot spot.
     weights = 1 + values.clamp(min=0)
-    means = cell_means(torch.column_stack([points_m, values]), weights, cells, count)
+    rate_k_s, age_s = values.new_zeros(2, len(values))
+    rate_k_s[: len(surfaces)] = surfaces.course(time_s)[1]
+    age_s[: len(surfaces)] = (time_s - surfaces.seen_s).clamp(min=0)
+    means = cell_means(torch.column_stack([points_m, values, rate_k_s]), weights, cells, count)
+    age_s = age_s.new_zeros(count).scatter_reduce_(0, cells, age_s, "amin", include_self=False)
     return TemperatureField(
-        _floats(means[:, :3]) + scene.origin_m, _floats(scene.basis.scale.image(means[:, 3]))
+        _floats(means[:, :3]) + scene.origin_m,
+        *map(_floats, (scale.image(means[:, 3]), means[:, 4], age_s)),
     )
 
 

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import HotRegion
+from thermal4d_ros.fields.warming import Warming
 from thermal4d_ros.hazard.sources import Emitter, HeatSources
 
 Box = NDArray[np.float64]  # [2, 3] lowest and highest corner
@@ -51,15 +52,22 @@ class RegionTracker:
 
     def __init__(self, config: Config) -> None:
         self._hold_s = config.hazard.hold_s
+        self._limit_k = config.heat.limit_k
         self._ids = count(1)
         self._tracks: list[_Track] = []
 
-    def update(self, sources: HeatSources, bodies: Sequence[Emitter] = ()) -> list[HotRegion]:
-        """The regions now, most powerful first. Each of the moving `bodies` is one."""
+    def update(
+        self, sources: HeatSources, bodies: Sequence[Emitter] = (), warming: Sequence[Warming] = ()
+    ) -> list[HotRegion]:
+        """The regions now, most powerful first.
+
+        Each of the moving `bodies` is one. What is `warming` joins the hot surfaces that it
+        touches, so that a door keeps its id when it turns hot.
+        """
         time_s = sources.stamp_ns / 1e9
         self._tracks = [t for t in self._tracks if 0 <= time_s - t.path[-1][0] <= self._hold_s]
         free, regions = list(self._tracks), []
-        groups = [*_groups(sources.emitters), *(([body], _box(body)) for body in bodies)]
+        groups = _groups((*sources.emitters, *warming)) + [([body], _box(body)) for body in bodies]
         for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
             flame, moving = parts[0].flame, parts[0] in bodies
             near = [t for t in free if t.kind == (flame, moving) and _gap_m(t.box, box) < _SAME_M]
@@ -75,18 +83,24 @@ class RegionTracker:
             while time_s - track.path[0][0] > _SPREAD_WINDOW_S:
                 track.path.popleft()
             velocity_m_s = np.average([p.velocity_m_s for p in parts], 0, weights)
+            warms = [part for part in parts if isinstance(part, Warming)]
+            peak_k = max(part.temperature_k for part in parts)
+            soonest_s = min((part.time_to_limit_s for part in warms), default=np.inf)
             regions.append(
                 HotRegion(
                     id=track.id,
                     centre_m=box.mean(0),
                     extent_m=box[1] - box[0],
-                    peak_k=max(part.temperature_k for part in parts),
+                    peak_k=peak_k,
                     power_w=sum(part.power_w for part in parts),
                     gas_velocity_m_s=np.zeros(3) if moving else velocity_m_s,
                     spread_velocity_m_s=velocity_m_s if moving else track.spread_m_s(),
                     saturated=any(part.saturated for part in parts),
                     flame=flame,
                     moving=moving,
+                    heating=bool(warms),
+                    rate_k_s=max((part.rate_k_s for part in warms), default=0.0),
+                    time_to_limit_s=0.0 if peak_k >= self._limit_k else soonest_s,
                 )
             )
         return regions

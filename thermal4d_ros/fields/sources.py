@@ -9,7 +9,7 @@ from thermal4d_ros.scene.scene import Scene
 
 def heat_sources(scene: Scene, config: Config) -> HeatSources:
     """What radiates, what shades, and how far the cameras see, in a radiometric scene."""
-    hot_surfaces, occluders = scene.radiators()
+    hot_surfaces, occluders = scene.radiators(config.hazard.horizon_s)
     sights = []
     for sighting in scene.sights:
         world_from_camera = sighting.viewpoint.world_from_camera.double().cpu().numpy()

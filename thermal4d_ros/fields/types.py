@@ -12,6 +12,8 @@ class TemperatureField:
 
     points_m: NDArray[np.float64]  # [N, 3]
     temperature_k: NDArray[np.float32]  # [N]
+    rate_k_s: NDArray[np.float32]  # [N], 0 unless a surface was seen to change
+    age_s: NDArray[np.float32]  # [N] since it was last seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class FlameVelocity:
 
 @dataclass(frozen=True, eq=False)
 class HotRegion:
-    """One fire, hot object or moving body."""
+    """One fire, hot object, heating surface or moving body."""
 
     id: int
     """Stays with the region for as long as it lasts."""
@@ -39,3 +41,6 @@ class HotRegion:
     saturated: bool
     flame: bool
     moving: bool = False
+    heating: bool = False
+    rate_k_s: float = 0.0
+    time_to_limit_s: float = float("inf")

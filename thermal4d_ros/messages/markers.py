@@ -112,7 +112,7 @@ def _worth_a_label(strongest_first: list[HotRegion]) -> list[HotRegion]:
     for region in strongest_first:
         if all(np.linalg.norm(region.centre_m - r.centre_m) > _LABEL_SPACING_M for r in chosen):
             chosen.append(region)
-    return [region for region in chosen if region.flame or region.power_w >= 100][:MAX_LABELS]
+    return [r for r in chosen if r.flame or r.heating or r.power_w >= 100][:MAX_LABELS]
 
 
 def _label(region: HotRegion) -> dict:
@@ -122,11 +122,16 @@ def _label(region: HotRegion) -> dict:
     above_m = region.extent_m[2] * (1.2 if region.flame else 0.5) + 0.35
     world_from_label[:3, 3] = region.centre_m + np.array([0, 0, above_m])
     # Lines and no spaces: RViz 2 draws a space as wide as several letters.
+    kinds = {"fire": region.flame, "moving": region.moving, "heating": region.heating, "hot": True}
     lines = [
-        f"{'fire' if region.flame else 'moving' if region.moving else 'hot'}#{region.id}",
+        f"{next(kind for kind, holds in kinds.items() if holds)}#{region.id}",
         f"{at_least}{region.peak_k:.0f}K",
         f"{at_least}{region.power_w / 1000:.1f}kW",
     ]
+    if region.heating:
+        lines.append(f"+{60 * region.rate_k_s:.1f}K/min")
+    if 0 < region.time_to_limit_s < np.inf:
+        lines.append(f"limit:{region.time_to_limit_s:.0f}s")
     return {
         "action": _ADD,
         "type": _TEXT_VIEW_FACING,

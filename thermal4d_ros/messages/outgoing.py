@@ -47,8 +47,10 @@ class MessageSink:
         quantity = _quantity(fields.radiometric)
         vx, vy, vz = flow.velocity_m_s.T
         flow_columns = {"vx": vx, "vy": vy, "vz": vz, quantity: flow.temperature_k}
+        rate = {"rate": field.rate_k_s} if fields.radiometric else {}
+        field_columns = {quantity: field.temperature_k, **rate, "age": field.age_s}
         messages = {
-            "temperature_field": cloud(head, field.points_m, {quantity: field.temperature_k}),
+            "temperature_field": cloud(head, field.points_m, field_columns),
             "flame_velocity": cloud(
                 head, flow.points_m, flow_columns | {"confidence": flow.confidence}
             ),
@@ -194,4 +196,7 @@ def _hot_region(region: HotRegion) -> Message:
         saturated=bool(region.saturated),
         flame=bool(region.flame),
         moving=region.moving,
+        heating=region.heating,
+        rate=region.rate_k_s,
+        time_to_limit=region.time_to_limit_s,
     )

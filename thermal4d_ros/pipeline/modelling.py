@@ -11,6 +11,7 @@ from thermal4d_ros.fields.bodies import bodies
 from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
 from thermal4d_ros.fields.regions import RegionTracker
 from thermal4d_ros.fields.sources import heat_sources
+from thermal4d_ros.fields.warming import warming
 from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Sink
 from thermal4d_ros.pipeline.timing import Pace, Stopwatch, jumped_back, newest_ns
@@ -97,12 +98,15 @@ class Modelling:
 
     def _publish_fields(self, stamp_ns: int, sources: HeatSources | None) -> None:
         scene = self.reconstructor.scene
+        regions = []
+        if sources is not None:
+            regions = self._regions.update(sources, bodies(scene), warming(scene, self._config))
         self._sink.fields(
             Fields(
                 stamp_ns,
                 temperature_field(scene, self._config),
                 flame_velocity(scene, self._config),
-                () if sources is None else tuple(self._regions.update(sources, bodies(scene))),
+                tuple(regions),
                 scene.radiometric,
             )
         )

@@ -149,12 +149,10 @@ def _probe(request: Any, scene: "Scene") -> Answer:
     if not np.isfinite(points_m).all():
         raise InputError("every point must be finite")
     probes = scene.query(points_m, np.full(len(points_m), stamp_ns))
-    return {
+    numbers = {name: array("f", x) for name, x in probes._asdict().items() if x.ndim == 1}
+    return numbers | {
         "header": native(header(stamp_ns, scene.world_frame)),
-        "kelvin": array("f", probes.kelvin),
-        "kinetic_kelvin": array("f", probes.kinetic_kelvin),
         "velocity": [Vector3(x=x, y=y, z=z) for x, y, z in probes.velocity.tolist()],
-        "heat_flux": array("f", probes.heat_flux),
     }
 
 

@@ -1,56 +1,133 @@
-"""Thermal4D's atmospheric transmission module: from what leaves a solid to what a camera gets.
+"""The air between a solid and a camera: one interface, and each paper's model of it.
 
-A value is radiance above ambient, and air and surroundings are at ambient. So the usual
-τ[εB(T) + (1 - ε)B(ambient)] + (1 - τ)B(air) is just τ times the value that leaves the surface.
+A value is radiance above ambient, and a solid reflects surroundings at ambient. So the usual
+τ[εB(T) + (1 - ε)B(ambient)] + (1 - τ)B(air) is τ times the value that leaves the surface, plus
+1 - τ times the air's own.
 """
+
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.gaussians import MEAN, TONE
-from thermal4d_ros.scene.surfaces import SHEEN
+from thermal4d_ros.scene.solids import SHEEN
 
 _SPANS = 4.0, 4.0, 4.0, 60.0  # metres and seconds over which the air may change
 _WIDTH = 16
 _LEAST_TRANSMITTANCE = 0.2  # undoing more would turn noise into heat
 _MOST_LOG_EXTINCTION = 1.0
 _MOST_PATH_VALUE = 1.0  # about 10 K
+_OCTAVES, _LONGEST = 10, (512.0, 512.0, 512.0, 32768.0)  # metres and seconds
+
+
+def encoded(x: Tensor, octaves: int) -> Tensor:
+    """[..., 2 · octaves · C] sines and cosines of x [..., C], the slowest with a period of 2π."""
+    phases = (x[..., None] * 2 ** torch.arange(octaves, device=x.device)).flatten(-2)
+    return torch.cat([phases.sin(), phases.cos()], -1)
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """Layers with ReLU between them, whose output starts at zero."""
+    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
+    for parameter in layers[-1].parameters():
+        nn.init.zeros_(parameter)
+    return nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
+
+
+def undone(values: Tensor, transmittance: Tensor, path: Tensor) -> Tensor:
+    """The values that left solids, from those that reached a camera."""
+    return (values - path) / transmittance.clamp(min=_LEAST_TRANSMITTANCE)
 
 
 class Air(nn.Module):
-    """Transmittance and path radiance, learned within bounds round their physical values."""
+    """Even air, which absorbs. The subclasses let it vary round that."""
 
     extinction_per_m: Tensor
+    value: Tensor
+    """Of the air itself, were it opaque."""
 
     def __init__(self, extinction_per_m: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("extinction_per_m", torch.tensor(extinction_per_m))
-        self.hidden, self.out = nn.Linear(2 * len(_SPANS), _WIDTH), nn.Linear(_WIDTH, 2)
-        for parameter in self.out.parameters():
-            nn.init.zeros_(parameter)
+        self.register_buffer("value", torch.tensor(0.0))
+        self.sizes: tuple[int, ...] = ()
+        """The further arguments that made it."""
+
+    def over(self, range_m: Tensor) -> tuple[Tensor, Tensor]:
+        """Transmittance and added value over ranges, in the even air."""
+        transmittance = (-self.extinction_per_m * range_m).exp()
+        return transmittance, (1 - transmittance) * self.value
 
     def forward(
         self, points_m: Tensor, viewpoint: Viewpoint, time_s: float
     ) -> tuple[Tensor, Tensor]:
         """Transmittance [N] from points [N, 3] to a camera, and the value [N] that the air adds."""
-        phases = nn.functional.pad(points_m, (0, 1), value=time_s) / points_m.new_tensor(_SPANS)
-        hidden = self.hidden(torch.cat([phases.sin(), phases.cos()], 1)).relu()
-        thicker, warmer = self.out(hidden).tanh().T
-        extinction_per_m = self.extinction_per_m * (_MOST_LOG_EXTINCTION * thicker).exp()
-        transmittance = (-extinction_per_m * (points_m - viewpoint.centre_m).norm(dim=1)).exp()
-        return transmittance, (1 - transmittance) * _MOST_PATH_VALUE * warmer
+        return self.over((points_m - viewpoint.centre_m).norm(dim=1))
+
+    def emitted(self, values: Tensor, optics: Tensor, offsets_m: Tensor) -> Tensor:
+        """[N] what solids with optics [N, 4] send towards a camera at offsets [N, 3] from them."""
+        return values
 
     def seen(self, params: Tensor, optics: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
         """[N, 12] solids with the tones that reach a camera, from their optics [N, 4]."""
-        points_m, values = params[:, MEAN].detach(), params[:, TONE].sinh()
-        towards = nn.functional.normalize(viewpoint.centre_m - points_m, dim=1)
-        # Directional emissivity scales what a surface emits above its reflection of the room.
-        values = values * (1 + (optics[:, SHEEN] * towards).sum(1))
+        rest, tones = params.split([TONE, 1], 1)
+        points_m = params[:, MEAN].detach()
+        values = self.emitted(tones[:, 0].sinh(), optics, viewpoint.centre_m - points_m)
         transmittance, path = self(points_m, viewpoint, time_s)
-        return torch.column_stack([params[:, :TONE], (transmittance * values + path).asinh()])
+        return torch.column_stack([rest, (transmittance * values + path).asinh()])
 
     def left(self, tones: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
         """The tones that left points [N, 3], from those [..., N] that reached a camera."""
-        transmittance, path = self(points_m, viewpoint, time_s)
-        return ((tones.sinh() - path) / transmittance.clamp(min=_LEAST_TRANSMITTANCE)).asinh()
+        return undone(tones.sinh(), *self(points_m, viewpoint, time_s)).asinh()
+
+
+class Transmission(Air):
+    """Thermal4D's module: transmittance and path radiance by place and time, and solids' optics."""
+
+    def __init__(self, extinction_per_m: float = 0.0) -> None:
+        super().__init__(extinction_per_m)
+        self.network = perceptron(2 * len(_SPANS), _WIDTH, 2)
+
+    def forward(
+        self, points_m: Tensor, viewpoint: Viewpoint, time_s: float
+    ) -> tuple[Tensor, Tensor]:
+        phases = nn.functional.pad(points_m, (0, 1), value=time_s) / points_m.new_tensor(_SPANS)
+        thicker, warmer = self.network(encoded(phases, 1)).tanh().T
+        range_m = (points_m - viewpoint.centre_m).norm(dim=1)
+        transmittance, path = self.over(range_m * (_MOST_LOG_EXTINCTION * thicker).exp())
+        return transmittance, path + (1 - transmittance) * _MOST_PATH_VALUE * warmer
+
+    def emitted(self, values: Tensor, optics: Tensor, offsets_m: Tensor) -> Tensor:
+        # Directional emissivity scales what a surface emits above its reflection of the room.
+        return values * (1 + (optics[:, SHEEN] * nn.functional.normalize(offsets_m, dim=1)).sum(1))
+
+
+class Attenuation(Air):
+    """The UAV method's estimator: absorption and scattering by place, direction and time."""
+
+    def __init__(self, extinction_per_m: float, layers: int, width: int) -> None:
+        super().__init__(extinction_per_m)
+        self.sizes = layers, width
+        inputs, early = 2 * _OCTAVES * len(_LONGEST) + 3, (layers + 1) // 2
+        self.early = perceptron(inputs, *[width] * early, 1)[:-1]
+        self.late = perceptron(inputs + width, *[width] * (layers - early), 2)
+
+    def forward(
+        self, points_m: Tensor, viewpoint: Viewpoint, time_s: float
+    ) -> tuple[Tensor, Tensor]:
+        offsets_m = points_m - viewpoint.centre_m
+        range_m = offsets_m.norm(dim=1)
+        phases = nn.functional.pad(points_m, (0, 1), value=time_s) / points_m.new_tensor(_LONGEST)
+        inputs = torch.cat([encoded(phases, _OCTAVES), nn.functional.normalize(offsets_m)], 1)
+        logits = self.late(torch.cat([inputs, self.early(inputs)], 1))
+        # At the start they share the even air's extinction; neither can ever amplify.
+        absorbed, scattered = 0.5 * (_MOST_LOG_EXTINCTION * logits.tanh()).exp().T
+        transmittance, path = self.over(range_m * (absorbed + scattered))
+        # What absorbs glows at the air's temperature, and what scatters brings in the surroundings.
+        # The even air's value is of an equal mix.
+        return transmittance, path * 2 * absorbed / (absorbed + scattered)
+
+
+KINDS: dict[str, type[Air]] = {kind.__name__: kind for kind in (Air, Transmission, Attenuation)}

@@ -26,6 +26,8 @@ class Generation:
     """The fires in this set of frames."""
     remembered: tuple[Emitter, ...] = ()
     """Fires that are out of view, as they were last seen."""
+    forgotten: bool = False
+    """It stands for many, and its transients only mark where anything moved in them."""
 
     @classmethod
     def empty(cls, device: torch.device) -> "Generation":
@@ -34,12 +36,12 @@ class Generation:
 
     def alive(self, time_s: float) -> bool:
         """Whether anything is left of the flames at a time."""
-        return abs(time_s - self.birth_s) < _FADED_LIFESPANS * self.lifespan_s
+        return self.forgotten or abs(time_s - self.birth_s) < _FADED_LIFESPANS * self.lifespan_s
 
     def moved(self, params: Tensor, time_s: float) -> Tensor:
         """The flames' parameters [N, 12] at birth, carried and faded to a time."""
         age_s = time_s - self.birth_s
-        if age_s == 0:
+        if age_s == 0 or self.forgotten:
             return params
         moved = params.clone()
         moved[:, MEAN] += age_s * self.transients.velocity_m_s
@@ -51,6 +53,10 @@ class Generation:
         """The flames at a time."""
         located, params = self.transients.located, self.moved(self.transients.params, time_s)
         return Drawable(params, torch.zeros_like(located), located, torch.ones_like(located))
+
+    def flames_shown(self, time_s: float) -> Drawable:
+        """The flames to draw. Past their life they stand as last seen: time puts no fire out."""
+        return self.flames_at(time_s if time_s - self.birth_s < self.lifespan_s else self.birth_s)
 
     def movers_at(self, time_s: float) -> Movers:
         """The movers at a time. A solid does not fade, so past the flames' life it stands still."""

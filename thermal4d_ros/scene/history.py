@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.scene.digests import digest, thinned
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.gaussians import Table
 from thermal4d_ros.scene.generation import Generation
@@ -26,8 +27,7 @@ class Chunk(NamedTuple):
     """A file of generations, and the time from which it answers."""
 
     start_s: float
-    path: Path | None
-    """None for a stretch that was not recorded."""
+    path: Path
 
 
 class History:
@@ -35,9 +35,10 @@ class History:
 
     def __init__(self, device: torch.device, chunks: Sequence[Chunk] = ()) -> None:
         self.folder: Path | None = None
-        """Where old generations go. With none they are forgotten."""
+        """Where old generations go. With none, only digests of them are kept."""
         self._device = device
         self._chunks = list(chunks)
+        self._digests: list[Generation] = []
         self._recent: list[Generation] = []
         self._opened: tuple[Path, list[Generation]] | None = None
 
@@ -45,24 +46,23 @@ class History:
         """Add the newest generation. One that is not the newest starts the history again."""
         newest = self.at(float("inf"))
         if newest is not None and generation.birth_s < newest.birth_s:
-            self._chunks, self._recent = [], []
+            self._chunks, self._digests, self._recent = [], [], []
         self._recent.append(generation)
         if len(self._recent) == 2 * _CHUNK:
             old, self._recent = self._recent[:_CHUNK], self._recent[_CHUNK:]
             if self.folder:
-                self._chunks.append(_write(self.folder, old))
-            elif not self._chunks or self._chunks[-1].path:
-                self._chunks.append(Chunk(old[0].birth_s, None))
+                self._chunks.append(_write(self.folder, self._digests + old))
+                self._digests = []
+            else:
+                self._digests = thinned([*self._digests, digest(old)])
 
     def at(self, time_s: float) -> Generation | None:
-        """The last generation born by a time, or the first of all. None if it is forgotten."""
+        """The last generation born by a time, or the first of all. None if there is none."""
         time_s += STAMP_SLACK_S
-        generations = self._recent
+        generations = self._digests + self._recent
         if self._chunks and not (generations and generations[0].birth_s <= time_s):
             index = bisect_right(self._chunks, time_s, key=lambda chunk: chunk.start_s)
             path = self._chunks[max(index - 1, 0)].path
-            if path is None:
-                return None
             if self._opened is None or self._opened[0] != path:
                 self._opened = path, _read(path, self._device)
             generations = self._opened[1]
@@ -75,15 +75,14 @@ class History:
         """Replace every generation. Those in files go to new files in `folder`, or beside them."""
         self._chunks = [
             _write(folder or c.path.parent, [change(g) for g in _read(c.path, self._device)])
-            if c.path
-            else c
             for c in self._chunks
         ]
         self._recent = [change(generation) for generation in self._recent]
 
     def chunks(self, folder: Path) -> list[Chunk]:
         """The whole history as files. What is still in memory is written to `folder`."""
-        return self._chunks + ([_write(folder, self._recent)] if self._recent else [])
+        held = self._digests + self._recent
+        return self._chunks + ([_write(folder, held)] if held else [])
 
 
 def _emitter_notes(emitter: Emitter) -> dict[str, Any]:
@@ -101,6 +100,7 @@ def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
         {
             "birth_s": generation.birth_s,
             "lifespan_s": generation.lifespan_s,
+            "forgotten": generation.forgotten,
             **{layer: len(getattr(generation, layer)) for layer in _LAYERS},
             "emitters": [_emitter_notes(emitter) for emitter in generation.emitters],
             "remembered": [_emitter_notes(emitter) for emitter in generation.remembered],
@@ -135,6 +135,7 @@ def _read(path: Path, device: torch.device) -> list[Generation]:
             movers,
             tuple(map(_emitter, note["emitters"])),
             tuple(map(_emitter, note["remembered"])),
+            note["forgotten"],
         )
         for note, transients, movers in zip(
             notes, tables("transients", Transients), tables("movers", Movers), strict=True

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.gaussians import MEAN, TONE, Drawable
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.solids import Solids
 
 Moving = TypeVar("Moving", bound="Movers")
 
@@ -17,7 +17,7 @@ _TOUCHING_PX = 6.0
 
 
 @dataclass(frozen=True, eq=False)
-class Movers(Surfaces):
+class Movers(Solids):
     """Persistent Gaussians as their deformation places them at one set of frames."""
 
     velocity_m_s: Tensor  # [N, 3]
@@ -26,13 +26,13 @@ class Movers(Surfaces):
     @classmethod
     def empty(cls, device: torch.device) -> "Movers":
         """Nothing moves."""
-        return cls.at_rest(Surfaces.empty(device), 0)
+        return cls.at_rest(Solids.empty(device), 0)
 
     @staticmethod
-    def at_rest(solids: Surfaces, first_id: int) -> "Movers":
+    def at_rest(solids: Solids, first_id: int) -> "Movers":
         """Solids that start to be followed."""
         ids = first_id + torch.arange(len(solids), device=solids.params.device)
-        return Movers(**solids.columns(), velocity_m_s=torch.zeros_like(solids.means_m), ids=ids)
+        return Movers(**solids.as_table(Solids).columns(), velocity_m_s=0 * solids.means_m, ids=ids)
 
     @property
     def salience(self) -> Tensor:

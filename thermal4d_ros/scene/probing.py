@@ -11,9 +11,12 @@ from torch import Tensor
 from thermal4d_ros.scene.gaussians import Gaussians
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.surfaces import EMISSIVITY, Surfaces
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.solids import EMISSIVITY, Solids
+from thermal4d_ros.scene.surfaces import DECAY, RATE, SETTLES, Surfaces
 
 _NEIGHBOURS = 12
+_POINTS_AT_ONCE = 16384
 _SURFACE_REACH_PX = 5.0  # about the error of stereo depth, in pixels at that range
 _GAS_REACH_SIGMAS = 3.0
 _FLOW_REACH_SIGMAS = 8.0
@@ -30,6 +33,12 @@ class Probes(NamedTuple):
     """[N, 3] m/s."""
     heat_flux: NDArray[np.float32]
     """[N] W/m² above ambient on the worst-facing plane, with no margin."""
+    rate: NDArray[np.float32]
+    """[N] K/s at which a surface warms. NaN elsewhere."""
+    time_constant: NDArray[np.float32]
+    """[N] seconds, of a surface's heat balance. NaN unless its readings fix it."""
+    equilibrium_kelvin: NDArray[np.float32]
+    """[N] the apparent temperature at which that settles. NaN likewise."""
 
 
 def _neighbours(gaussians: Gaussians, points_m: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,20 +48,56 @@ def _neighbours(gaussians: Gaussians, points_m: Tensor) -> tuple[Tensor, Tensor]
     return points_m.new_tensor(distances_m), torch.tensor(rows, device=points_m.device)
 
 
-def probe_solids(solids: Surfaces, points_m: Tensor) -> Tensor:
-    """[N, 5] at points [N, 3]: value, value at the assumed emissivity, and velocity; else NaN."""
-    solids = solids[solids.located & (solids.opacities > 0.1)]
-    if len(solids) == 0:
-        return points_m.new_full((len(points_m), 5), torch.nan)
-    assumed = solids.values / solids.optics[:, EMISSIVITY].exp()
-    velocity_m_s = solids.velocity_m_s if isinstance(solids, Movers) else 0 * solids.means_m
-    columns = torch.column_stack([solids.values, assumed, velocity_m_s])
-    distances_m, rows = _neighbours(solids, points_m)
+def _nearby(solids: Solids, points_m: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows and weights [N, K] of the solids at points [N, 3]. The weights are NaN off them."""
+    firm = (solids.located & (solids.opacities > 0.1)).nonzero()[:, 0]
+    if len(firm) == 0:
+        return firm.new_zeros(len(points_m), 0), points_m.new_zeros(len(points_m), 0)
+    distances_m, rows = _neighbours(Gaussians(solids.params[firm]), points_m)
+    rows = firm[rows]
     size_m = solids.scales_m.amax(1)[rows]
     reach_m = torch.maximum(_SURFACE_REACH_PX * solids.pixel_m[rows], 1.5 * size_m)
     weights = torch.softmax(solids.opacities[rows].log() - 2 * distances_m / size_m, 1)
-    found = (weights[..., None] * columns[rows]).sum(1)
-    return torch.where((distances_m <= reach_m).any(1, keepdim=True), found, torch.nan)
+    return rows, torch.where((distances_m <= reach_m).any(1, keepdim=True), weights, torch.nan)
+
+
+def _mean(weights: Tensor, columns: Tensor) -> Tensor:
+    """[N, C] from weights [N, K] and columns [N · K, C]; NaN if K is 0."""
+    sums = (weights[..., None] * columns.view(*weights.shape, columns.shape[1])).sum(1)
+    return sums / weights.sum(1, keepdim=True)
+
+
+def _matter(values: Tensor, solids: Solids, velocity_m_s: Tensor) -> Tensor:
+    return torch.column_stack([values, values / solids.optics[:, EMISSIVITY].exp(), velocity_m_s])
+
+
+def probe_movers(movers: Movers, points_m: Tensor) -> Tensor:
+    """[N, 5] at points [N, 3]: value, value at the assumed emissivity, and velocity; else NaN."""
+    rows, weights = _nearby(movers, points_m)
+    return _mean(weights, _matter(movers.values, movers, movers.velocity_m_s)[rows.flatten()])
+
+
+def probe_surfaces(
+    surfaces: Surfaces, scale: ValueScale, points_m: Tensor, times_s: Tensor
+) -> Tensor:
+    """[N, 8] the same at times [N], then the rate, the time constant and the equilibrium."""
+    every_row, every_weight = _nearby(surfaces, points_m)
+    found = []
+    for rows, weights, own_s in zip(
+        *(column.split(_POINTS_AT_ONCE) for column in (every_row, every_weight, times_s)),
+        strict=True,
+    ):
+        near = surfaces[rows.flatten()]
+        change_k, rate_k_s = near.course(own_s.repeat_interleave(rows.shape[1]))
+        values = scale.warmed(near.values, change_k) if scale.radiometric else near.values
+        rate_k_s = rate_k_s if scale.radiometric else torch.nan * rate_k_s
+        matter = torch.column_stack([_matter(values, near, 0 * near.means_m), rate_k_s])
+        decay_per_s, settles = near.trend[:, DECAY], near.trend[:, SETTLES].view_as(weights)
+        equilibrium_k = scale.image(near.values) + near.trend[:, RATE] / decay_per_s
+        balance = _mean(weights * settles, torch.stack([1 / decay_per_s, equilibrium_k], 1))
+        balance[(weights * settles).sum(1) < 0.5] = torch.nan
+        found.append(torch.cat([_mean(weights, matter), balance], 1))
+    return torch.cat(found)
 
 
 def probe_flames(generation: Generation, points_m: Tensor, time_s: float) -> Tensor:

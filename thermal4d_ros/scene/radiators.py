@@ -13,7 +13,7 @@ from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scale import ValueScale
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.solids import Solids
 
 _CELL_M = 0.4
 _MOST_EMITTERS = 48
@@ -26,14 +26,14 @@ _LEAST_COVER = 0.5  # of a cube's face
 _OVERLAP = 2.5
 
 
-def areas_m2(surfaces: Surfaces) -> Tensor:
+def areas_m2(surfaces: Solids) -> Tensor:
     """[N] area of surface that each Gaussian stands for."""
     scales_m = surfaces.scales_m
     return 2 * torch.pi * scales_m.prod(1) / scales_m.amin(1) * surfaces.opacities / _OVERLAP
 
 
 def surface_emitters(
-    surfaces: Surfaces, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64]
+    surfaces: Solids, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64]
 ) -> tuple[Emitter, ...]:
     """Hot surfaces, gathered into cubes that grow until there are few enough."""
     hot = surfaces[surfaces.located & (surfaces.values >= scale.value(hot_k))]
@@ -100,7 +100,7 @@ def flame_pieces(generation: Generation, origin_m: NDArray[np.float64]) -> tuple
 
 
 def occluders(
-    surfaces: Surfaces, near_m: NDArray[np.float64], origin_m: NDArray[np.float64]
+    surfaces: Solids, near_m: NDArray[np.float64], origin_m: NDArray[np.float64]
 ) -> Occluders:
     """The well-covered cubes nearest to points [M, 3] in the world frame.
 

@@ -12,6 +12,7 @@ from thermal4d_ros.sensing.frame import Frame
 
 _KNEE_RADIANCE = 1.5  # in the long-wave band: about 10 K at room temperature
 _HOTTEST_AMBIENT_K = 320.0  # a first picture that is mostly fire must not raise the baseline
+_COLDEST_K = 150.0
 _LEAST_UNITS = 1e-3 / _KNEE_RADIANCE  # of radiance, which must stay positive
 
 
@@ -63,6 +64,10 @@ class ValueScale:
         if self.radiometric:
             return kelvin_from_radiance(self.radiance(values), self.wavelength_um)
         return values * self.unit + self.zero
+
+    def warmed(self, values: Tensor, change_k: Tensor) -> Tensor:
+        """The values of a radiometric scene, after a change of their apparent temperature."""
+        return self.values((self.image(values) + change_k).clamp(min=_COLDEST_K))
 
     @property
     def ambient_k(self) -> float:

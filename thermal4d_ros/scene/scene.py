@@ -1,4 +1,4 @@
-"""The scene: layers of Gaussians that render and answer queries, at any recorded time."""
+"""The scene: layers of Gaussians that render and answer queries, at any time."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,17 +16,19 @@ from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.calibration import Calibration, shaded
+from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.gaussians import Drawable
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
 from thermal4d_ros.scene.movers import Departed, Movers
-from thermal4d_ros.scene.probing import Probes, probe_flames, probe_solids
+from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, probe_surfaces
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.sightings import Sighting, Sightings
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.frame import Camera
 
-Solids = TypeVar("Solids", bound=Surfaces)
+Layer = TypeVar("Layer", bound=Solids)
 
 KNOWN_ALPHA = 0.5
 _GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
@@ -83,6 +85,7 @@ class Scene:
         self.calibration = Calibration(device)
         self.departed = Departed.of(Movers.empty(device), 0.0)
         self.air: Air | None = None
+        self.diffusion: Diffusion | None = None
         self.refined_steps = 0
         self.mover_ids = 0
         """How many have been given out."""
@@ -139,15 +142,23 @@ class Scene:
         # Refinement makes movers of them.
         return Movers.join([movers, standing[~torch.isin(standing.ids, movers.ids)]])
 
-    def seen(self, solids: Solids, viewpoint: Viewpoint, time_s: float) -> Solids:
-        """Solids as they look from a camera, through the air."""
-        if self.air is None:
-            return solids
-        return replace(
-            solids, params=self.air.seen(solids.params, solids.optics, viewpoint, time_s)
-        )
+    def seen(self, solids: Layer, viewpoint: Viewpoint, time_s: float) -> Layer:
+        """Solids as they look from a camera at a time, through the air."""
+        params = solids.params
+        if isinstance(solids, Surfaces):
+            params = solids.at(time_s, self.basis.scale).params
+        if self.air is not None:
+            params = self.air.seen(params, solids.optics, viewpoint, time_s)
+        return replace(solids, params=params)
 
-    def is_hot(self, solids: Surfaces) -> Tensor:
+    def diffused(self, values: Tensor, moving: Tensor | None = None) -> Tensor:
+        """[H, W] a render after the diffusion correction, which leaves what moves alone."""
+        if self.diffusion is None:
+            return values
+        corrected: Tensor = self.diffusion(values)
+        return corrected if moving is None else torch.where(moving > 0, values, corrected)
+
+    def is_hot(self, solids: Solids) -> Tensor:
         """[N] which solids are heat sources."""
         return (solids.values >= self.basis.scale.value(self.basis.hot_k)) & self.radiometric
 
@@ -155,19 +166,23 @@ class Scene:
     def render(
         self, camera: Camera, world_from_camera: ArrayLike, stamp_ns: int | None = None
     ) -> View:
-        """What a camera at a pose [4, 4] would see at a stamp, or now."""
+        """What a camera at a pose [4, 4] would see at a stamp, past or future, or now."""
         viewpoint, time_s = self.viewpoint(camera, world_from_camera), self.time_s(stamp_ns)
         generation = self.history.at(time_s)
         if generation is None:
-            # Surfaces alone would show no fire where there may have been one.
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
         solids = self.surfaces, self.movers_at(generation, time_s)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
-        content = Drawable.join([*layers, generation.flames_at(time_s)])
+        content = Drawable.join([*layers, generation.flames_shown(time_s)])
         values, moving = content.draw(viewpoint, content.moving.float()).colors
         depth_m, covered = solid_depth(content, viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
-        values = shaded(values, self.calibration.shading.at(camera.name, time_s))
+        if generation.forgotten:
+            # Surfaces alone would show no fire where there may have been one.
+            known, depth_m = known & (moving == 0), torch.where(moving == 0, depth_m, torch.nan)
+        values = shaded(
+            self.diffused(values, moving), self.calibration.shading.at(camera.name, time_s)
+        )
         image = torch.where(known, self.basis.scale.image(values), torch.nan)
         return View(*(plane.cpu().numpy() for plane in (image, depth_m, moving)))
 
@@ -180,7 +195,7 @@ class Scene:
         if stamps.shape not in ((), (len(world_m),)):
             raise InputError(f"{len(world_m)} points need as many stamps, not {stamps.shape}")
         times_s = np.broadcast_to((stamps - self.basis.origin_ns) / 1e9, len(world_m))
-        answers = np.full((len(world_m), 6), np.nan, np.float32)
+        answers = np.full((len(world_m), 9), np.nan, np.float32)
         asked = np.flatnonzero(
             (np.abs(world_m - self.origin_m) < 1e9).all(1) & (times_s >= -STAMP_SLACK_S)
         )
@@ -189,11 +204,10 @@ class Scene:
             world_m[asked] - self.origin_m, dtype=torch.float32, device=self.device
         )
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
-        seen, on_surface = (
-            self.sightings.seen(local_m, by_s),
-            probe_solids(self.surfaces, local_m),
-        )
+        seen = self.sightings.seen(local_m, by_s)
+        on_surface = probe_surfaces(self.surfaces, self.basis.scale, local_m, by_s.float())
         hot_surfaces, shade = self.radiators() if self.radiometric else ((), Occluders())
+        changing = self.surfaces.reread.any()
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
         for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
             generation, part, rows = self.history.at(time_s), slice(start, end), asked[start:end]
@@ -201,52 +215,68 @@ class Scene:
                 continue
             movers = self.movers_at(generation, time_s)
             in_gas = probe_flames(generation, local_m[part], time_s)
-            on_mover = probe_solids(movers, local_m[part])
-            answers[rows, :5] = self._matter(in_gas, on_mover, on_surface[part], seen[part])
+            on_mover = probe_movers(movers, local_m[part])
+            answers[rows, :8] = self._matter(in_gas, on_mover, on_surface[part], seen[part])
+            if generation.forgotten:
+                answers[rows[in_gas[:, 0].isfinite().cpu().numpy()]] = np.nan
             if self.radiometric:
                 unwatched = generation.remembered + (
                     () if generation.alive(time_s) else generation.emitters
                 )
                 for fire in unwatched:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
-                    answers[rows[inside], :5] = (fire.temperature_k,) * 2 + (np.nan,) * 3
+                    answers[rows[inside], :8] = (fire.temperature_k,) * 2 + (np.nan,) * 6
+                if changing:
+                    hot_surfaces = self._hot_surfaces(time_s)
                 fires = radiators.flame_pieces(generation, self.origin_m) + generation.remembered
                 hot_solids = hot_surfaces + self._hot(movers)
                 flux = incident_flux(world_m[rows], fires + hot_solids, shade)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
                 trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
-                answers[rows, 5] = np.where(trusted, flux, np.nan)
-        return Probes(answers[:, 0], answers[:, 1], answers[:, 2:5], answers[:, 5])
+                answers[rows, 8] = np.where(trusted, flux, np.nan)
+        return Probes(
+            answers[:, 0], answers[:, 1], answers[:, 2:5], answers[:, 8], *answers[:, 5:8].T
+        )
 
     def _matter(
         self, in_gas: Tensor, on_mover: Tensor, on_surface: Tensor, seen: Tensor
     ) -> NDArray[np.float32]:
-        """[N, 5] apparent and kinetic temperature and velocity, from the layers' probes [N, 5]."""
+        """[N, 8] both temperatures, velocity and the heat balance, from the layers' probes."""
         # Where thin gas licks a solid or two solids touch, the hotter is the answer.
         moves = on_mover[:, :1].isfinite() & ~(on_surface[:, :1] > on_mover[:, :1])
-        solid = torch.where(moves, on_mover, on_surface)
+        solid = torch.where(moves, on_mover, on_surface[:, :5])
         solid[:, 1] /= self.basis.emissivity
         gas = in_gas[:, :1].isfinite() & ~(solid[:, :1] > in_gas[:, :1])
         values = torch.where(gas, in_gas, solid)[:, :2].nan_to_num(0.0)
         kelvin = self.basis.scale.image(values) * (1 if self.radiometric else torch.nan)
         velocity_m_s = torch.where(moves & ~gas, on_mover, in_gas)[:, 2:].nan_to_num(0.0)
-        answers = torch.cat([kelvin, velocity_m_s], 1)
+        balance = torch.where(gas | moves, torch.nan, on_surface[:, 5:])
+        answers = torch.cat([kelvin, velocity_m_s, balance], 1)
         return torch.where(gas | moves | seen[:, None], answers, torch.nan).cpu().numpy()
 
-    def radiators(self) -> tuple[tuple[Emitter, ...], Occluders]:
-        """The hot surfaces, and the surfaces that could shade them or the newest fires."""
-        hot = self._hot(self.surfaces)
+    def radiators(self, ahead_s: float = 0.0) -> tuple[tuple[Emitter, ...], Occluders]:
+        """The surfaces that are hot or soon will be, and those that could shade them or a fire."""
+        hot = self._hot_surfaces(self.time_s() + ahead_s)
         emitters = self.newest.emitters + self.newest.remembered + hot
         near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
         return hot, radiators.occluders(self.surfaces, near_m, self.origin_m)
 
-    def _hot(self, solids: Surfaces) -> tuple[Emitter, ...]:
+    def _hot_surfaces(self, time_s: float) -> tuple[Emitter, ...]:
+        """A forecast may raise them and add to them, and never takes any away."""
+        surfaces, scale = self.surfaces, self.basis.scale
+        was = self.is_hot(surfaces.at(surfaces.seen_s.clamp(max=time_s), scale))
+        warmest = surfaces.at(surfaces.warmest_s(time_s), scale)
+        return self._hot(warmest[was]) + self._hot(warmest[~was & self.is_hot(warmest)])
+
+    def _hot(self, solids: Solids) -> tuple[Emitter, ...]:
         return radiators.surface_emitters(solids, self.basis.scale, self.basis.hot_k, self.origin_m)
 
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""
         time_s = self.time_s(stamp_ns)
-        generation = self.history.at(time_s) or Generation.empty(self.device)
+        generation = self.history.at(time_s)
+        if generation is None or generation.forgotten:
+            generation = Generation.empty(self.device)
         table = generation.flames_at(time_s)
         columns = table.quats, table.scales_m, table.opacities, generation.transients.velocity_m_s
         means_m = table.means_m.cpu().numpy() + self.origin_m

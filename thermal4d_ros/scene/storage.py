@@ -13,8 +13,9 @@ import torch
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
-from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.air import KINDS
 from thermal4d_ros.scene.calibration import Calibration
+from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.history import Chunk, History
 from thermal4d_ros.scene.movers import Departed
 from thermal4d_ros.scene.scale import ValueScale
@@ -60,7 +61,7 @@ def save_scene(scene: Scene, folder: Path) -> None:
     model = folder / MODEL
     chunks = scene.history.chunks(model)
     for chunk in chunks:
-        if chunk.path and not (model / chunk.path.name).exists():
+        if not (model / chunk.path.name).exists():
             model.mkdir(parents=True, exist_ok=True)
             write_whole(model / chunk.path.name, chunk.path.read_bytes())
     sightings = scene.sightings.items
@@ -74,10 +75,13 @@ def save_scene(scene: Scene, folder: Path) -> None:
         "sightings": write_tensors(model, views, view_notes).name,
         "calibration": write_tensors(model, scene.calibration.tensors(), None).name,
         "departed": write_tensors(model, scene.departed.columns(), None).name,
-        "air": write_tensors(model, scene.air.state_dict() if scene.air else {}, None).name,
         "encoder": write_tensors(model, scene.encoder, None).name,
     }
-    history = [(chunk.start_s, chunk.path and chunk.path.name) for chunk in chunks]
+    if air := scene.air:
+        files["air"] = write_tensors(model, air.state_dict(), [type(air).__name__, *air.sizes]).name
+    if scene.diffusion:
+        files["diffusion"] = write_tensors(model, scene.diffusion.state_dict(), None).name
+    history = [(chunk.start_s, chunk.path.name) for chunk in chunks]
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -119,9 +123,13 @@ def _load(manifest: dict[str, Any], model: Path, device: torch.device) -> Scene:
     scene.surfaces = Surfaces(**files["surfaces"][0])
     scene.refined_steps = manifest["refined_steps"]
     scene.departed = Departed(**files["departed"][0])
-    if files["air"][0]:
-        scene.air = Air().to(device)
-        scene.air.load_state_dict(files["air"][0])
+    if "air" in files:
+        weights, (kind, *sizes) = files["air"]
+        scene.air = KINDS[kind](0.0, *sizes).to(device)
+        scene.air.load_state_dict(weights)
+    if "diffusion" in files:
+        scene.diffusion = Diffusion().to(device)
+        scene.diffusion.load_state_dict(files["diffusion"][0])
     scene.encoder = files["encoder"][0]
     views, view_notes = files["sightings"]
     scene.sightings = Sightings(
@@ -131,6 +139,6 @@ def _load(manifest: dict[str, Any], model: Path, device: torch.device) -> Scene:
         ]
     )
     scene.calibration = Calibration(device, files["calibration"][0])
-    chunks = [Chunk(start_s, name and model / name) for start_s, name in manifest["history"]]
+    chunks = [Chunk(start_s, model / name) for start_s, name in manifest["history"]]
     scene.history = History(device, chunks)
     return scene

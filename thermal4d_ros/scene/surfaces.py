@@ -1,39 +1,108 @@
-"""The layer of things that stand still."""
+"""The layer of things that stand still, and how their temperature has changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from thermal4d_ros.scene.gaussians import COLUMNS, Drawable, Gaussians
+from thermal4d_ros.physics.heat_balance import effective_s
+from thermal4d_ros.scene.gaussians import TONE
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.solids import Solids
 
-EMISSIVITY, SHEEN = 0, slice(1, 4)
-OPTICS = 4
+READINGS = 8
+VISIT_S = 60.0
+"""Pictures less than this apart are of one visit."""
+NOISE_K = 0.15
+"""Of a reading on a plain surface."""
+RATE, DECAY, LEAST_DECAY, REACH, SETTLES = range(5)
+STEADY = 0.0, 1e-6, 1e-6, 0.0, 0.0
 
 
 @dataclass(frozen=True, eq=False)
-class Surfaces(Gaussians):
-    """Flat, nearly opaque Gaussians, whose third axis points into the solid."""
+class Surfaces(Solids):
+    """Their tones are those of the latest reading. A change is in apparent kelvin from that."""
 
-    pixel_m: Tensor  # [N] size of a pixel where it was seeded: how finely the place was seen
-    located: Tensor  # [N] bool: its depth was measured and not guessed
-    since_s: Tensor  # [N] when it was seeded
-    optics: Tensor
-    """[N, 4] log of its emissivity over the assumed one, and first-order spherical harmonics."""
+    read_s: Tensor  # [N, READINGS] in order; unused ones come first, and repeat the oldest
+    changes_k: Tensor  # [N, READINGS]
+    weights: Tensor  # [N, READINGS] inverse variances of the changes; 0 if unused
+    seen_s: Tensor  # [N] the last sighting, which is a reading only if it showed something new
+    trend: Tensor
+    """[N, 5] the heat balance at the latest reading: its rate in K/s, the likeliest and the least
+    plausible decay of that per second, for how many seconds it may be followed, and 1 if the
+    readings fix the decay."""
+    mark: Tensor
+    """[N, 3] what later pictures are compared with: the value that cameras got from it, their
+    range, and its change at that time. NaN until it has been read."""
 
     @staticmethod
-    def seeded(params: Tensor, pixel_m: Tensor, located: Tensor, time_s: float) -> "Surfaces":
-        """New ones, with the assumed emissivity in every direction."""
-        since_s, optics = torch.full_like(pixel_m, time_s), params.new_zeros(len(params), OPTICS)
-        return Surfaces(params, pixel_m, located, since_s, optics)
+    def of(solids: Solids) -> "Surfaces":
+        """With one reading, from when they were seeded."""
+        since_s = solids.since_s
+        changes_k, weights = since_s.new_zeros(2, len(solids), READINGS)
+        weights[:, -1] = NOISE_K**-2
+        return Surfaces(
+            **solids.as_table(Solids).columns(),
+            read_s=since_s[:, None].repeat(1, READINGS),
+            changes_k=changes_k.clone(),
+            weights=weights.clone(),
+            seen_s=since_s.clone(),
+            trend=since_s.new_tensor(STEADY).repeat(len(solids), 1),
+            mark=torch.full_like(solids.means_m, torch.nan),
+        )
 
     @classmethod
     def empty(cls, device: torch.device) -> "Surfaces":
         """No surfaces."""
-        params = torch.zeros(0, COLUMNS, device=device)
-        return Surfaces.seeded(params, params[:, 0], params[:, 0] > 0, 0.0)
+        return cls.of(Solids.empty(device))
 
-    def drawable(self) -> Drawable:
-        """As the scene draws them."""
-        solid = torch.ones_like(self.located)
-        return Drawable(self.params, solid, self.located, ~solid)
+    @property
+    def reread(self) -> Tensor:
+        """[N] which have more than one reading."""
+        return self.weights[:, -2] > 0
+
+    def course(self, time_s: float | Tensor) -> tuple[Tensor, Tensor]:
+        """[N] change and [N] rate in K/s, at a time or at times [N].
+
+        It runs through the readings as the heat balance would, holds before the first, and past
+        the latest follows the trend as far as that reaches.
+        """
+        times_s = time_s + torch.zeros_like(self.seen_s)
+        rate_k_s, decay_per_s, _, reach_s, _ = self.trend.T
+        after = (self.read_s <= times_s[:, None]).sum(1, keepdim=True)
+        ends = torch.cat([after - 1, after], 1).clamp(0, READINGS - 1)
+        (start_s, end_s), (start_k, end_k) = (
+            column.gather(1, ends).T for column in (self.read_s, self.changes_k)
+        )
+        ahead = after[:, 0] == READINGS
+        between_k_s = (end_k - start_k) / effective_s(decay_per_s, end_s - start_s).clamp(min=1e-3)
+        rate_k_s = torch.where(ahead, rate_k_s, between_k_s)
+        elapsed_s = (times_s - start_s).clamp(min=0)
+        spent = ahead & (elapsed_s > reach_s)
+        elapsed_s = torch.where(spent, reach_s, elapsed_s)
+        return (
+            start_k + rate_k_s * effective_s(decay_per_s, elapsed_s),
+            rate_k_s * (-decay_per_s * elapsed_s).exp() * ~spent,
+        )
+
+    def at(self, time_s: float | Tensor, scale: ValueScale) -> "Surfaces":
+        """With the tones of a time, or of times [N]."""
+        rows = self.reread.nonzero()[:, 0]
+        if not len(rows):
+            return self
+        with torch.no_grad():
+            own = self if len(rows) == len(self) else self[rows]
+            change_k = own.course(time_s[rows] if isinstance(time_s, Tensor) else time_s)[0]
+            shift = torch.zeros_like(self.params)
+            shift[rows, TONE] = scale.warmed(own.values, change_k).asinh() - own.params[:, TONE]
+        return replace(self, params=self.params + shift)
+
+    def warmest_s(self, time_s: float) -> Tensor:
+        """[N] a time, or the last sighting before it for those that are forecast to cool."""
+        return torch.where(self.trend[:, RATE] > 0, time_s, self.seen_s.clamp(max=time_s))
+
+    def seconds_until(self, rise_k: Tensor) -> Tensor:
+        """[N] the least plausible time from the latest reading to a rise [N]; inf for never."""
+        rate_k_s, decay_per_s = self.trend[:, RATE], self.trend[:, LEAST_DECAY]
+        share = (rise_k * decay_per_s / rate_k_s.clamp(min=1e-12)).clamp(0, 1)
+        return -(-share).log1p() / decay_per_s

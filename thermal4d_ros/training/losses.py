@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config.model import LossesConfig
+from thermal4d_ros.training.filters import neighbours
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.perceptual import DinoDistance, Lpips
 
 VIEWS_PER_STEP = 4
 _SSIM_SIGMA_PX = 1.5
+_HARRIS_K = 0.04
 _GREY_TONES = 1.0, 2.5  # white is this far above black: a fire must not flatten all else
 
 
@@ -24,6 +26,20 @@ def tone_errors(rendered: Tensor, tones: Tensor, clipped: Tensor) -> Tensor:
 def robust(errors: Tensor, knee: float) -> Tensor:
     """Quadratic within the knee, so that noise averages out, and linear past it."""
     return (errors * errors + knee * knee).sqrt()
+
+
+def corner_weights(values: Tensor) -> Tensor:
+    """[H, W] Harris's response to a render, from 0 on edges and plains to 1 at its best corner."""
+    tones = values.detach().asinh()
+    slopes = []
+    for along, across in ((1, 0), (0, 1)):
+        before, after = neighbours(2 * tones + sum(neighbours(tones, across)), along)
+        slopes.append(after - before)
+    x, y = slopes
+    # Without a window the determinant would be zero everywhere.
+    xx, yy, xy = _windowed(torch.stack([x * x, y * y, x * y]))
+    response = (xx * yy - xy * xy - _HARRIS_K * (xx + yy) ** 2).clamp(min=0)
+    return response / response.max().clamp(min=1e-12)
 
 
 def _windowed(planes: Tensor) -> Tensor:
@@ -69,6 +85,7 @@ class Comparison:
         usable: Tensor,  # [H, W] bool
         knee: float,
         window: tuple[slice, slice] = (slice(None), slice(None)),
+        corner_weight: float = 0.0,
     ) -> Tensor:
         """The loss of a render of a window of a picture, as a mean over the whole picture."""
         tones = observation.tones[window]
@@ -76,7 +93,8 @@ class Comparison:
         low = tones.min()
         span = (tones.max() - low).clamp(*_GREY_TONES)
         seen, drawn = (tones - low) / span, (tones + errors - low) / span
-        loss = robust(errors, knee).mean() / span
+        weights = 1 + corner_weight * corner_weights(rendered) if corner_weight else 1
+        loss = (weights * robust(errors, knee)).mean() / span
         if self._ssim_weight:
             loss = loss + self._ssim_weight * (1 - ssim_map(drawn, seen).mean())
         for weight, distance in self._perceptual if min(tones.shape) >= 16 else ():

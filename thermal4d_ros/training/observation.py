@@ -84,6 +84,8 @@ class Backdrop(NamedTuple):
         raster = surfaces.draw(viewpoint, surfaces.located.float(), surfaces.pixel_m)
         values, located, pixel_m = raster.colors
         alpha = torch.where(raster.alpha >= KNOWN_ALPHA, raster.alpha, torch.nan)
+        with torch.no_grad():
+            values = scene.diffused(values)
         return cls(
             values, raster.alpha, raster.depth_m / alpha, located >= KNOWN_ALPHA, pixel_m / alpha
         )

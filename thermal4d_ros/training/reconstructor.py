@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.config.model import AtmosphereConfig
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render import rasterize
 from thermal4d_ros.render.device import budget_threads, choose_device, seeded
-from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.air import Air, Attenuation, Transmission
+from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import ValueScale
@@ -63,9 +65,12 @@ class Reconstructor:
         self.scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
         model = config.surfaces.depth_model
         self._monocular = MonocularDepth(model, self.scene.device) if model else None
-        if config.atmosphere.solids and self.scene.air is None:
+        if self.scene.stamp_ns is None:
             with seeded(config.seed):
-                self.scene.air = Air(config.atmosphere.extinction_per_m).to(self.scene.device)
+                self.scene.air = _air(config.atmosphere, self.scene.device)
+        if config.surfaces.diffusion and self.scene.diffusion is None:
+            with seeded(config.seed):
+                self.scene.diffusion = Diffusion().to(self.scene.device)
         self._comparison = Comparison(config.losses, self.scene.device)
         self.scene.history.folder = Path(history_dir) if history_dir else None
         self._start_stages()
@@ -202,6 +207,16 @@ class Reconstructor:
         self._surfaces = SurfaceTrainer(scene, config, floor_z_m, self._monocular)
         self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison, floor_z_m)
         self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
+
+
+def _air(config: AtmosphereConfig, device: torch.device) -> Air | None:
+    if config.model == "none":
+        return None
+    if config.model == "transmission":
+        return Transmission(config.extinction_per_m).to(device)
+    if config.layers:
+        return Attenuation(config.extinction_per_m, config.layers, config.width).to(device)
+    return Air(config.extinction_per_m).to(device)
 
 
 def warm_up(config: Config) -> None:

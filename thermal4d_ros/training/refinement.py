@@ -24,18 +24,20 @@ from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
 from thermal4d_ros.training.calibration.calibrator import corrected, refit
 from thermal4d_ros.training.filters import dilate
+from thermal4d_ros.training.heat.tracker import HeatTracker
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.training.movers.deforming import Deformer, Moment
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
-_COARSE_SHARE = 0.1
+_COARSE_SHARE, _HARRIS_SHARE = 0.1, 1 / 6
 _SURFACE_PACE = 3.0
 _KNEE = 0.3
 _MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, tone=0.005)
 _OWN_PACE = 2.0
 _SHAPE_WEIGHT, _HOLE_WEIGHT, _NEARNESS_WEIGHT = 0.5, 0.5, 0.05
 _MANY_PLACES = 16
+_HEAT_ROUNDS = 40  # the network starts anew
 _REFIT_EVERY = 4  # visits to a picture
 _OPAQUE = 0.9
 _SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
@@ -78,6 +80,8 @@ class Refinement:
         self._calibration = config.calibration
         self._flame_value = scene.basis.scale.value(config.flames.threshold_k)
         self._surfaces = SurfaceOptimiser(scene, config)
+        self._heat = HeatTracker(scene, config)
+        self._harris_weight = config.losses.harris_weight
         self._online = replace(scene.surfaces, params=scene.surfaces.params.clone()).drawable()
         self._deformer = Deformer(scene, config)
         self._random = random.Random(config.seed + scene.refined_steps)
@@ -126,7 +130,7 @@ class Refinement:
         scene, batches = self._scene, self._batches()
         while self._sets and (done := scene.refined_steps) < total:
             pace = 0.5 + 0.5 * math.cos(math.pi * done / total)
-            self._step(next(batches), pace, coarse=done < _COARSE_SHARE * total)
+            self._step(next(batches), pace, done / total)
             scene.refined_steps += 1
             if (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_SHARE * total:
                 self._surfaces.split()
@@ -135,6 +139,7 @@ class Refinement:
 
     def finish(self, folder: Path | None) -> None:
         """Put the deformed movers into the scene's history, whose files go to `folder`."""
+        self._heat.fit(self._scene.surfaces.reread.nonzero()[:, 0], _HEAT_ROUNDS)
         refined = {
             m.moment.time_s: replace(
                 m.moment.movers,
@@ -163,8 +168,14 @@ class Refinement:
             if batch:
                 yield batch
 
-    def _step(self, batch: dict[int, list[_View]], pace: float, coarse: bool) -> None:
-        observations = [view.observation for views in batch.values() for view in views]
+    def _step(self, batch: dict[int, list[_View]], pace: float, progress: float) -> None:
+        coarse = progress < _COARSE_SHARE
+        corner_weight = self._harris_weight * max(0, 1 - progress / _HARRIS_SHARE)
+        drawn = [view for views in batch.values() for view in views]
+        observations = [view.observation for view in drawn]
+        for view in drawn:
+            if view.usable is not None:
+                self._heat.revise((view.observation, view.usable))
         rows, surfaces = self._surfaces.trainable([o.viewpoint for o in observations])
         loss, deformed = surfaces.params.new_zeros(()), []
         for index, views in batch.items():
@@ -180,7 +191,7 @@ class Refinement:
                 deformed.append((moving, changes))
             for view in views:
                 later_s = view.observation.time_s - moving.moment.time_s if moving else 0.0
-                loss = loss + self._loss(view, surfaces, movers.after(later_s))
+                loss = loss + self._loss(view, surfaces, movers.after(later_s), corner_weight)
         loss.backward()
         self._surfaces.step(rows, surfaces, observations, _SURFACE_PACE * pace, coarse)
         self._deformer.step([moving.moment for moving, _ in deformed], pace)
@@ -198,7 +209,9 @@ class Refinement:
                 moving.own, changes.grad, moving.state, rates.times(_OWN_PACE), size_m
             )
 
-    def _loss(self, view: _View, surfaces: Surfaces, movers: Movers) -> Tensor:
+    def _loss(
+        self, view: _View, surfaces: Surfaces, movers: Movers, corner_weight: float
+    ) -> Tensor:
         scene, observation = self._scene, view.observation
         viewpoint, time_s = observation.viewpoint, observation.time_s
         if view.usable is None or view.depth_m is None:
@@ -211,15 +224,19 @@ class Refinement:
             )
             raster = both.draw(viewpoint, both.moving.float())
             still = still & (raster.colors[1] < 0.02)
+            drawn = scene.diffused(*raster.colors)
         else:
             raster = solids.draw(viewpoint)
+            drawn = scene.diffused(raster.colors[0])
         shape = (self._shape_loss(raster, view.depth_m) * still).mean()
         view.visits += 1
         if view.visits % _REFIT_EVERY == 0:
-            values, depth_m = raster.colors[0].detach(), (raster.depth_m / raster.alpha).detach()
+            values, depth_m = drawn.detach(), (raster.depth_m / raster.alpha).detach()
             agree = still & (raster.alpha > _OPAQUE)
             view.observation = refit(view.raw, scene, self._calibration, values, depth_m, agree)
-        return self._comparison(raster.colors[0], observation, view.usable, _KNEE) + shape
+        return shape + self._comparison(
+            drawn, observation, view.usable, _KNEE, corner_weight=corner_weight
+        )
 
     def _shape_loss(self, raster: Raster, online_m: Tensor) -> Tensor:
         """[H, W] for holes, and for leaving the online depth [H, W] or else for floating near."""

@@ -6,7 +6,7 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import MEAN, TONE
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
@@ -18,7 +18,7 @@ _SAMPLES = 1000
 _KEYFRAMES = 32
 
 
-def part_of_a_body(surfaces: Surfaces, movers: Movers, targets: list[Target]) -> Tensor:
+def part_of_a_body(surfaces: Solids, movers: Movers, targets: list[Target]) -> Tensor:
     """[N] those that touch a mover as warm as they are, where the cameras see change."""
     found = torch.zeros_like(surfaces.located)
     # One as warm as the room would take the floor along.
@@ -54,7 +54,7 @@ def part_of_a_body(surfaces: Surfaces, movers: Movers, targets: list[Target]) ->
 
 
 def contradicted(
-    surfaces: Surfaces, movers: Movers, targets: list[Target], time_s: float
+    surfaces: Solids, movers: Movers, targets: list[Target], time_s: float
 ) -> tuple[Tensor, Tensor]:
     """[N] those that a body has left behind, and [N] those that would hide one in plain sight."""
     denied, confirmed, changed = surfaces.params.new_zeros(3, len(surfaces))
@@ -92,7 +92,7 @@ def contradicted(
     return left | (denied > confirmed + 2), hiding
 
 
-def unlearn(keyframes: list[Keyframe], ghosts: Surfaces) -> None:
+def unlearn(keyframes: list[Keyframe], ghosts: Solids) -> None:
     """Mask ghosts in the latest keyframes that show them, which would else paint them again."""
     for keyframe in keyframes[-_KEYFRAMES:]:
         pixels, _ = keyframe.viewpoint.project(ghosts.means_m)

@@ -6,7 +6,7 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import components, dilate, erode
 from thermal4d_ros.training.flames.blobs import place
 from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
@@ -108,7 +108,7 @@ def _guessed_depth_m(
 
 def seed_movers(
     target: Target, targets: list[Target], movers: Movers, time_s: float, floor_z_m: float | None
-) -> Surfaces:
+) -> Solids:
     """Gaussians for what one picture of a set shows anew."""
     viewpoint, observation = target.viewpoint, target.observation
     wanted = _unexplained(target, movers, time_s)
@@ -117,7 +117,7 @@ def seed_movers(
     on_lattice = (pixels % stride == 0).all(1) & ((pixels // stride).sum(1) % 2 == 0)
     pixels, spacing_px = pixels[on_lattice].float(), stride * 2**0.5
     if len(pixels) == 0:
-        return Surfaces.empty(pixels.device)
+        return Solids.empty(pixels.device)
     others = [
         other
         for other in targets
@@ -143,4 +143,4 @@ def seed_movers(
     sigma_m = _SIGMA_PER_SPACING * spacing_px * pixel_m[:, None]
     opacities = torch.full_like(values, _OPACITY)
     params = spheres(viewpoint.unproject(depth_m, pixels), sigma_m, opacities, values)
-    return Surfaces.seeded(params, pixel_m, located[kept], time_s)
+    return Solids.seeded(params, pixel_m, located[kept], time_s)

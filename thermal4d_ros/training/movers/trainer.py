@@ -13,6 +13,7 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import TONE, halves
 from thermal4d_ros.scene.movers import Departed, Movers
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
 from thermal4d_ros.training.filters import dilate, erode
@@ -124,13 +125,13 @@ class MoverTrainer:
         long = (long & (movers.filled_px > _SPLIT_COVER_PX)).nonzero()[:, 0]
         long = long[: self._config.max_gaussians - len(movers)]
         one, other = halves(movers.params[long])
-        twins = self._numbered(replace(movers[long].as_table(Surfaces), params=other))
+        twins = self._numbered(replace(movers[long].as_table(Solids), params=other))
         movers = replace(movers, params=movers.params.index_copy(0, long, one))
         return Followed.join(
-            [movers, replace(movers[long], **twins.as_table(Surfaces).columns(), ids=twins.ids)]
+            [movers, replace(movers[long], **twins.as_table(Solids).columns(), ids=twins.ids)]
         )
 
-    def _numbered(self, solids: Surfaces) -> Movers:
+    def _numbered(self, solids: Solids) -> Movers:
         self._scene.mover_ids += len(solids)
         return Movers.at_rest(solids, self._scene.mover_ids - len(solids))
 
@@ -219,9 +220,9 @@ class MoverTrainer:
         keep &= (time_s - movers.since_s > _YOUNG_S) | (movers.unchanged_s < _YOUNG_UNCHANGED_S)
         resting = movers.unchanged_s > self._config.settle_s
         if (keep & resting).any():
-            rested = movers[keep & resting].as_table(Surfaces)
+            rested = movers[keep & resting].as_table(Solids)
             since_s = torch.full_like(rested.since_s, time_s)
-            self._surfaces.optimiser.edit(None, replace(rested, since_s=since_s))
+            self._surfaces.optimiser.edit(None, Surfaces.of(replace(rested, since_s=since_s)))
         return movers[keep & ~resting]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.surfaces import VISIT_S
 from thermal4d_ros.training.observation import Observation
 
 _STEP = 0.025  # of the scene's depth, or radians: a move this large earns a keyframe
@@ -29,13 +30,21 @@ class Keyframe:
     """Where the picture has data and shows nothing that moves."""
     range_m: float
     """Typical depth."""
+    guessed: bool = False
+    """No depth has been measured yet to tell that by."""
     depth_m: Tensor | None = None
     """Measured depth, NaN where it is not trusted."""
+    draws: int = 0
+    """How often it has been trained on."""
 
     @property
     def viewpoint(self) -> Viewpoint:
         """Where it was taken."""
         return self.observation.viewpoint
+
+    def shares_visit(self, other: "Keyframe") -> bool:
+        """Whether the surfaces can be taken to be as warm in one as in the other."""
+        return abs(self.observation.time_s - other.observation.time_s) < VISIT_S
 
     def coarse(self, most_pixels: int) -> Viewpoint:
         """Its viewpoint, on a grid of about so many pixels if it has more."""
@@ -100,10 +109,16 @@ class Keyframes:
         recent = self._random.random() < recent_share
         return self._random.choice(self.items[-_RECENT:] if recent else self.items)
 
-    def partners(self, keyframe: Keyframe, newest: list[Keyframe]) -> list[Keyframe]:
+    def partners(
+        self, keyframe: Keyframe, newest: list[Keyframe], *, of_any_visit: bool
+    ) -> list[Keyframe]:
         """The keyframes to match one against: its nearest neighbours in the rig, and past ones
         that overlap it with a range of parallax."""
-        others = [k for k in self.items if k is not keyframe]
+        others = [
+            k
+            for k in self.items
+            if k is not keyframe and (of_any_visit or k.shares_visit(keyframe))
+        ]
         if not others:
             return []
         coarse = keyframe.viewpoint.resized(8, 6)

@@ -10,9 +10,11 @@ from torch import Tensor
 from thermal4d_ros.config import Config
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, halves
+from thermal4d_ros.scene.air import Transmission
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, TONE, halves
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.surfaces import EMISSIVITY, OPTICS, SHEEN, Surfaces
+from thermal4d_ros.scene.solids import EMISSIVITY, OPTICS, SHEEN
+from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
 from thermal4d_ros.training.adam import (
     STATE_COLUMNS,
     DenseAdam,
@@ -28,7 +30,7 @@ from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
-_EMISSIVITY_RATE, _SHEEN_RATE, _AIR_RATE = 5e-4, 2e-3, 4e-3
+_EMISSIVITY_RATE, _SHEEN_RATE, _NETWORK_RATE = 5e-4, 2e-3, 4e-3
 _MOST_SHEEN = 0.2
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage
 _ALPHA_WEIGHT = 0.05
@@ -45,9 +47,11 @@ class SurfaceOptimiser:
     def __init__(self, scene: Scene, config: Config) -> None:
         self._scene = scene
         self._config = config
-        self._columns = STATE_COLUMNS + (2 * OPTICS + 1) * (scene.air is not None)
+        self._has_optics = isinstance(scene.air, Transmission)
+        self._columns = STATE_COLUMNS + (2 * OPTICS + 1) * self._has_optics
         self._state = scene.surfaces.params.new_zeros(len(scene.surfaces), self._columns)
-        self._air = DenseAdam(scene.air.parameters() if scene.air else (), _AIR_RATE)
+        networks = [network for network in (scene.air, scene.diffusion) if network]
+        self._networks = DenseAdam((p for n in networks for p in n.parameters()), _NETWORK_RATE)
 
     def edit(self, keep: Tensor | None, new: Surfaces | None = None) -> None:
         """Keep the rows of a mask [N], and add others."""
@@ -66,7 +70,7 @@ class SurfaceOptimiser:
         rows = near.any(0).nonzero()[:, 0]
         copy = Surfaces(*(column.index_select(0, rows) for column in surfaces.columns().values()))
         copy.params.requires_grad_()
-        copy.optics.requires_grad_(self._scene.air is not None)
+        copy.optics.requires_grad_(self._has_optics)
         return rows, copy
 
     def shape_loss(self, raster: Raster, depth_m: Tensor | None) -> Tensor:
@@ -106,12 +110,12 @@ class SurfaceOptimiser:
             gain = (optics - copy.optics)[:, EMISSIVITY].exp()
             params[:, TONE] = (params[:, TONE].sinh() * gain).asinh()
             surfaces.optics.index_copy_(0, rows, optics)
-            self._air.step(pace)
+        self._networks.step(pace)
         # A faint Gaussian far hotter than anything seen can paint the same pixels, but the hazard
         # would take it at its word.
         low = high = before[:, TONE]
         for observation in observations:
-            least, most = self._tone_range(before[:, MEAN], observation)
+            least, most = self._tone_range(copy, observation)
             low, high = low.fmin(least), high.fmax(most)
         params[:, TONE].clamp_(low, high)
         params[:, LOG_SCALE].clamp_(
@@ -138,13 +142,15 @@ class SurfaceOptimiser:
             optics[:, SHEEN].clamp_(-_MOST_SHEEN, _MOST_SHEEN)
         return optics
 
-    def _tone_range(self, points_m: Tensor, observation: Observation) -> Tensor:
-        """[2, N] the least and most that a picture shows round points [N, 3], less the air."""
-        viewpoint, tones = observation.viewpoint, observation.tones
-        pixels, _ = viewpoint.project(points_m)
+    def _tone_range(self, surfaces: Surfaces, observation: Observation) -> Tensor:
+        """[2, N] the least and most that a picture shows round surfaces, less the air."""
+        viewpoint, tones, time_s = observation.viewpoint, observation.tones, observation.time_s
+        pixels, _ = viewpoint.project(surfaces.means_m)
         bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
-        air = self._scene.air
-        return air.left(bounds, points_m, viewpoint, observation.time_s) if air else bounds
+        if air := self._scene.air:
+            bounds = air.left(bounds, surfaces.means_m, viewpoint, time_s)
+        # A tone is that of the latest visit. An earlier one's pictures only correct its readings.
+        return torch.where(surfaces.read_s[:, -1] < time_s + VISIT_S, bounds, torch.nan)
 
     def split(self) -> None:
         """Halve the Gaussians that are pulled hardest, this way and that, along their length."""

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import quat_from_rotation
 from thermal4d_ros.scene.gaussians import pack
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import neighbours
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 from thermal4d_ros.training.surfaces.stereo import Depth
@@ -41,7 +41,7 @@ def _discs(along_u: Tensor, along_v: Tensor) -> tuple[Tensor, Tensor]:
     return quat_from_rotation(torch.stack(axes, -1)), torch.stack(scales_m, 1)
 
 
-def seed_surfaces(keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Surfaces:
+def seed_surfaces(keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Solids:
     """Gaussians for the wanted pixels [H, W]: large where the picture is flat, small at edges."""
     viewpoint, observation = keyframe.viewpoint, keyframe.observation
     inverse_depth = 1 / depth.depth_m
@@ -74,8 +74,8 @@ def seed_surfaces(keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Surfaces:
         opacities = torch.full_like(values, _OPACITY)
         params = pack(viewpoint.centre_m + offsets_m, quats, scales_m, opacities, values)
         parts.append(
-            Surfaces.seeded(
+            Solids.seeded(
                 params, depth_m[:, 0] / viewpoint.camera.fx, located >= 0.5, observation.time_s
             )
         )
-    return Surfaces.join(parts)
+    return Solids.join(parts)

@@ -202,6 +202,10 @@ def estimate_depth(
         # Wide-apart cameras share little, and plain walls match anywhere. A chance match close
         # by would hang a phantom in mid-air before the fire, so nearness must be earned.
         costs += _WIDE_NEARNESS_COST * numbers / _PLANES
+    else:
+        # The same holds for the nearest planes of a camera that has moved far between pictures.
+        parallax = baseline_m * inverse_depth(numbers) / _WIDE_RAD
+        costs += _WIDE_NEARNESS_COST * (2 * parallax - 1).clamp(0, 1)
     if sensed_m is not None:
         hits = resize(sensed_m.isfinite(), *size)
         sensed = resize(plane_of(sensed_m).nan_to_num(0.0), *size) / hits

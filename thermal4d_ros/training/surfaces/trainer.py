@@ -11,8 +11,9 @@ from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.calibration.calibrator import refit_offset
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.flames.blobs import Blob
-from thermal4d_ros.training.losses import robust, tone_errors
-from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.heat.tracker import HeatTracker
+from thermal4d_ros.training.losses import corner_weights, robust, tone_errors
+from thermal4d_ros.training.observation import Backdrop, Observation, floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
@@ -32,8 +33,10 @@ _CHANGED_TONE = 0.6
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
 _WORTH_SWEEPING = 0.03  # share of the picture
 _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
+_ALOFT_SHARE = 0.9
 _RECENT_SHARE = 0.5
 _SPLITS_AT_REST = 12
+_REVISE_EVERY, _HARRIS_DRAWS = 2, 16
 
 
 class SurfaceTrainer:
@@ -52,6 +55,7 @@ class SurfaceTrainer:
         self._floor_z_m = floor_z_m
         self._monocular = monocular
         self.optimiser = SurfaceOptimiser(scene, config)
+        self._heat = HeatTracker(scene, config)
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
         self._first: dict[str, Keyframe] = {}
@@ -89,6 +93,7 @@ class SurfaceTrainer:
     def add_keyframes(self, views: list[tuple[Observation, Tensor, Backdrop]]) -> None:
         """Keep pictures with their masks of still pixels, and seed what they show anew."""
         newest = [self._keyframe(*view) for view in views]
+        self._heat.observe([(k.observation, k.still) for k in newest])
         moved = not all(
             any(new.observation.shares_pose(old.observation) for old in self.keyframes.items[-8:])
             for new in newest
@@ -111,8 +116,16 @@ class SurfaceTrainer:
     def _keyframe(self, observation: Observation, still: Tensor, backdrop: Backdrop) -> Keyframe:
         depth_m = observation.sensor_depth_m
         range_m = (backdrop.measured_depth_m if depth_m is None else depth_m).nanmedian()
-        last_m = self.keyframes.items[-1].range_m if self.keyframes.items else GUESSED_RANGE_M
-        return Keyframe(observation, still, float(range_m.nan_to_num(last_m)))
+        if range_m.isfinite():
+            return Keyframe(observation, still, float(range_m))
+        if self.keyframes.items:
+            last = self.keyframes.items[-1]
+            return Keyframe(observation, still, last.range_m, last.guessed)
+        # From the air, nearly all that is seen is the ground.
+        floor_m = floor_depth_m(observation.viewpoint, self._floor_z_m)
+        aloft = floor_m.isfinite().float().mean() > _ALOFT_SHARE
+        guess_m = max(GUESSED_RANGE_M, float(floor_m.median()) if aloft else 0.0)
+        return Keyframe(observation, still, guess_m, guessed=True)
 
     def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
         """Seed where the render is missing, wrong, guessed or coarse, replacing what was there."""
@@ -120,7 +133,7 @@ class SurfaceTrainer:
         backdrop = Backdrop.of(self._scene, keyframe.observation)
         observation = keyframe.observation
         errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
-        differs = blur(errors.abs() * still) > WRONG_TONE
+        differs = (blur(errors.abs() * still) > WRONG_TONE) | self._heat.surprise(observation)
         # What has heated or cooled by much would take hundreds of steps to follow.
         changed = dilate(erode(errors.abs() * still > _CHANGED_TONE, 2), 2)
         missing = backdrop.alpha < 0.7
@@ -138,14 +151,15 @@ class SurfaceTrainer:
             changed & (depth.located | ~backdrop.located)
         )
         again = still & (wrong | (coarse & depth.trusted) | (depth.located & ~backdrop.located))
-        self.optimiser.edit(~outdated(self._scene.surfaces, keyframe, depth, again))
+        old = self._scene.surfaces
+        self._drop_outdated(keyframe, depth, again)
         uncovered = Backdrop.of(self._scene, keyframe.observation).alpha < 0.7
-        self.optimiser.edit(None, self._seeds(keyframe, depth, again | (still & uncovered)))
+        self.optimiser.edit(None, self._seeds(keyframe, depth, again | (still & uncovered), old))
 
     def _grow_together(self, newest: list[Keyframe]) -> None:
         """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
         matched = self._survey.update(newest)
-        views = []
+        views, old = [], self._scene.surfaces
         for keyframe in newest:
             depth, usable, finest = self._survey.depth(keyframe)
             observation = keyframe.observation
@@ -159,7 +173,7 @@ class SurfaceTrainer:
                 continue
             depth = self._hold_to(keyframe, depth)
             again = usable & (changed | erode(depth.trusted & ~backdrop.located))
-            self.optimiser.edit(~outdated(self._scene.surfaces, keyframe, depth, again))
+            self._drop_outdated(keyframe, depth, again)
             sure = usable & depth.trusted
             views.append((keyframe, depth, (sure & finest, sure, usable)))
         for turn in range(3):
@@ -169,33 +183,43 @@ class SurfaceTrainer:
                 differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
                 before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
                 wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
-                seeds = self._seeds(keyframe, depth, wanted & offered[turn])
+                seeds = self._seeds(keyframe, depth, wanted & offered[turn], old)
                 veils = torch.stack([blinding(seeds, k.viewpoint) for k in newest]).any(0)
                 self.optimiser.edit(None, seeds[~veils])
 
     @torch.no_grad()
-    def _seeds(self, keyframe: Keyframe, depth: Depth, wanted: Tensor) -> Surfaces:
+    def _drop_outdated(self, keyframe: Keyframe, depth: Depth, again: Tensor) -> None:
+        scene = self._scene
+        seen = scene.seen(scene.surfaces, keyframe.viewpoint, keyframe.observation.time_s)
+        self.optimiser.edit(~outdated(seen, keyframe, depth, again))
+
+    @torch.no_grad()
+    def _seeds(self, keyframe: Keyframe, depth: Depth, wanted: Tensor, old: Surfaces) -> Surfaces:
+        """For the wanted pixels [H, W], with the pasts of the surfaces that were there."""
         seeds, air = seed_surfaces(keyframe, depth, wanted), self._scene.air
         if air:
             tones = seeds.params[:, TONE]
             tones[:] = air.left(
                 tones, seeds.means_m, keyframe.viewpoint, keyframe.observation.time_s
             )
-        return seeds
+        return self._heat.with_pasts(Surfaces.of(seeds), old, keyframe.observation.time_s)
 
     def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
         """Sweep a keyframe against its partners."""
         observation = keyframe.observation
-        partners = self.keyframes.partners(keyframe, newest)
+        # Without kelvin nothing is taken to heat or cool, and stamps may be made up.
+        any_visit = not self._scene.radiometric
+        partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit)
         depth = estimate_depth(keyframe, partners, self._floor_z_m)
         if partners or observation.sensor_depth_m is not None:
             self._swept[observation.name] = keyframe
         else:
             self._unswept.append(keyframe)
-        if keyframe.range_m == GUESSED_RANGE_M and partners and depth.trusted.any():
+        if keyframe.guessed and partners and depth.trusted.any():
             # The first sweep only finds the scene's scale.
             keyframe.range_m = float(depth.depth_m[depth.trusted].median())
-            partners = self.keyframes.partners(keyframe, newest) or partners
+            keyframe.guessed = False
+            partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit) or partners
             depth = estimate_depth(keyframe, partners, self._floor_z_m)
         return self._hold_to(keyframe, depth)
 
@@ -222,11 +246,18 @@ class SurfaceTrainer:
 
     def _step(self, keyframe: Keyframe) -> None:
         observation, viewpoint = keyframe.observation, keyframe.viewpoint
+        if keyframe.draws % _REVISE_EVERY == 0:
+            self._heat.revise((observation, keyframe.still))
+        keyframe.draws += 1
         rows, surfaces = self.optimiser.trainable([viewpoint])
         raster = self._scene.seen(surfaces, viewpoint, observation.time_s).draw(viewpoint)
-        errors = tone_errors(raster.colors[0], observation.tones, observation.clipped)
-        loss = robust(errors, _KNEE) + self.optimiser.shape_loss(raster, keyframe.depth_m)
+        values = self._scene.diffused(raster.colors[0])
+        loss = robust(tone_errors(values, observation.tones, observation.clipped), _KNEE)
+        weight = self._config.losses.harris_weight * max(0, 1 - keyframe.draws / _HARRIS_DRAWS)
+        if weight:
+            loss = loss * (1 + weight * corner_weights(values))
+        loss = loss + self.optimiser.shape_loss(raster, keyframe.depth_m)
         (loss * keyframe.still).sum().backward()
         self.optimiser.step(rows, surfaces, [observation])
         if self._config.calibration.shading and not self._scene.radiometric:
-            refit_offset(keyframe, self._scene, raster.colors[0].detach(), raster.alpha > 0.9)
+            refit_offset(keyframe, self._scene, values.detach(), raster.alpha > 0.9)

@@ -1,0 +1,32 @@
+"""The UAV method's thermal diffusion correction: an effect on pictures, and not on 3D fields."""
+
+import torch
+from torch import Tensor, nn
+
+_CHANNELS = 8
+_MOST_STEP = 0.25  # a larger step of the heat equation would be unstable
+
+
+def laplacian(picture: Tensor) -> Tensor:
+    """[H, W] by five points, with no flux through the border."""
+    x = nn.functional.pad(picture[None], (1, 1, 1, 1), "replicate")[0]
+    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * picture
+
+
+class Diffusion(nn.Module):
+    """One step of the heat equation, sized for each pixel by a network. Below 0 it sharpens."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden = nn.Conv2d(2, _CHANNELS, 3, padding=1, padding_mode="replicate")
+        self.out = nn.Conv2d(_CHANNELS, 1, 1)
+        for parameter in self.out.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """[H, W] corrected."""
+        # In tones, so that sharpening beside a hot edge cannot dig a hole far below ambient.
+        tones = values.asinh()
+        curvature = laplacian(tones)
+        step = self.out(self.hidden(torch.stack([tones, curvature]).detach()).relu())[0].tanh()
+        return (tones + _MOST_STEP * step * curvature).sinh()

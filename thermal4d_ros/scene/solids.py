@@ -1,0 +1,39 @@
+"""What surfaces and movers have in common."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.scene.gaussians import COLUMNS, Drawable, Gaussians
+
+EMISSIVITY, SHEEN = 0, slice(1, 4)
+OPTICS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Solids(Gaussians):
+    """Flat, nearly opaque Gaussians, whose third axis points into the solid."""
+
+    pixel_m: Tensor  # [N] size of a pixel where it was seeded: how finely the place was seen
+    located: Tensor  # [N] bool: its depth was measured and not guessed
+    since_s: Tensor  # [N] when it was seeded
+    optics: Tensor
+    """[N, 4] log of its emissivity over the assumed one, and first-order spherical harmonics."""
+
+    @staticmethod
+    def seeded(params: Tensor, pixel_m: Tensor, located: Tensor, time_s: float) -> "Solids":
+        """New ones, with the assumed emissivity in every direction."""
+        since_s, optics = torch.full_like(pixel_m, time_s), params.new_zeros(len(params), OPTICS)
+        return Solids(params, pixel_m, located, since_s, optics)
+
+    @classmethod
+    def empty(cls, device: torch.device) -> "Solids":
+        """None."""
+        params = torch.zeros(0, COLUMNS, device=device)
+        return Solids.seeded(params, params[:, 0], params[:, 0] > 0, 0.0)
+
+    def drawable(self) -> Drawable:
+        """As the scene draws them."""
+        solid = torch.ones_like(self.located)
+        return Drawable(self.params, solid, self.located, ~solid)

@@ -1,0 +1,1 @@
+"""How the temperature of surfaces changes, and how the air dims them."""
