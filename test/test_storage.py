@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from thermal4d_ros import InputError, Reconstructor, load_scene
 from thermal4d_ros.scene import storage
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.history import History
 from thermal4d_ros.sim.rigs import Ring
 from thermal4d_ros.sim.simulation import Simulation
 
@@ -70,10 +73,35 @@ def test_a_late_frame_does_not_erase_the_history(saved):
     np.testing.assert_equal(reconstructor.scene.flame_gaussians(SIMULATION.stamp_ns(0.1)), early)
 
 
-def test_forgotten_time_is_unknown_and_not_free_of_fire():
-    scene, _ = reconstruct(None)
-    assert all(np.isnan(array).all() for array in answers(scene, 3))
+def test_forgotten_time_is_unknown_where_fire_was_and_keeps_its_heat(recorded, tmp_path):
+    reconstruct(None)[0].save(tmp_path)
+    scene = load_scene(tmp_path)
+    image, _, _, kelvin, _, _, flux_w_m2, *_ = answers(scene, 3)
+    true_image, _, _, true_k, _, _, true_w_m2, *_ = answers(recorded[0], 3)
+    assert np.isnan(image[true_image > 400]).all()
+    assert np.isfinite(image).mean() > 0.3
+    assert (true_k > 400).any()
+    assert not (kelvin[true_k > 400] < 400).any()
+    assert np.nanmedian(flux_w_m2 / true_w_m2) > 0.9
+    assert len(scene.flame_gaussians(SIMULATION.stamp_ns(0.05)).means_m) == 0
     assert np.nanmax(answers(scene, 69)[0]) > 500
+
+
+def test_a_long_unrecorded_history_stays_small_and_loses_no_fire(recorded):
+    burning, history = recorded[0].newest, History(torch.device("cpu"))
+    quiet = Generation.empty(torch.device("cpu"))
+    for index in range(5000):
+        history.append(replace(burning if index == 777 else quiet, birth_s=index / 10))
+    assert len({id(history.at(index / 10)) for index in range(5000)}) <= 128
+    assert history.at(77.7).remembered[0].power_w == max(e.power_w for e in burning.emitters)
+    assert not history.at(400).remembered
+
+
+def test_the_future_still_shows_the_fire(recorded):
+    scene, later_ns = recorded[0], SIMULATION.stamp_ns(3600)
+    assert np.nanmax(scene.render(FRAME.camera, FRAME.world_from_camera, later_ns).image) > 500
+    ratios = scene.query(POINTS_M, later_ns).heat_flux / scene.query(POINTS_M).heat_flux
+    assert np.nanmedian(ratios) == pytest.approx(1, abs=0.05)
 
 
 def test_shading_is_saved(tmp_path):
