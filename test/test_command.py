@@ -121,7 +121,10 @@ def test_query_finds_the_fire_its_flux_and_the_unseen(scene, tmp_path):
     thermal4d("query", scene, "--points", tmp_path / "in.npz", "--out", tmp_path / "new/answers")
 
     answers = dict(np.load(tmp_path / "new/answers"))
-    assert set(answers) == {"kelvin", "kinetic_kelvin", "velocity", "heat_flux"}
+    assert set(answers) == {
+        "kelvin", "kinetic_kelvin", "velocity", "heat_flux",
+        "rate", "time_constant", "equilibrium_kelvin",
+    }  # fmt: skip
     assert answers["kelvin"][0] == pytest.approx(SIMULATION.truth.gas_k([fire_m], t_s)[0], abs=300)
     assert answers["velocity"][0, 2] > 0.3
     assert 0.5 < answers["heat_flux"][1] / SIMULATION.truth.flux_w_m2(points_m[1:2], t_s)[0] < 2

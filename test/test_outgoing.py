@@ -47,7 +47,8 @@ def make_fields(count=5, regions=(FIRE,)):
     kelvin = np.full(count, 900, np.float32)
     velocity = np.tile(np.float32([1, 0, 2]), (count, 1))
     flow = FlameVelocity(points, velocity, kelvin, rng.random(count, np.float32))
-    return Fields(STAMP_NS, TemperatureField(points, kelvin), flow, regions)
+    field = TemperatureField(points, kelvin, *rng.random((2, count), np.float32))
+    return Fields(STAMP_NS, field, flow, regions)
 
 
 def make_view():
@@ -140,6 +141,22 @@ def test_clouds_and_regions_hold_the_fields(recorded):
     (region,) = recorded["hot_regions"].regions
     assert (region.id, region.peak_kelvin, region.radiant_power) == (7, 1000, 25e3)
     assert region.spread_velocity.x == 0.1
+
+
+def test_the_temperature_field_has_rates_and_ages(recorded):
+    cloud, field = recorded["temperature_field"], make_fields().temperature
+    assert [f.name for f in cloud.fields] == ["x", "y", "z", "temperature", "rate", "age"]
+    np.testing.assert_array_equal(
+        cloud.data.view("<f4").reshape(cloud.width, -1)[:, 4:].T, [field.rate_k_s, field.age_s]
+    )
+
+
+def test_a_heating_surface_says_how_fast_and_how_long():
+    door = replace(FIRE, flame=False, heating=True, rate_k_s=0.05, time_to_limit_s=240.0)
+    sent = collect(lambda sink: sink.fields(make_fields(regions=(door,))))
+    (region,) = sent["hot_regions"].regions
+    assert (region.heating, region.rate, region.time_to_limit) == (True, 0.05, 240)
+    assert sent["markers"].markers[2].text.split()[-2:] == ["+3.0K/min", "limit:240s"]
 
 
 def test_a_view_comes_with_its_intrinsics_and_its_transform(recorded):

@@ -154,6 +154,17 @@ def test_query_answers_and_admits_what_it_never_saw(system):
     assert "limit" in query(system, *[floor_m] * 100_001).message
 
 
+def test_query_answers_for_the_future_and_time_puts_no_fire_out(system):
+    points = [Point(x=3.0, y=1.2, z=0.0), Point(x=3.4, y=1.2, z=0.5)]
+    now = system.call("query", Query, points=points)
+    stamp = type(now.header.stamp)(sec=now.header.stamp.sec + 600)
+    later = system.call("query", Query, points=points, stamp=stamp)
+    assert later.header.stamp == stamp
+    assert later.kelvin[0] == pytest.approx(now.kelvin[0], abs=2)
+    assert later.rate[0] == pytest.approx(0, abs=0.01)
+    assert later.heat_flux[1] > now.heat_flux[1] / 3
+
+
 def test_render_draws_any_pose_and_refuses_a_bad_one(system):
     simulation = system.simulation
     camera, world_from_camera = simulation.cameras["left"], simulation.world_from_camera("left", 2)

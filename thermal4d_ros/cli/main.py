@@ -146,8 +146,7 @@ def query(
     from thermal4d_ros.scene.storage import load_scene
 
     probes = load_scene(scene).query(points_m, stamps_ns)
-    names = ("kelvin", "kinetic_kelvin", "velocity", "heat_flux")
-    write_arrays(out, {name: getattr(probes, name) for name in names})
+    write_arrays(out, probes._asdict())
     print(f"Wrote {len(points_m)} answers to {out}")
 
 

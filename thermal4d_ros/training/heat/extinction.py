@@ -8,7 +8,7 @@ from torch import Tensor
 from thermal4d_ros.config import Config
 from thermal4d_ros.scene.air import Air
 
-_LEAST_APART_M = 3.0  # over less, the angle of view and a camera's drift outweigh the air
+_LEAST_APART_M = 8.0  # over less, blur, the angle of view and a camera's drift outweigh the air
 _PAIRS, _SETS = 128, 64
 _INDEPENDENT = 16  # of a set's pairs
 _NOISE_VALUE, _NOISE_SHARE, _NOISE_PER_CONTRAST = 0.005, 0.002, 0.2
