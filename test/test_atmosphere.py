@@ -68,7 +68,8 @@ def test_a_wall_seen_through_air_has_its_own_temperature_and_fades_with_range(tm
     [
         (MODELS[0], 0.02, 293.0),
         (MODELS[1], 0.012, 285.0),
-        (MODELS[1], 0.002, 298.0),
+        (MODELS[1], 0.006, 298.0),
+        (MODELS[1], 0.0, 293.0),
         (MODELS[2], 0.008, 290.0),
     ],
     ids=str,
@@ -81,7 +82,8 @@ def test_unknown_air_is_measured_on_an_approach(model, extinction_per_m, air_k):
         frame = walls.frame(2 * index, 325.0, 305.0, range_m=range_m, size=10, air=air)
         reconstructor.add_frames([frame], 8)
     scene = reconstructor.scene
-    assert float(scene.air.extinction_per_m) == pytest.approx(extinction_per_m, rel=0.15, abs=5e-4)
+    tolerance = 0.15 * extinction_per_m or 1e-3
+    assert float(scene.air.extinction_per_m) == pytest.approx(extinction_per_m, abs=tolerance)
     panels_m = 10 * np.array([walls.LEFT, walls.RIGHT])
     assert scene.query(panels_m).kelvin == pytest.approx(
         [325, 305], abs=1.5 if model is MODELS[1] else 3

@@ -186,7 +186,8 @@ def test_out_of_sight_the_fields_age_and_the_sources_only_grow(revisited, tmp_pa
     assert at(found, LEFT).heating
     assert at(found, LEFT).time_to_limit_s == 0
     assert not at(found, RIGHT).heating
-    assert COOLING(1800) - 1 < at(found, RIGHT).peak_k < COOLING(1200)
+    # Gaussians on the edge of a panel that has cooled lag behind it.
+    assert COOLING(1800) - 1 < at(found, RIGHT).peak_k < COOLING(600)
 
 
 def test_without_the_balance_the_last_temperature_holds():

@@ -82,7 +82,7 @@ def test_the_fire_has_its_true_place_power_and_flux(simulation):
 
 
 def test_queries_tell_flame_from_solid_from_air():
-    front_m = [CABINET.low_m[0], 1.8, 1.2]
+    front_m = [CABINET.low_m[0], 2.05, 0.85]  # at half height, below its vents
     probes = trained(DRIVE, 8).query([DRIVE.fire.centre_m, front_m, [3.0, 1.0, 1.0]])
     assert probes.kelvin == pytest.approx([1000, CABINET.kelvin, AMBIENT_K], rel=0.015)
     assert probes.kinetic_kelvin[0] == probes.kelvin[0]

@@ -56,9 +56,7 @@ def warming(scene: Scene, config: Config) -> list[Warming]:
     now = own.at(own.warmest_s(time_s), scale)
     areas = areas_m2(own)
     centres_m = cell_means(own.means_m, areas, cells, count)
-    squares_m2 = (own.means_m - centres_m[cells]) ** 2 + own.scales_m.median(
-        1, keepdim=True
-    ).values ** 2
+    squares_m2 = (own.means_m - centres_m[cells]) ** 2 + own.pixel_m[:, None] ** 2
     extents_m = (12 * cell_means(squares_m2, areas, cells, count)).sqrt()
     powers_w = areas * scale.exitance_w_m2(now.values) * ~scene.is_hot(now)
     columns = torch.column_stack([powers_w, scale.image(now.values), rate_k_s, until_s]).cpu()

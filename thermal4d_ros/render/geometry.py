@@ -59,6 +59,10 @@ class Viewpoint:
         top = torch.cat([self.rotation.T, -self.rotation.T @ self.centre_m[:, None]], 1)
         return torch.cat([top, self.world_from_camera[3:]])
 
+    def ranges_m(self, points_m: Tensor) -> Tensor:
+        """[N] distances to points [N, 3]. A product is far faster than `norm` over so few axes."""
+        return ((points_m - self.centre_m).square() @ points_m.new_ones(3)).sqrt()
+
     def resized(self, width: int, height: int) -> "Viewpoint":
         """The same view on another grid of pixels."""
         return Viewpoint(self.camera.resized(width, height), self.world_from_camera)

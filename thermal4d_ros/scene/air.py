@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.gaussians import MEAN, TONE
+from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.scene.solids import SHEEN
 
 _SPANS = 4.0, 4.0, 4.0, 60.0  # metres and seconds over which the air may change
@@ -64,7 +65,7 @@ class Air(nn.Module):
         self, points_m: Tensor, viewpoint: Viewpoint, time_s: float
     ) -> tuple[Tensor, Tensor]:
         """Transmittance [N] from points [N, 3] to a camera, and the value [N] that the air adds."""
-        return self.over((points_m - viewpoint.centre_m).norm(dim=1))
+        return self.over(viewpoint.ranges_m(points_m))
 
     def emitted(self, values: Tensor, optics: Tensor, offsets_m: Tensor) -> Tensor:
         """[N] what solids with optics [N, 4] send towards a camera at offsets [N, 3] from them."""
@@ -74,13 +75,13 @@ class Air(nn.Module):
         """[N, 12] solids with the tones that reach a camera, from their optics [N, 4]."""
         rest, tones = params.split([TONE, 1], 1)
         points_m = params[:, MEAN].detach()
-        values = self.emitted(tones[:, 0].sinh(), optics, viewpoint.centre_m - points_m)
+        values = self.emitted(values_of(tones[:, 0]), optics, viewpoint.centre_m - points_m)
         transmittance, path = self(points_m, viewpoint, time_s)
-        return torch.column_stack([rest, (transmittance * values + path).asinh()])
+        return torch.column_stack([rest, tones_of(transmittance * values + path)])
 
     def left(self, tones: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
         """The tones that left points [N, 3], from those [..., N] that reached a camera."""
-        return undone(tones.sinh(), *self(points_m, viewpoint, time_s)).asinh()
+        return tones_of(undone(values_of(tones), *self(points_m, viewpoint, time_s)))
 
 
 class Transmission(Air):
@@ -95,7 +96,7 @@ class Transmission(Air):
     ) -> tuple[Tensor, Tensor]:
         phases = nn.functional.pad(points_m, (0, 1), value=time_s) / points_m.new_tensor(_SPANS)
         thicker, warmer = self.network(encoded(phases, 1)).tanh().T
-        range_m = (points_m - viewpoint.centre_m).norm(dim=1)
+        range_m = viewpoint.ranges_m(points_m)
         transmittance, path = self.over(range_m * (_MOST_LOG_EXTINCTION * thicker).exp())
         return transmittance, path + (1 - transmittance) * _MOST_PATH_VALUE * warmer
 
@@ -118,7 +119,7 @@ class Attenuation(Air):
         self, points_m: Tensor, viewpoint: Viewpoint, time_s: float
     ) -> tuple[Tensor, Tensor]:
         offsets_m = points_m - viewpoint.centre_m
-        range_m = offsets_m.norm(dim=1)
+        range_m = viewpoint.ranges_m(points_m)
         phases = nn.functional.pad(points_m, (0, 1), value=time_s) / points_m.new_tensor(_LONGEST)
         inputs = torch.cat([encoded(phases, _OCTAVES), nn.functional.normalize(offsets_m)], 1)
         logits = self.late(torch.cat([inputs, self.early(inputs)], 1))

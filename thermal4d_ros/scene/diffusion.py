@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from thermal4d_ros.scene.scale import tones_of, values_of
+
 _CHANNELS = 8
 _MOST_STEP = 0.25  # a larger step of the heat equation would be unstable
 
@@ -26,7 +28,7 @@ class Diffusion(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """[H, W] corrected."""
         # In tones, so that sharpening beside a hot edge cannot dig a hole far below ambient.
-        tones = values.asinh()
+        tones = tones_of(values)
         curvature = laplacian(tones)
         step = self.out(self.hidden(torch.stack([tones, curvature]).detach()).relu())[0].tanh()
-        return (tones + _MOST_STEP * step * curvature).sinh()
+        return values_of(tones + _MOST_STEP * step * curvature)

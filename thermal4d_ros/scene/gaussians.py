@@ -10,6 +10,7 @@ from torch import Tensor
 
 from thermal4d_ros.render import Raster, rasterize
 from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
+from thermal4d_ros.scene.scale import tones_of, values_of
 
 Table = TypeVar("Table", bound="Gaussians")
 
@@ -22,7 +23,7 @@ def pack(
     means_m: Tensor, quats: Tensor, scales_m: Tensor, opacities: Tensor, values: Tensor
 ) -> Tensor:
     """[N, 12] parameters. One matrix makes an optimiser step a handful of operations."""
-    looks = torch.stack([opacities.logit(), values.asinh()], 1)
+    looks = torch.stack([opacities.logit(), tones_of(values)], 1)
     return torch.cat([means_m, quats, scales_m.log(), looks], 1)
 
 
@@ -53,7 +54,12 @@ class Gaussians:
         return len(self.params)
 
     def __getitem__(self: Table, rows: Tensor | slice) -> Table:
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+        columns = self.columns().values()
+        if isinstance(rows, slice):
+            return type(self)(*(column[rows] for column in columns))
+        # Several times as fast as indexing each column.
+        rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
+        return type(self)(*(column.index_select(0, rows) for column in columns))
 
     def columns(self) -> dict[str, Tensor]:
         """The fields by name."""
@@ -92,13 +98,13 @@ class Gaussians:
     @property
     def values(self) -> Tensor:
         """[N] on the scene's `ValueScale`."""
-        return self.params[:, TONE].sinh()
+        return values_of(self.params[:, TONE])
 
     def draw(self, viewpoint: Viewpoint, *extras: Tensor) -> Raster:
         """Rasterize the values, followed by a channel for each extra [N]."""
         # One split has one backward pass, where five slices would each fill a whole matrix.
         means_m, quats, log_scales, logits, tones = self.params.split([3, 4, 3, 1, 1], 1)
-        colors = torch.cat([tones.sinh(), *(extra[:, None] for extra in extras)], 1)
+        colors = torch.cat([values_of(tones), *(extra[:, None] for extra in extras)], 1)
         return rasterize(
             means_m,
             quats,

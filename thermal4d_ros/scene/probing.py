@@ -94,7 +94,10 @@ def probe_surfaces(
         matter = torch.column_stack([_matter(values, near, 0 * near.means_m), rate_k_s])
         decay_per_s, settles = near.trend[:, DECAY], near.trend[:, SETTLES].view_as(weights)
         equilibrium_k = scale.image(near.values) + near.trend[:, RATE] / decay_per_s
-        balance = _mean(weights * settles, torch.stack([1 / decay_per_s, equilibrium_k], 1))
+        # A half-hidden Gaussian reads poorly, and its time constant can be far too long.
+        sureness = weights * settles * near.weights[:, -1].view_as(weights)
+        balance = _mean(sureness, torch.stack([decay_per_s.log(), equilibrium_k], 1))
+        balance[:, 0] = (-balance[:, 0]).exp()
         balance[(weights * settles).sum(1) < 0.5] = torch.nan
         found.append(torch.cat([_mean(weights, matter), balance], 1))
     return torch.cat(found)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from thermal4d_ros.physics.heat_balance import effective_s
 from thermal4d_ros.scene.gaussians import TONE
-from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.scale import ValueScale, tones_of
 from thermal4d_ros.scene.solids import Solids
 
 READINGS = 8
@@ -94,7 +94,7 @@ class Surfaces(Solids):
             own = self if len(rows) == len(self) else self[rows]
             change_k = own.course(time_s[rows] if isinstance(time_s, Tensor) else time_s)[0]
             shift = torch.zeros_like(self.params)
-            shift[rows, TONE] = scale.warmed(own.values, change_k).asinh() - own.params[:, TONE]
+            shift[rows, TONE] = tones_of(scale.warmed(own.values, change_k)) - own.params[:, TONE]
         return replace(self, params=self.params + shift)
 
     def warmest_s(self, time_s: float) -> Tensor:

@@ -87,6 +87,7 @@ class Simulation:
             "ambient_k": AMBIENT_K,
             "kelvin_per_count": self.kelvin_per_count,
             "wavelength_um": self.wavelength_um,
+            "atmosphere": {"extinction_per_m": 0},
             "cameras": list(self.cameras),
             "camera": {name: {"image_topic": f"/{name}/image_raw"} for name in self.cameras},
         }

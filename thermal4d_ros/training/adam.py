@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
+from thermal4d_ros.render.projection import OPTIONS, Floats
 from thermal4d_ros.scene.gaussians import COLUMNS, MEAN, TONE
 
 _BETAS = 0.8, 0.99  # short memories: a Gaussian gets tens of steps here, not thousands
@@ -45,9 +48,45 @@ def adam_step(
     columns = (
         [rates.mean] * 3 + [rates.quat] * 4 + [rates.log_scale] * 3 + [rates.logit, rates.tone]
     )
-    update = adam_direction(gradient, state) * params.new_tensor(columns)
+    step = step_in_torch if params.is_cuda else step_fused
+    return step(params.detach(), gradient, state, params.new_tensor(columns), size_m)
+
+
+def step_in_torch(
+    params: Tensor, gradient: Tensor, state: Tensor, rates: Tensor, size_m: Tensor
+) -> Tensor:
+    """`adam_step` on any device, with a rate [12] for each column."""
+    update = adam_direction(gradient, state) * rates
     update[:, MEAN] *= size_m[:, None]
     return params - update
+
+
+def step_fused(
+    params: Tensor, gradient: Tensor, state: Tensor, rates: Tensor, size_m: Tensor
+) -> Tensor:
+    """The same in one pass over a CPU's memory."""
+    stepped = params.clone(memory_format=torch.contiguous_format)
+    inputs = (tensor.detach().contiguous().numpy() for tensor in (gradient, rates, size_m))
+    _step_rows(stepped.numpy(), state.numpy(), *inputs)
+    return stepped
+
+
+@njit(**OPTIONS)
+def _step_rows(
+    params: Floats, state: Floats, gradient: Floats, rates: Floats, size_m: Floats
+) -> None:
+    fast, slow = np.float32(_BETAS[0]), np.float32(_BETAS[1])
+    one, least = np.float32(1), np.float32(1e-12)
+    for row in range(len(params)):
+        steps = state[row, -1] = state[row, -1] + one
+        correction = np.sqrt(one - slow**steps) / (one - fast**steps)
+        for k in range(COLUMNS):
+            slope = gradient[row, k] if np.isfinite(gradient[row, k]) else np.float32(0)
+            first = state[row, k] = fast * state[row, k] + (one - fast) * slope
+            second = slow * state[row, COLUMNS + k] + (one - slow) * slope * slope
+            state[row, COLUMNS + k] = second
+            rate = rates[k] * size_m[row] if k < 3 else rates[k]
+            params[row, k] -= rate * correction * first / (np.sqrt(second) + least)
 
 
 def pull_on_means(state: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config.model import LossesConfig
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import neighbours
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.perceptual import DinoDistance, Lpips
@@ -19,7 +20,7 @@ _GREY_TONES = 1.0, 2.5  # white is this far above black: a fire must not flatten
 
 def tone_errors(rendered: Tensor, tones: Tensor, clipped: Tensor) -> Tensor:
     """[H, W] rendered values less observed tones, in tones. A clipped pixel is a lower bound."""
-    errors = rendered.asinh() - tones
+    errors = tones_of(rendered) - tones
     return torch.where(clipped, errors.clamp(max=0), errors)
 
 
@@ -30,7 +31,7 @@ def robust(errors: Tensor, knee: float) -> Tensor:
 
 def corner_weights(values: Tensor) -> Tensor:
     """[H, W] Harris's response to a render, from 0 on edges and plains to 1 at its best corner."""
-    tones = values.detach().asinh()
+    tones = tones_of(values.detach())
     slopes = []
     for along, across in ((1, 0), (0, 1)):
         before, after = neighbours(2 * tones + sum(neighbours(tones, across)), along)

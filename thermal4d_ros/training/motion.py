@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import components, dilate, erode, share_by_label
 from thermal4d_ros.training.observation import Backdrop, Observation
 
@@ -48,7 +49,7 @@ def _bounds(observation: Observation, slack_px: float) -> Tensor:
     tones, values = observation.tones, observation.values
     # At a hot edge the compressed scale reaches lower, and the linear one higher.
     return torch.stack(
-        [tones.lerp(erode(tones), slack_px), values.lerp(dilate(values), slack_px).asinh()]
+        [tones.lerp(erode(tones), slack_px), tones_of(values.lerp(dilate(values), slack_px))]
     )
 
 
@@ -98,7 +99,7 @@ class MotionFinder:
             (values >= self._flame_value)
             | (observation.clipped & (self._flame_value < float("inf")))
         )
-        warmer = backdrop.known & (tones > dilate(backdrop.values).asinh() + _WARMER_TONE)
+        warmer = backdrop.known & (tones > tones_of(dilate(backdrop.values)) + _WARMER_TONE)
         if track is None:
             # With no past to compare with, whatever is hot enough to be flame is taken for one.
             flicker_s = 1e-3 * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
@@ -135,7 +136,7 @@ class MotionFinder:
 
         behind = torch.where(backdrop.known, backdrop.values, 0)
         moving = zone & (
-            tones > behind.asinh() + torch.where(backdrop.known, _CHANGE_TONE, 2 * _WARMER_TONE)
+            tones > tones_of(behind) + torch.where(backdrop.known, _CHANGE_TONE, 2 * _WARMER_TONE)
         )
         return Motion(observation, previous, backdrop, moving, behind, dilate(zone))
 
@@ -185,7 +186,8 @@ class MotionFinder:
             return observation, still
         values = torch.stack([earlier.values for earlier in past])
         least = values.amin(0)
-        often = (values.asinh() < least.asinh() + _CHANGE_TONE / 2).sum(0) >= max(3, len(past) // 4)
+        lowest = tones_of(values) < tones_of(least) + _CHANGE_TONE / 2
+        often = lowest.sum(0) >= max(3, len(past) // 4)
         plate = replace(observation, values=torch.where(still, observation.values, least))
         lull = dilate((least >= self._flame_value / 4) | observation.clipped)
         return plate, still | (often & observation.valid & ~lull)

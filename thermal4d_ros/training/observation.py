@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.filters import blur_weighted
@@ -61,7 +62,7 @@ class Observation:
     @cached_property
     def tones(self) -> Tensor:
         """The compressed values."""
-        return self.values.asinh()
+        return tones_of(self.values)
 
 
 class Backdrop(NamedTuple):

@@ -10,6 +10,7 @@ from torch import Tensor
 from thermal4d_ros.config.calibration import CalibrationConfig
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.calibration import unshaded
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.calibration.alignment import (
     CONTRADICTED,
@@ -61,7 +62,7 @@ def refit(
         change = fit_shading(observation.values, values, mask, gain=True)
         observation = _reshaded(observation, scene, change)
     if config.poses:
-        render = Picture.of(camera, values.asinh(), mask & depth_m.isfinite())
+        render = Picture.of(camera, tones_of(values), mask & depth_m.isfinite())
         landmarks = cut_landmarks(render, 0, values.new_zeros(0, 2))
         pixels, _ = Viewpoint(camera, torch.eye(4, device=scene.device)).project(landmarks.ray)
         landmarks.inverse_depth = 1 / sample(depth_m, pixels, "nearest")

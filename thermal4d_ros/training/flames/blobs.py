@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import blur, components, dilate
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import floor_depth_m
@@ -48,7 +49,7 @@ class Blob:
 
 
 def _contrast(motion: Motion) -> Tensor:
-    return blur((motion.observation.values - motion.behind).clamp(min=0).asinh() * motion.moving)
+    return blur(tones_of((motion.observation.values - motion.behind).clamp(min=0)) * motion.moving)
 
 
 def _triangulate(motion: Motion, pixels: Tensor, others: Sequence[Motion]) -> float | None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import blur, dilate
 from thermal4d_ros.training.flames.blobs import Blob
 from thermal4d_ros.training.motion import Motion
@@ -98,7 +99,7 @@ def carve(blob: Blob, most_voxels: int) -> Hull | None:
     first, mask = blob.views[0]
     viewpoint, pixels = first.observation.viewpoint, blob.pixels
     pixel_m = blob.depth_m / viewpoint.camera.fx
-    weights = (first.observation.values - first.behind)[mask].asinh()
+    weights = tones_of((first.observation.values - first.behind)[mask])
     offsets = pixels - weights @ pixels / weights.sum()
     narrowest_px2 = torch.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())[0]
     sigma_m = _DEPTH_PER_WIDTH * pixel_m * max(float(narrowest_px2), 1.0) ** 0.5

@@ -64,7 +64,7 @@ def read(scene: Scene, views: Sequence[tuple[Observation, Tensor]]) -> Reading:
         solid_m = (raster.depth_m / raster.alpha.clamp(min=1e-3)).detach()
         front = depth_m < _HIDDEN_DEPTH * sample(dilate(solid_m), pixels, "nearest")
         most[rows] = most[rows].fmax(sample(dilate(values, 2), pixels, "nearest"))
-        ranges = gathered[0][3] * (shown.means_m - viewpoint.centre_m).norm(dim=1)
+        ranges = gathered[0][3] * viewpoint.ranges_m(shown.means_m)
         sums.index_add_(0, rows, torch.column_stack([ranges, gathered[0].T]) * front[:, None])
     range_m, values, errors, contrast = (sums[:, :4] / sums[:, 4:5]).T
     cover_px = sums[:, 5]

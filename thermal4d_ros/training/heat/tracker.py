@@ -12,6 +12,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.render.device import seeded
 from thermal4d_ros.scene.air import undone
 from thermal4d_ros.scene.gaussians import TONE
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import NOISE_K, VISIT_S, Surfaces
 from thermal4d_ros.training.adam import DenseAdam
@@ -28,11 +29,12 @@ _LEAST_INTERVAL_S = 2.0
 _NOTABLE = 4.0  # standard deviations
 _NOISE_PER_CONTRAST = 0.05, 0.3  # while the cameras stand still, and once they have moved
 _HIDDEN_PX = 0.5
-_DOUBT_PER_M = 0.003  # of the extinction
+_DOUBT_PER_M = 0.006  # of the extinction
 _ROUNDS = 4
 _SURPRISE_K, _SURPRISED_S = 2.0, 10.0
 _REVISED_SHARE = 0.4
 _ALIKE_PX, _PX_PER_TONE = 16.0, 30.0
+_BORROWED_WEIGHT = 0.25
 _BATCH, _RATE = 128, 4e-3
 
 
@@ -139,11 +141,13 @@ class HeatTracker:
         like = old[nearest.to(rows.device)[rows]]
         values = self._scale.warmed(seeds.values[rows], -like.course(time_s)[0])
         params = seeds.params.clone()
-        params[rows, TONE] = values.asinh()
+        params[rows, TONE] = tones_of(values)
         columns = {
             name: getattr(seeds, name).index_copy(0, rows, getattr(like, name))
             for name in ("read_s", "changes_k", "weights", "trend")
         }
+        # Many seeds may copy one misread Gaussian, and must not pass for many witnesses.
+        columns["weights"][rows] *= _BORROWED_WEIGHT
         return replace(seeds, params=params, **columns)
 
     def _measure_air(self, reading: Reading) -> None:
@@ -157,7 +161,7 @@ class HeatTracker:
             # What the cameras got from each surface stays as it was.
             after = air.over(read_m)
             seen = before[0] * surfaces.values + before[1]
-            surfaces.params[:, TONE] = undone(seen, *after).asinh()
+            surfaces.params[:, TONE] = tones_of(undone(seen, *after))
             surfaces.changes_k.mul_((before[0] / after[0])[:, None])
 
     def _watch(self, reading: Reading, time_s: float) -> None:
@@ -194,7 +198,7 @@ class HeatTracker:
             room_k = self._scale.image(self._left(reading.most, reading.range_m))
             room_k -= self._scale.image(values)
             error_k = torch.where(reading.cover_px > _HIDDEN_PX, error_k.minimum(room_k), error_k)
-            surfaces.params[reading.rows, TONE] = self._scale.warmed(values, error_k).asinh()
+            surfaces.params[reading.rows, TONE] = tones_of(self._scale.warmed(values, error_k))
             surfaces.changes_k[reading.rows, :-1] -= error_k[:, None]
 
     def _open(
@@ -204,7 +208,7 @@ class HeatTracker:
         surfaces = self._scene.surfaces
         record(surfaces, rows, time_s, change_k, noise_k)
         surfaces.changes_k[rows] -= change_k[:, None]
-        surfaces.params[rows, TONE] = self._scale.warmed(surfaces.values[rows], warmer_k).asinh()
+        surfaces.params[rows, TONE] = tones_of(self._scale.warmed(surfaces.values[rows], warmer_k))
 
     def _mark(self, reading: Reading, change_k: Tensor) -> None:
         marks = torch.stack([reading.values, reading.range_m, change_k], 1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from thermal4d_ros.physics.heat_balance import effective_s
 from thermal4d_ros.scene.surfaces import READINGS, STEADY, VISIT_S, Surfaces
 
-_LOG_DECAYS = math.log(1e-6), math.log(0.3), 48  # per second
+_LOG_DECAYS = math.log(1e-6), math.log(0.3), 96  # per second
 _PRIOR_SPREAD = 0.6  # of the logarithm of the decay
 _FITS = 4.0  # mean square of the residuals, in standard deviations
 _REACH_SPANS = 3.0

@@ -6,6 +6,7 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import MEAN, TONE
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
@@ -66,7 +67,7 @@ def contradicted(
             raster = crop.draw(movers.params, movers.located[crop.rows].float())[1]
             # Beside the movers, a pixel as warm as they are may be a limb that has no seeds yet.
             own, alpha = blur(torch.stack([raster.colors[0], raster.alpha]), 4)
-            alike = ((own / alpha).asinh() - tones[crop.window]).abs() < _ALIKE_TONE
+            alike = (tones_of(own / alpha) - tones[crop.window]).abs() < _ALIKE_TONE
             body = dilate(crop.whole((raster.alpha > 0.3) | alike))
             body_m = crop.whole(
                 torch.where(raster.colors[1] > 0.8, raster.depth_m / raster.alpha, 0)

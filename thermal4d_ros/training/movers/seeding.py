@@ -6,6 +6,7 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import components, dilate, erode
 from thermal4d_ros.training.flames.blobs import place
@@ -33,7 +34,7 @@ def _unexplained(target: Target, movers: Movers, time_s: float) -> Tensor:
     for crop in Crop.all_of([target], movers, time_s):
         values[crop.window], raster = crop.draw(movers.params)
         covered = crop.whole(raster.alpha > 0.7)
-    rendered, tones = torch.stack([values, target.behind]).asinh(), target.observation.tones
+    rendered, tones = tones_of(torch.stack([values, target.behind])), target.observation.tones
     slack = rendered.new_tensor([0.5, 0.8])[:, None, None]
     low, high = (rendered.lerp(bound(rendered), slack) for bound in (erode, dilate))
     previous = target.motion.previous

@@ -10,6 +10,7 @@ from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.gaussians import TONE, Gaussians
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.filters import blur_weighted, dilate
 from thermal4d_ros.training.motion import Motion
@@ -61,7 +62,7 @@ class Target:
         """[N] whether Gaussians lie in the picture, and no surface hides them."""
         pixels, depth_m = self.viewpoint.project(table.means_m)
         solid_m = self.motion.backdrop.measured_depth_m.nan_to_num(1e9)
-        planes = torch.stack([solid_m, self.observation.tones, self.behind.asinh()])
+        planes = torch.stack([solid_m, self.observation.tones, tones_of(self.behind)])
         solid_m, seen, behind = sample(planes, pixels, "nearest")
         # A surface that the picture contradicts is a ghost, and hides nothing.
         ghost = (seen - table.params[:, TONE]).abs() < 0.5 * (seen - behind).abs()

@@ -12,6 +12,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import TONE, halves
 from thermal4d_ros.scene.movers import Departed, Movers
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
@@ -199,7 +200,7 @@ class MoverTrainer:
             marked = crop.draw(movers.params, marks)[1].colors[1]
             (cover_px,) = torch.autograd.grad(marked.sum(), marks)
             tones, tone = target.observation.tones, shown.params[:, TONE]
-            differs = dilate((tones - target.behind.asinh()).abs() > _NEEDED_TONE)
+            differs = dilate((tones - tones_of(target.behind)).abs() > _NEEDED_TONE)
             planes = torch.stack([erode(tones), dilate(tones), target.usable, target.zone, differs])
             pixels, _ = target.viewpoint.project(shown.means_m)
             low, high, usable, changed, needed = sample(planes, pixels, "nearest")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.scale import values_of
 from thermal4d_ros.training.surfaces.patches import Patches, Picture
 
 _ALIKE = 0.15  # share of a patch's variance that a match may leave unexplained
@@ -22,13 +23,13 @@ def camera_offsets(
         rows: [R] patches with texture.
         planes: [R, 3] where their texture matches best, rightly or not.
     """
-    rays, values = patches.sample_rays[rows].mT, patches.tones[rows].sinh()
+    rays, values = patches.sample_rays[rows].mT, values_of(patches.tones[rows])
     points_m = patches.centres_m[rows, None] + rays / (rays @ planes[..., None])
     identity = torch.eye(len(pictures), device=rows.device)
     signs, gaps = [], []
     for index, picture in enumerate(pictures):
         pixels, _ = picture.viewpoint.project(points_m)
-        errors = sample(picture.tones, pixels).sinh() - values
+        errors = values_of(sample(picture.tones, pixels)) - values
         alike = picture.viewpoint.contains(pixels).all(1) & (errors.var(1) < _ALIKE * values.var(1))
         alike &= patches.owners[rows] != index
         signs.append(identity[index] - identity[patches.owners[rows[alike]]])

@@ -12,6 +12,7 @@ from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.air import Transmission
 from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, TONE, halves
+from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.solids import EMISSIVITY, OPTICS, SHEEN
 from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
@@ -68,7 +69,7 @@ class SurfaceOptimiser:
         surfaces = self._scene.surfaces
         near = torch.stack([viewpoint.near_frustum(surfaces.means_m) for viewpoint in viewpoints])
         rows = near.any(0).nonzero()[:, 0]
-        copy = Surfaces(*(column.index_select(0, rows) for column in surfaces.columns().values()))
+        copy = surfaces[rows]
         copy.params.requires_grad_()
         copy.optics.requires_grad_(self._has_optics)
         return rows, copy
@@ -108,7 +109,7 @@ class SurfaceOptimiser:
             optics = self._optics_step(copy, state[:, STATE_COLUMNS:], pace, learns)
             # The temperature stays, so what leaves the surface follows its emissivity.
             gain = (optics - copy.optics)[:, EMISSIVITY].exp()
-            params[:, TONE] = (params[:, TONE].sinh() * gain).asinh()
+            params[:, TONE] = tones_of(values_of(params[:, TONE]) * gain)
             surfaces.optics.index_copy_(0, rows, optics)
         self._networks.step(pace)
         # A faint Gaussian far hotter than anything seen can paint the same pixels, but the hazard
@@ -171,7 +172,7 @@ class SurfaceOptimiser:
         keep = surfaces.opacities > _FAINT
         excess = int(keep.sum()) - self._config.surfaces.max_gaussians
         if excess > 0:
-            distance_m = (surfaces.means_m - viewpoint.centre_m).norm(dim=1)
+            distance_m = viewpoint.ranges_m(surfaces.means_m)
             hidden = pull_on_tones(self._state[:, :STATE_COLUMNS]) < _HIDDEN_PULL
             hidden &= steps_taken(self._state[:, :STATE_COLUMNS]) >= _SETTLED_STEPS
             distance_m = torch.where(hidden, 1000 * distance_m, distance_m)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.training.filters import blur, dilate, erode, neighbours, resize
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
@@ -32,7 +33,7 @@ class Picture(NamedTuple):
         """Shrink a keyframe, and take off the value by which its camera reads high."""
         viewpoint = keyframe.coarse(_MOST_PIXELS)
         size = viewpoint.camera.width, viewpoint.camera.height
-        tones = resize(keyframe.observation.values - offset, *size).asinh()
+        tones = tones_of(resize(keyframe.observation.values - offset, *size))
         return cls(viewpoint, torch.where(resize(keyframe.still, *size) > 0.99, tones, torch.nan))
 
     def gradient(self) -> Tensor:
@@ -60,7 +61,7 @@ class Patches(NamedTuple):
 def _sharpened(tones: Tensor) -> Tensor:
     """Give each pixel of a blurred edge to the side that it is more like."""
     low, high = erode(tones), dilate(tones)
-    sided = torch.where(2 * tones.sinh() > low.sinh() + high.sinh(), high, low)
+    sided = torch.where(2 * values_of(tones) > values_of(low) + values_of(high), high, low)
     return torch.where(high - low > 2 * _EDGE_TONE, sided, tones)
 
 

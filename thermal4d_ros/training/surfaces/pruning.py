@@ -5,6 +5,7 @@ from torch import Tensor
 
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.gaussians import TONE
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.flames.blobs import Blob
@@ -58,7 +59,7 @@ def contradicted(surfaces: Surfaces, fire: Blob) -> Tensor:
         rows = rows[(depths_m[rows] < fire_m) & (~surfaces.located[rows] | fire.located)]
         marks = torch.ones_like(depths_m[rows], requires_grad=True)
         raster = surfaces[rows].draw(viewpoint, marks)
-        own_tones = (raster.colors[0] / raster.alpha.clamp(min=1e-3)).detach().asinh()
+        own_tones = tones_of((raster.colors[0] / raster.alpha.clamp(min=1e-3)).detach())
         hidden = erode(mask) & (erode(observation.tones) > own_tones + _FAR_OFF_TONE)
         (hidden_px,) = torch.autograd.grad((raster.colors[1] * hidden).sum(), marks)
         false[rows] |= hidden_px > _MOST_HIDDEN_PX

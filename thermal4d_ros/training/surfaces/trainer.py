@@ -6,6 +6,7 @@ from torch import Tensor
 from thermal4d_ros.config import Config
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import TONE
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.calibration.calibrator import refit_offset
@@ -179,7 +180,7 @@ class SurfaceTrainer:
         for turn in range(3):
             for keyframe, depth, offered in views:
                 backdrop = Backdrop.of(self._scene, keyframe.observation)
-                tones, drawn = keyframe.observation.tones, backdrop.values.asinh()
+                tones, drawn = keyframe.observation.tones, tones_of(backdrop.values)
                 differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
                 before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
                 wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
