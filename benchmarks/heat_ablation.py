@@ -1,7 +1,7 @@
 """The ablation of the two-stage UAV method.
 
     python benchmarks/heat_ablation.py SCENE
-    python benchmarks/heat_ablation.py FOOTAGE --window LOW HIGH
+    python benchmarks/heat_ablation.py FOOTAGE --window LOW HIGH [--width PIXELS]
 
 A SCENE is scored against its truth. Of FOOTAGE, every 8th image is held out.
 Each run has one thread.
@@ -50,11 +50,13 @@ def main() -> None:
     parser.add_argument("source", type=Path, metavar="SCENE|FOOTAGE")
     parser.add_argument("--window", nargs=2, metavar=("LOW", "HIGH"))
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
+    parser.add_argument("--width", type=int, metavar="PIXELS", help="shrink the pictures")
     args = parser.parse_args()
+    size = {"sensing.max_width_px": args.width} if args.width else {}
     columns = {}
     for name in args.runs:
         start_s = time.monotonic()
-        scores = measure(args.source.resolve(), args.window, RUNS[name])
+        scores = measure(args.source.resolve(), args.window, RUNS[name] | size)
         columns[name] = scores | {"seconds": time.monotonic() - start_s}
     print_table(columns)
 

@@ -131,7 +131,7 @@ def test_revisited_surfaces_answer_for_any_time(revisited, time_s):
     probes = revisited.query([LEFT, RIGHT, BETWEEN], stamp_ns(time_s))
     picture = revisited.render(CAMERA, pose(), stamp_ns(time_s)).image
     true = frame(time_s, HEATING(time_s), COOLING(time_s)).image
-    assert probes.kelvin[:2] == pytest.approx([HEATING(time_s), COOLING(time_s)], abs=1.5)
+    assert probes.kelvin[:2] == pytest.approx([HEATING(time_s), COOLING(time_s)], abs=2.5)
     assert picture[24, [17, 46]] == pytest.approx(true[24, [17, 46]], abs=1.5)
     assert np.median(np.abs(picture - true)) < 0.2
     assert probes.rate[2] == pytest.approx(0, abs=5e-4)

@@ -67,6 +67,16 @@ def _mean(weights: Tensor, columns: Tensor) -> Tensor:
     return sums / weights.sum(1, keepdim=True)
 
 
+def _median(weights: Tensor, columns: Tensor) -> Tensor:
+    """The same for the weighted median."""
+    if weights.shape[1] == 0:
+        return _mean(weights, columns)
+    ranked, order = columns.view(*weights.shape, columns.shape[1]).sort(1)
+    below = weights[..., None].expand_as(order).gather(1, order).cumsum(1)
+    middle = (below < below[:, -1:] / 2).sum(1, keepdim=True)
+    return torch.where(below[:, -1] > 0, ranked.gather(1, middle)[:, 0], torch.nan)
+
+
 def _matter(values: Tensor, solids: Solids, velocity_m_s: Tensor) -> Tensor:
     return torch.column_stack([values, values / solids.optics[:, EMISSIVITY].exp(), velocity_m_s])
 
@@ -94,10 +104,8 @@ def probe_surfaces(
         matter = torch.column_stack([_matter(values, near, 0 * near.means_m), rate_k_s])
         decay_per_s, settles = near.trend[:, DECAY], near.trend[:, SETTLES].view_as(weights)
         equilibrium_k = scale.image(near.values) + near.trend[:, RATE] / decay_per_s
-        # A half-hidden Gaussian reads poorly, and its time constant can be far too long.
-        sureness = weights * settles * near.weights[:, -1].view_as(weights)
-        balance = _mean(sureness, torch.stack([decay_per_s.log(), equilibrium_k], 1))
-        balance[:, 0] = (-balance[:, 0]).exp()
+        # One misread Gaussian can have any time constant.
+        balance = _median(weights * settles, torch.stack([1 / decay_per_s, equilibrium_k], 1))
         balance[(weights * settles).sum(1) < 0.5] = torch.nan
         found.append(torch.cat([_mean(weights, matter), balance], 1))
     return torch.cat(found)

@@ -45,7 +45,8 @@ class Reconstructor:
     Args:
         config: the settings.
         scene: a loaded scene to go on with.
-        history_dir: where past flames go. With none, only the last 32 to 64 sets are kept.
+        history_dir: where past flames and movers go. With none, only the last 32 to 64 sets are
+            kept whole.
         has_floor: whether z is up with a floor at `config.floor_z_m`.
         flow: the dense optical flow, which a learned estimator can replace.
     """

@@ -73,6 +73,9 @@ class HeatTracker:
                 self._return_to(reading.where(away), views, time_s)
         fresh = reading.where(away | surfaces.mark[reading.rows, 0].isnan())
         self._mark(fresh, surfaces[fresh.rows].course(time_s)[0])
+        if scene.radiometric:
+            # Changes count from a seed's first mark, which is a keyframe later than the seed.
+            surfaces.read_s[fresh.rows[~surfaces.reread[fresh.rows]]] = time_s
         surfaces.seen_s[reading.rows] = time_s
         if scene.radiometric and abs(time_s - self._fitted_s) >= _LEAST_INTERVAL_S / 2:
             self._fitted_s = time_s
