@@ -26,6 +26,7 @@ View = tuple[Observation, Tensor]
 """A picture, and its pixels [H, W] that show surfaces."""
 
 _LEAST_INTERVAL_S = 2.0
+_MOVING_INTERVAL_S = 15.0  # sooner, parallax and passers-by change a moving picture more than heat
 _NOTABLE = 4.0  # standard deviations
 _NOISE_PER_CONTRAST = 0.05, 0.3  # while the cameras stand still, and once they have moved
 _HIDDEN_PX = 0.5
@@ -170,7 +171,9 @@ class HeatTracker:
     def _watch(self, reading: Reading, time_s: float) -> None:
         """Compare pictures with pictures: training has already moved the tones along."""
         surfaces = self._scene.surfaces
-        reading = reading.where(time_s - surfaces.read_s[reading.rows, -1] >= _LEAST_INTERVAL_S)
+        last_s = surfaces.read_s[reading.rows, -1]
+        least_s = torch.where(last_s < self._moved_s, _MOVING_INTERVAL_S, _LEAST_INTERVAL_S)
+        reading = reading.where(time_s - last_s >= least_s)
         own = surfaces[reading.rows]
         now, then = self._left(reading.values, reading.range_m), self._left(*own.mark[:, :2].T)
         change_k = own.mark[:, 2] + self._scale.image(now) - self._scale.image(then)
@@ -200,7 +203,10 @@ class HeatTracker:
             # One on a hot edge reads mostly its plain side, and would never follow the cooling.
             room_k = self._scale.image(self._left(reading.most, reading.range_m))
             room_k -= self._scale.image(values)
-            error_k = torch.where(reading.cover_px > _HIDDEN_PX, error_k.minimum(room_k), error_k)
+            # One that is nearly hidden is not cooled by what hides it, but must not run away.
+            error_k = error_k.minimum(
+                torch.where(reading.cover_px > _HIDDEN_PX, room_k, room_k.clamp(min=0))
+            )
             surfaces.params[reading.rows, TONE] = tones_of(self._scale.warmed(values, error_k))
             surfaces.changes_k[reading.rows, :-1] -= error_k[:, None]
 

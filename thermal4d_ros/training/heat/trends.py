@@ -13,7 +13,7 @@ _PRIOR_SPREAD = 0.6  # of the logarithm of the decay
 _FITS = 4.0  # mean square of the residuals, in standard deviations
 _REACH_SPANS = 3.0
 _FIXED_SPREAD = 0.25
-_CHUNK = 2048
+_CHUNK = 512
 
 
 def fit_trends(surfaces: Surfaces, expected_per_s: Tensor | None) -> Tensor:
@@ -35,10 +35,11 @@ def _fit(surfaces: Surfaces, expected_per_s: Tensor | None) -> Tensor:
     times_s = times_s - times_s[..., :1]
     logs = torch.linspace(*_LOG_DECAYS, dtype=torch.float64, device=times_s.device)
     x = effective_s(logs.exp()[:, None], times_s)  # [N, decays, READINGS], the latest first
-    total, sx, sy = ((weights * term).cumsum(2) for term in (1, x, kelvin))
-    xx = ((weights * x * x).cumsum(2) - sx * sx / total).clamp(min=1e-12)
-    xy = (weights * x * kelvin).cumsum(2) - sx * sy / total
-    misfits = (weights * kelvin * kelvin).cumsum(2) - sy * sy / total - xy * xy / xx
+    runs = weights.mT * x.new_ones(READINGS, READINGS).triu()  # a product with it sums each run
+    total, sx, sy = runs.sum(1, keepdim=True), x @ runs, kelvin @ runs
+    xx = ((x * x) @ runs - sx * sx / total).clamp(min=1e-12)
+    xy = x @ (kelvin.mT * runs) - sx * (sy / total)
+    misfits = (kelvin * kelvin) @ runs - sy * sy / total - xy * xy / xx
 
     # A fire that starts behind a wall ends the old balance: take the longest run that fits one.
     counts = torch.arange(1, READINGS + 1, device=x.device)
