@@ -117,6 +117,14 @@ def test_a_fire_that_starts_behind_a_long_steady_wall_is_flagged_and_its_end_is_
     assert not heating(range(960, 1100, 4))
 
 
+def test_a_moving_camera_flags_the_door_and_gives_the_wall_no_past():
+    frames = (frame(t, DOOR(t), 320.0, x_m=0.3 * np.sin(t / 5)) for t in range(0, 70, 2))
+    scene = trained(frames).scene
+    assert [region.centre_m[0] < 0 for region in regions(scene) if region.heating] == [True]
+    kelvin = scene.query([LEFT, RIGHT, BETWEEN], stamp_ns(4)).kelvin
+    assert kelvin == pytest.approx([DOOR(4), 320, ROOM_K], abs=2.5)
+
+
 def test_a_jump_of_the_whole_picture_is_not_heating():
     reconstructor = trained([frame(t, 300.0, 300.0) for t in range(0, 20, 2)])
     for time_s in range(20, 100, 4):

@@ -32,8 +32,8 @@ class Surfaces(Solids):
     plausible decay of that per second, for how many seconds it may be followed, and 1 if the
     readings fix the decay."""
     mark: Tensor
-    """[N, 3] what later pictures are compared with: the value that cameras got from it, their
-    range, and its change at that time. NaN until it has been read."""
+    """[N, 4] what later pictures are compared with: the value that cameras got from it, their
+    range, its change at that time and the contrast round it. NaN until it has been read."""
 
     @staticmethod
     def of(solids: Solids) -> "Surfaces":
@@ -48,7 +48,7 @@ class Surfaces(Solids):
             weights=weights.clone(),
             seen_s=since_s.clone(),
             trend=since_s.new_tensor(STEADY).repeat(len(solids), 1),
-            mark=torch.full_like(solids.means_m, torch.nan),
+            mark=since_s.new_full((len(solids), 4), torch.nan),
         )
 
     @classmethod

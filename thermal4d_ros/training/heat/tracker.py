@@ -29,6 +29,7 @@ _LEAST_INTERVAL_S = 2.0
 _MOVING_INTERVAL_S = 15.0  # sooner, parallax and passers-by change a moving picture more than heat
 _NOTABLE = 4.0  # standard deviations
 _NOISE_PER_CONTRAST = 0.05, 0.3  # while the cameras stand still, and once they have moved
+_NOISE_PER_ERROR = 0.1
 _HIDDEN_PX = 0.5
 _DOUBT_PER_M = 0.006  # of the extinction
 _ROUNDS = 4
@@ -132,8 +133,10 @@ class HeatTracker:
 
     def with_pasts(self, seeds: Surfaces, old: Surfaces, time_s: float) -> Surfaces:
         """Seeds of a time with the readings of the nearest old Gaussians that look like them."""
-        old = old[old.reread & (old.seen_s > time_s - VISIT_S)]
-        if not len(old) or not len(seeds):
+        # One that has long been watched without a new reading says that nothing changed.
+        steady = old.read_s[:, -1] < time_s - _MOVING_INTERVAL_S
+        old = old[(old.reread | steady) & (old.seen_s > time_s - VISIT_S)]
+        if not old.reread.any() or not len(seeds):
             return seeds
         pixel_m = seeds.pixel_m.median()
         places = [
@@ -177,7 +180,11 @@ class HeatTracker:
         own = surfaces[reading.rows]
         now, then = self._left(reading.values, reading.range_m), self._left(*own.mark[:, :2].T)
         change_k = own.mark[:, 2] + self._scale.image(now) - self._scale.image(then)
-        noise_k = self._errors_k(reading, now, own.read_s[:, -1] < self._moved_s)[1]
+        moved = own.read_s[:, -1] < self._moved_s
+        either = reading._replace(contrast=reading.contrast.maximum(moved * own.mark[:, 3]))
+        error_k, noise_k = self._errors_k(either, now, moved)
+        # Training follows a surface that warms, but not a plume that drifts before it.
+        noise_k += _NOISE_PER_ERROR * moved * error_k.abs()
         nearer_m = (reading.range_m - own.mark[:, 1]).abs()
         noise_k += _DOUBT_PER_M * nearer_m * (self._scale.image(now) - self._scale.ambient_k).abs()
         expected_k = own.course(time_s)[0]
@@ -220,7 +227,7 @@ class HeatTracker:
         surfaces.params[rows, TONE] = tones_of(self._scale.warmed(surfaces.values[rows], warmer_k))
 
     def _mark(self, reading: Reading, change_k: Tensor) -> None:
-        marks = torch.stack([reading.values, reading.range_m, change_k], 1)
+        marks = torch.stack([reading.values, reading.range_m, change_k, reading.contrast], 1)
         self._scene.surfaces.mark[reading.rows] = marks
 
     def _left(self, values: Tensor, range_m: Tensor) -> Tensor:
