@@ -150,6 +150,15 @@ def test_a_seed_repeats_the_model_and_refining_changes_it(short_bag, tmp_path):
     assert outputs(tmp_path / "a") == outputs(tmp_path / "b") == outputs(tmp_path / "d")
 
 
+@pytest.fixture
+def _interruptible():
+    """A shell's background job ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_interruptible")
 def test_an_interrupted_refinement_is_saved_and_resumes(short_bag, bag, tmp_path, monkeypatch):
     command = ["reconstruct", short_bag, "--out", tmp_path, "--refine=6", *KELVIN]
     step, taken = Refinement._step, []

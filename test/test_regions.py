@@ -23,7 +23,13 @@ def test_ids_follow_regions_and_not_their_rank():
     assert [region.id for region in now] == [right.id, left.id]
     update(tracker, 0.4, emitter(0))
     assert update(tracker, 1.0, emitter(5))[0].id == right.id
+    update(tracker, 8.8)
     assert update(tracker, 9.0, emitter(5))[0].id not in (left.id, right.id)
+
+
+def test_an_id_outlasts_a_stalled_trainer():
+    tracker = RegionTracker(Config())
+    assert update(tracker, 0, emitter(0))[0].id == update(tracker, 30, emitter(0))[0].id
 
 
 def test_touching_emitters_of_one_kind_are_one_region():

@@ -55,6 +55,7 @@ class RegionTracker:
         self._limit_k = config.heat.limit_k
         self._ids = count(1)
         self._tracks: list[_Track] = []
+        self._time_s = 0.0
 
     def update(
         self, sources: HeatSources, bodies: Sequence[Emitter] = (), warming: Sequence[Warming] = ()
@@ -65,7 +66,9 @@ class RegionTracker:
         touches, so that a door keeps its id when it turns hot.
         """
         time_s = sources.stamp_ns / 1e9
-        self._tracks = [t for t in self._tracks if 0 <= time_s - t.path[-1][0] <= self._hold_s]
+        # Counted to the last update: a trainer that stalls has not seen anything vanish.
+        last_s, self._time_s = self._time_s, time_s
+        self._tracks = [t for t in self._tracks if last_s - self._hold_s <= t.path[-1][0] <= time_s]
         free, regions = list(self._tracks), []
         groups = _groups((*sources.emitters, *warming)) + [([body], _box(body)) for body in bodies]
         for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
