@@ -81,8 +81,14 @@ class History:
 
     def chunks(self, folder: Path) -> list[Chunk]:
         """The whole history as files. What is still in memory is written to `folder`."""
-        held = self._digests + self._recent
-        return self._chunks + ([_write(folder, held)] if held else [])
+        # Cut where `append` will, so that the next save finds the older part already there.
+        parts = self._digests + self._recent[:_CHUNK], self._recent[_CHUNK:]
+        return self._chunks + [_write(folder, part) for part in parts if part]
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that it may yet read."""
+        return [chunk.path for chunk in self._chunks]
 
 
 def _emitter_notes(emitter: Emitter) -> dict[str, Any]:

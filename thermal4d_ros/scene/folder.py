@@ -1,0 +1,167 @@
+"""A scene's folder, which a kill, a full disk or a second writer never leaves half changed."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from thermal4d_ros.errors import InputError
+
+FORMAT = "thermal4d scene"
+VERSION = 1
+MANIFEST = "manifest.json"
+MODEL = "model"
+MODEL_FILE = r"[0-9a-f]{20}\.safetensors"
+
+_WORK = ".unfinished"
+_READY = Path(_WORK, "ready")
+_OURS = re.compile(rf"\.?({MODEL_FILE}|{re.escape(MANIFEST)})(\.partial)?")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Leave at `path` either what was there or all of the content, through a power cut too."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        _sync(partial)
+        partial.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Refuses what is not a scene, or is one of a later release."""
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder} is not a scene: it has no readable {MANIFEST}") from error
+    except ValueError as error:
+        raise InputError(f"{folder} is not a scene, or its {MANIFEST} is damaged") from error
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(f"{folder} is not a scene: its {MANIFEST} is of something else")
+    if manifest.get("version") != VERSION:
+        raise InputError(
+            f"{folder} has scene format {manifest.get('version')}, and this release reads "
+            f"{VERSION}: upgrade thermal4d_ros"
+        )
+    return manifest
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a folder that a save would harm."""
+    if not folder.exists() or (folder.is_dir() and all(map(_is_leftover, folder.iterdir()))):
+        return
+    try:
+        read_manifest(folder)
+    except InputError as error:
+        raise InputError(f"{error}. It is left alone: name a new folder") from error
+
+
+@contextmanager
+def writing(folder: Path, in_use: Collection[Path] = ()) -> Iterator[None]:
+    """Be a folder's only writer. Files of the model that neither the manifest names nor are
+    `in_use` go, before and after: those of a killed save, of this one, or of the old scene."""
+    settle(folder)
+    check_destination(folder)
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        _sweep(folder, in_use)
+        try:
+            yield
+        finally:
+            _sweep(folder, in_use)
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Two empty folders: what the block puts in the first replaces the parts of `folder` with
+    the same names, all or none. The second is scratch."""
+    new, scratch = folder / _WORK / "new", folder / _WORK / "scratch"
+    with writing(folder):
+        new.mkdir(parents=True)
+        scratch.mkdir()
+        yield new, scratch
+        for path in new.rglob("*"):
+            _sync(path)
+        # From this rename on the new scene stands: whoever opens the folder finishes the move.
+        new.rename(folder / _READY)
+        _move_in(folder)
+
+
+def settle(folder: Path) -> None:
+    """Finish a replacement that was killed while it moved its parts in."""
+    if (folder / _READY).is_dir():
+        with _locked(folder):
+            _move_in(folder)
+            _sweep(folder, ())
+
+
+def _move_in(folder: Path) -> None:
+    ready = folder / _READY
+    (folder / MODEL).mkdir(exist_ok=True)
+    for part in [*ready.glob(f"{MODEL}/*"), *(p for p in ready.iterdir() if p.name != MODEL)]:
+        place = folder / part.relative_to(ready)
+        if part.is_dir() and os.path.lexists(place):
+            place.rename(folder / _WORK / f"old-{part.name}")
+        part.replace(place)
+    _sync(folder / MODEL)
+    _sync(folder)
+    shutil.rmtree(ready)
+
+
+def _sweep(folder: Path, in_use: Collection[Path]) -> None:
+    if (folder / _READY).exists():
+        return  # half moved in, so both scenes' files are still needed
+    shutil.rmtree(folder / _WORK, ignore_errors=True)
+    model, manifest = folder.resolve() / MODEL, folder / MANIFEST
+    wanted = set(re.findall(MODEL_FILE, manifest.read_text("utf-8") if manifest.exists() else ""))
+    wanted |= {path.name for path in in_use if path.parent == model}
+    for path in model.glob("*"):
+        if path.name not in wanted and _OURS.fullmatch(path.name):
+            path.unlink()
+    with suppress(OSError):  # unless it is empty
+        model.rmdir()
+
+
+def _is_leftover(path: Path) -> bool:
+    """Whether a first save that was killed could have left it."""
+    if path.name == MODEL and path.is_dir():
+        return all(_OURS.fullmatch(file.name) for file in path.iterdir())
+    return path.name in (_WORK, f".{MANIFEST}.partial")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _sync(path: Path) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with _opened(folder) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {folder}") from None
+        yield
