@@ -1,10 +1,13 @@
 """The `thermal4d` command, from a simulated bag to its files."""
 
+import base64
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections import defaultdict
 from dataclasses import replace
 
@@ -16,6 +19,7 @@ from typer.testing import CliRunner
 
 from thermal4d_ros import InputError, load_scene
 from thermal4d_ros.cli.main import app
+from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.sim import Ring, Robot, Simulation, write_bag
 from thermal4d_ros.training.reconstructor import Reconstructor
@@ -94,6 +98,11 @@ def test_a_scene_holds_the_topics_a_report_and_a_summary(scene):
     assert totals["wall_s"] >= totals["timings_s"]["training"] > 0
     report = (scene / "report.html").read_text()
     assert report.count(" src=") == report.count(' src="data:image/png') > 4
+    assert not re.search("https?:|href", report)
+    field, arrows = (json.loads(view) for view in re.findall("data-view='(.*?)'", report))
+    assert len(base64.b64decode(field["ends"])) > 12 * 500
+    tails_m, heads_m = np.frombuffer(base64.b64decode(arrows["ends"]), "<f4").reshape(-1, 2, 3).T[2]
+    assert 0.5 < np.median(heads_m - tails_m) / 0.05 < 5
     assert "&lt;i&gt;bag" in report
     assert "<i>" not in report
     assert list(scene.parent.iterdir()) == [scene]
@@ -150,15 +159,39 @@ def test_a_seed_repeats_the_model_and_refining_changes_it(short_bag, tmp_path):
     assert outputs(tmp_path / "a") == outputs(tmp_path / "b") == outputs(tmp_path / "d")
 
 
-@pytest.fixture
-def _interruptible():
-    """A shell's background job ignores SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
+@pytest.mark.parametrize(
+    ("number", "options"), [(signal.SIGINT, ()), (signal.SIGTERM, ("--realtime",))]
+)
+def test_a_signal_saves_what_there_is(bag, tmp_path, monkeypatch, number, options):
+    select, threads = EvenSample.add, threading.enumerate()
+
+    def signalled(self, frames):
+        if frames[0].stamp_ns == SIMULATION.stamp_ns(SIMULATION.times_s[1]):
+            signal.raise_signal(number)
+        select(self, frames)
+
+    monkeypatch.setattr(EvenSample, "add", signalled)
+    command = ["reconstruct", bag, "--out", tmp_path, "--refine=2", *KELVIN, *options]
+    result = CliRunner().invoke(app, list(map(str, command)))
+    assert result.exit_code == 128 + number
+    assert "Saved the first 0.1 s" in result.output
+    assert (summary(tmp_path)["complete"], summary(tmp_path)["frames_received"]) == (False, 4)
+    assert load_scene(tmp_path).stamp_ns == SIMULATION.stamp_ns(SIMULATION.times_s[1])
+    assert outputs(tmp_path)["/thermal4d/hazard_map"]
+    assert "stopped early" in (tmp_path / "report.html").read_text()
+    assert set(threading.enumerate()) <= set(threads)
+    with pytest.raises(InputError, match="before the last frame"):
+        thermal4d(*command, "--resume")
 
 
-@pytest.mark.usefixtures("_interruptible")
+def test_a_signal_before_the_first_frame_keeps_the_old_scene(scene, bag, monkeypatch):
+    before = files(scene)
+    monkeypatch.setattr(EvenSample, "add", lambda *_: signal.raise_signal(signal.SIGTERM))
+    result = CliRunner().invoke(app, list(map(str, ["reconstruct", bag, "--out", scene, *KELVIN])))
+    assert (result.exit_code, files(scene)) == (143, before)
+    assert "nothing was saved" in result.output
+
+
 def test_an_interrupted_refinement_is_saved_and_resumes(short_bag, bag, tmp_path, monkeypatch):
     command = ["reconstruct", short_bag, "--out", tmp_path, "--refine=6", *KELVIN]
     step, taken = Refinement._step, []
@@ -171,7 +204,7 @@ def test_an_interrupted_refinement_is_saved_and_resumes(short_bag, bag, tmp_path
 
     monkeypatch.setattr(Refinement, "_step", interrupted)
     result = CliRunner().invoke(app, list(map(str, command)))
-    assert (result.exit_code, summary(tmp_path)["refined_steps"]) == (130, 2)
+    assert (result.exit_code, summary(tmp_path)["refined_steps"]) == (130, 3)
     assert "--resume" in result.output
     before = files(tmp_path)
     for wrong, cause in [
@@ -183,7 +216,7 @@ def test_an_interrupted_refinement_is_saved_and_resumes(short_bag, bag, tmp_path
             thermal4d(*wrong, "--resume")
     assert files(tmp_path) == before
     thermal4d(*command, "--resume")
-    assert (len(taken), summary(tmp_path)["refined_steps"]) == (7, 6)
+    assert (len(taken), summary(tmp_path)["refined_steps"]) == (6, 6)
     assert load_scene(tmp_path).refined_steps == 6
     assert outputs(tmp_path)
 
@@ -229,6 +262,23 @@ def test_what_is_not_a_scene_is_left_alone(short_bag):
         with pytest.raises(InputError, match="not a scene"):
             thermal4d("reconstruct", short_bag, "--out", out, *KELVIN)
     assert files(short_bag) == before
+
+
+def test_render_and_query_replace_only_their_own_files(scene, tmp_path):
+    poses, points = {"a": np.eye(4), "b": np.eye(4)}, tmp_path / "points.npz"
+    np.savez(points, points=np.eye(3))
+    for _ in range(2):
+        render(scene, tmp_path, poses, 0.1)
+        thermal4d("query", scene, "--points", points, "--out", tmp_path / "answers.npz")
+    (tmp_path / "views/a.npz").unlink()
+    np.savez(tmp_path / "views/b.npz", kelvin=0, depth=0, mine=1)
+    before = files(tmp_path), files(scene)
+    with pytest.raises(InputError, match=r"b\.npz is not an earlier output"):
+        render(scene, tmp_path, poses, 0.1)
+    for out in (points, tmp_path / "views.json", tmp_path / "views", scene / "manifest.json"):
+        with pytest.raises(InputError, match="left alone"):
+            thermal4d("query", scene, "--points", points, "--out", out)
+    assert (files(tmp_path), files(scene)) == before
 
 
 @pytest.fixture
@@ -346,4 +396,5 @@ def test_a_missing_file_gets_one_line(scene, tmp_path):
 
 def test_help_and_the_live_pipeline_load_no_torch():
     code = "import sys, thermal4d_ros.cli.main, thermal4d_ros.pipeline.live; print(*sys.modules)"
-    assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "viser"} & set(loaded)

@@ -1,6 +1,7 @@
 """The files of `render` and `query`."""
 
 import json
+import zipfile
 from fractions import Fraction
 
 import numpy as np
@@ -90,6 +91,23 @@ def test_bad_points_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "points.npz", **arrays)
     with pytest.raises(InputError, match=message):
         read_points(tmp_path / "points.npz")
+
+
+def test_too_many_points_are_refused_by_the_header_alone(tmp_path):
+    with (
+        zipfile.ZipFile(tmp_path / "p.npz", "w") as archive,
+        archive.open("points.npy", "w") as npy,
+    ):
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**10, 3)}
+        np.lib.format.write_array_header_1_0(npy, header)
+    with pytest.raises(InputError, match="10000000000 points; the limit is 5000000"):
+        read_points(tmp_path / "p.npz")
+
+
+def test_too_many_views_are_refused(tmp_path):
+    (tmp_path / "views.json").write_text(json.dumps([VIEW] * 20_001))
+    with pytest.raises(InputError, match="20001 views; the limit is 20000"):
+        read_views(tmp_path / "views.json")
 
 
 def test_a_text_file_is_not_points(tmp_path):

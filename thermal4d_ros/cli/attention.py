@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.figures import png
+from thermal4d_ros.formats.overwriting import write_output
 from thermal4d_ros.formats.source import Source
 from thermal4d_ros.scene.therhilo import Attention, TherHiLo, levels
 
@@ -27,8 +29,7 @@ def draw_attention(weights: dict[str, Tensor], source: Source, index: int, out: 
     picture = torch.tensor(frame.image if frame.encoder_image is None else frame.encoder_image)
     stages = TherHiLo.from_state(weights).cpu().attention(picture)
     figure = _figure(picture, stages, f"{frame.camera.name}, frame {index}")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out, format="png")
+    write_output(out, png(figure))
 
 
 def spectrum_db(response: Tensor) -> NDArray[np.float32]:

@@ -20,8 +20,9 @@ from thermal4d_ros.cli.metrics import (
 )
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.figures import write_comparison
+from thermal4d_ros.formats.overwriting import check_replaceable
 from thermal4d_ros.formats.queries import read_velocities
-from thermal4d_ros.formats.report import write_comparison
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.sensing.frame import Frame
 
@@ -54,11 +55,13 @@ def evaluate_job(
     lpips = load_lpips(lpips_model, job.config.device) if lpips_model else None
     if pictures is not None:
         pictures.mkdir(parents=True, exist_ok=True)
+        for path in pictures.glob("[0-9][0-9][0-9][0-9]*_*.png"):
+            check_replaceable(path)
 
     with TemporaryDirectory(prefix="thermal4d.") as history_dir:
         discard = MessageSink(job.config, lambda *_: None)
         scene, _, summary = job.run(discard, Path(history_dir), holdout.select)
-        if summary["refined_steps"] < job.refine_steps:
+        if not summary["complete"] or summary["refined_steps"] < job.refine_steps:
             raise KeyboardInterrupt
         if not holdout.held:
             raise InputError(f"--holdout-camera: no usable image came from {holdout.camera}")

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from thermal4d_ros.cli.holdout import Holdout
 from thermal4d_ros.cli.sample import EvenSample
+from thermal4d_ros.cli.stopping import Stop
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
@@ -22,7 +24,6 @@ from thermal4d_ros.sensing.frame import Frame
 if TYPE_CHECKING:
     from thermal4d_ros.hazard.grid import Grid
     from thermal4d_ros.scene.scene import Scene
-    from thermal4d_ros.training.reconstructor import Reconstructor
 
 _MOST_REFINED_SETS, _MOST_REFINED_PIXELS = 2000, 10**8
 
@@ -52,7 +53,9 @@ class Job:
         realtime: bool,
         refine_steps: int,
         holdout: Holdout | None = None,
+        stop: Stop | None = None,
     ) -> None:
+        self._stop = stop or Stop()
         self.config = config
         self._path = path
         self._realtime = realtime
@@ -85,8 +88,12 @@ class Job:
             )(self.config, sink, history_dir=history_dir, has_floor=source.has_floor)
             progress.update(task, description="Training", total=source.expected_sets)
             start_s, duration_ns, previous_ns = time.perf_counter(), 0, None
+            complete = True
             with closing(pipeline):
                 for frames in source:
+                    if self._stop.asked:
+                        complete = False
+                        break
                     stamp_ns = newest_ns(frames)
                     if previous_ns is not None and not jumped_back(previous_ns, stamp_ns):
                         duration_ns += stamp_ns - previous_ns
@@ -95,6 +102,7 @@ class Job:
                     previous_ns = stamp_ns
                     self._holdout.sets_lost = source.stats.sets_lost
                     if selected := select(frames):
+                        self._stop.patient = True
                         pipeline.submit(selected, source.transforms)
                         if self.refine_steps:
                             sample.add(selected)
@@ -115,12 +123,16 @@ class Job:
         warnings += [f"camera {name}: {why}" for name, why in source.stats.problems.items()]
         if stats.resets:
             warnings.append("time jumped back: the scene holds only what came after that")
+        if not complete:
+            warnings.append("stopped early: the scene holds only the start of the recording")
         for warning in warnings:
             console.print(f"warning: {warning}", markup=False, highlight=False, soft_wrap=True)
         summary = {
             "source": str(self._path),
             "radiometric": scene.radiometric,
             "realtime": self._realtime,
+            "complete": complete,
+            "warnings": warnings,
             "frames_received": stats.frames_received,
             "frames_screened": stats.frames_screened,
             "frames_trained": stats.frames_trained,
@@ -135,14 +147,12 @@ class Job:
             "refined_steps": 0,
             "settings": self.settings,
         }
-        if self.refine_steps:
-            self._refine(reconstructor, sample, summary)
+        if self.refine_steps and not self._stop.asked:
+            self._refine(scene, history_dir, sample, summary)
         return Outcome(scene, pipeline.recording.grids(), summary)
 
     def resume(self, scene: "Scene", history_dir: Path, summary: dict[str, Any]) -> None:
         """Go on refining a scene of this recording, and bring its summary up to date."""
-        from thermal4d_ros.training.reconstructor import Reconstructor
-
         if self.refine_steps <= scene.refined_steps:
             raise InputError(
                 f"the scene has had {scene.refined_steps} steps: --resume needs a larger --refine"
@@ -154,20 +164,20 @@ class Job:
             sample.add(frames)
         if stamp_ns != scene.stamp_ns:
             raise InputError(f"the scene was not made from {self._path}: they end at other stamps")
-        self._refine(
-            Reconstructor(self.config, scene=scene, history_dir=history_dir), sample, summary
-        )
+        self._stop.patient = True
+        self._refine(scene, history_dir, sample, summary)
 
     def _refine(
-        self, reconstructor: "Reconstructor", sample: EvenSample, summary: dict[str, Any]
+        self, scene: "Scene", history_dir: Path, sample: EvenSample, summary: dict[str, Any]
     ) -> None:
-        """Ctrl-C only cuts it short, which `refined_steps` then shows."""
-        scene, start_s = reconstructor.scene, time.perf_counter()
-        with _progress() as progress, suppress(KeyboardInterrupt):
-            task = progress.add_task(
-                "Refining", total=self.refine_steps, completed=scene.refined_steps
-            )
-            reconstructor.refine(sample.sets, self.refine_steps, lambda: progress.advance(task))
+        """A stop only cuts it short, which `refined_steps` then shows."""
+        from thermal4d_ros.cli.teamwork import refine
+
+        start_s, steps = time.perf_counter(), self.refine_steps
+        with _progress() as progress:
+            task = progress.add_task("Refining", total=steps, completed=scene.refined_steps)
+            advance = partial(progress.advance, task)
+            refine(self.config, scene, sample.sets, steps, history_dir, self._stop, advance)
         taken_s, timings_s = time.perf_counter() - start_s, summary["timings_s"]
         timings_s["refinement"] = round(timings_s.get("refinement", 0) + taken_s, 3)
         summary["wall_s"] = round(summary["wall_s"] + taken_s, 3)

@@ -5,15 +5,23 @@ wait for torch.
 """
 
 import json
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from enum import Enum
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from thermal4d_ros.cli.stopping import Stop
 from thermal4d_ros.errors import InputError
+
+if TYPE_CHECKING:
+    from thermal4d_ros.config import Config
 
 _VGG16 = "timm/vgg16.tv_in1k"
 
@@ -87,21 +95,30 @@ def reconstruct(
 ) -> None:
     """Build a scene from a recording, with the nodes' topics, a report and a summary."""
     from thermal4d_ros.cli.job import Job, configure
+    from thermal4d_ros.scene.folder import check_destination
 
     settings = _with_poses(settings, poses)
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
-    job = Job(source, tree, camera or (), realtime, refine)
+    with _running(tree) as (tree, stop):
+        check_destination(out)
+        job = Job(source, tree, camera or (), realtime, refine, stop=stop)
 
-    from thermal4d_ros.cli.reconstruct import reconstruct_into, resume_in
+        from thermal4d_ros.cli.reconstruct import reconstruct_into, resume_in
 
-    summary = (resume_in if resume else reconstruct_into)(out, job)
+        summary = (resume_in if resume else reconstruct_into)(out, job)
+    if not summary.get("complete", True):
+        print(
+            f"Stopped. Saved the first {summary['duration_s']:.1f} s of the recording to {out}",
+            file=sys.stderr,
+        )
+        raise typer.Exit(stop.status)
     if summary["refined_steps"] < refine:
         print(
             f"Saved after {summary['refined_steps']} of {refine} steps of refinement. "
             "To go on, run the same command with --resume.",
             file=sys.stderr,
         )
-        raise typer.Exit(130)
+        raise typer.Exit(stop.status)
     print(
         f"Trained on {summary['frames_trained']} of {summary['frames_received']} frames "
         f"in {summary['wall_s']:.1f} s. See {out / 'report.html'}"
@@ -115,18 +132,19 @@ def render(
     out: Annotated[Path, Option(metavar="DIR", help="Gets <name>.npz for each view.")],
 ) -> None:
     """Render temperature and depth from any pose, at any recorded stamp."""
-    from thermal4d_ros.formats.queries import read_views, write_arrays
+    from thermal4d_ros.formats import queries
 
-    requests = read_views(views)
+    requests = {out / f"{r.camera.name}.npz": r for r in queries.read_views(views)}
+    for path in requests:
+        queries.check_arrays_replaceable(path, queries.VIEW_ARRAYS)
 
     from thermal4d_ros.scene.storage import load_scene
 
     model = load_scene(scene)
     quantity = "kelvin" if model.radiometric else "intensity"
-    for request in requests:
-        view = model.render(*request)
-        arrays = {quantity: view.image, "depth": view.depth_m}
-        write_arrays(out / f"{request.camera.name}.npz", arrays)
+    for path, request in requests.items():
+        picture = model.render(*request)
+        queries.write_arrays(path, {quantity: picture.image, "depth": picture.depth_m})
     print(f"Wrote {len(requests)} views to {out}")
 
 
@@ -137,17 +155,56 @@ def query(
     out: Annotated[Path, Option(metavar="FILE", help="The npz file of answers.")],
 ) -> None:
     """Look up temperature, velocity and heat flux at points."""
-    from thermal4d_ros.formats.queries import read_points, write_arrays
+    from thermal4d_ros.formats import queries
 
-    points_m, stamps_ns = read_points(points)
-    if out.exists() and out.samefile(points):
-        raise InputError(f"--out would overwrite the points in {points}")
+    points_m, stamps_ns = queries.read_points(points)
+    queries.check_arrays_replaceable(out, queries.ANSWER_ARRAYS)
 
     from thermal4d_ros.scene.storage import load_scene
 
     probes = load_scene(scene).query(points_m, stamps_ns)
-    write_arrays(out, probes._asdict())
+    queries.write_arrays(out, probes._asdict())
     print(f"Wrote {len(points_m)} answers to {out}")
+
+
+@app.command()
+def export(
+    scene: SceneFolder,
+    out: Annotated[Path, Option(metavar="DIR", help="Gets the PLY files and the maps.")],
+    stamp: Annotated[
+        float | None, Option(metavar="S", help="Seconds, on the recording's clock. Default: last.")
+    ] = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Write a Gaussian splat PLY, a temperature cloud and maps for Nav2."""
+    from thermal4d_ros.cli.export import export_scene
+
+    for path in export_scene(scene, out, stamp, config, settings):
+        print(f"Wrote {path}")
+
+
+@app.command()
+def view(
+    scene: SceneFolder,
+    port: Annotated[
+        int, Option(min=1, max=65535, metavar="N", help="If it is taken, the next free one.")
+    ] = 8080,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Show a scene in the browser, on this machine only, until Ctrl-C."""
+    if find_spec("viser") is None:
+        raise InputError("view needs viser: pip install 'viser>=1.1,<2'")
+
+    from thermal4d_ros.cli.export import open_scene
+    from thermal4d_ros.cli.viewer import Viewer
+
+    viewer = Viewer(*open_scene(scene, config, settings), port)
+    with suppress(KeyboardInterrupt), Stop(), closing(viewer):
+        print(f"Open {viewer.url} in a browser. Ctrl-C stops.", flush=True)
+        while True:
+            viewer.update()
 
 
 @app.command()
@@ -195,9 +252,10 @@ def evaluate(
     settings = _with_poses(settings, poses)
     tree = configure(config, settings, kelvin_per_count=kelvin_per_count, device=device, seed=seed)
     split = Holdout(8 if holdout is None and holdout_camera is None else holdout, holdout_camera)
-    job = Job(source, tree, camera or (), realtime, refine, split)
     vgg16 = lpips_model or (_VGG16 if lpips else None)
-    scores = evaluate_job(job, split, window, true_velocity, out, vgg16)
+    with _running(tree) as (tree, stop):
+        job = Job(source, tree, camera or (), realtime, refine, split, stop)
+        scores = evaluate_job(job, split, window, true_velocity, out, vgg16)
     if as_json:
         print(json.dumps(scores, indent=2, allow_nan=False))
         return
@@ -220,10 +278,12 @@ def attention(
 ) -> None:
     """Draw the high and low attention maps of a scene's TherHiLo, and their spectra."""
     from thermal4d_ros.cli.job import configure
+    from thermal4d_ros.formats.overwriting import check_replaceable
     from thermal4d_ros.formats.source import open_source
 
     if out.suffix.lower() != ".png":
         raise InputError(f"--out needs the name of a .png file, not {out}")
+    check_replaceable(out)
     recording = open_source(source, configure(config, settings), [camera] if camera else ())
 
     from thermal4d_ros.cli.attention import draw_attention
@@ -231,6 +291,23 @@ def attention(
 
     draw_attention(load_scene(scene, "cpu").encoder, recording, frame, out)
     print(f"Wrote {out}")
+
+
+@contextmanager
+def _running(config: "Config") -> Iterator[tuple["Config", Stop]]:
+    """Under torchrun only rank 0 runs the block."""
+    with Stop() as stop:
+        try:
+            if "TORCHELASTIC_RUN_ID" in os.environ:
+                from thermal4d_ros.cli.teamwork import enlisted
+
+                with enlisted(config, stop) as own:
+                    yield own, stop
+            else:
+                yield config, stop
+        except KeyboardInterrupt:
+            print("Stopped, and nothing was saved.", file=sys.stderr)
+            raise typer.Exit(stop.status) from None
 
 
 def _with_poses(settings: list[str] | None, poses: PoseFinder | None) -> list[str] | None:

@@ -1,7 +1,10 @@
 """The files that ask a scene for views and for values at points."""
 
+import io
+import math
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -11,12 +14,20 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from thermal4d_ros.config.outputs import MAX_VIEW_SIDE
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.overwriting import check_replaceable, write_output
 from thermal4d_ros.sensing.frame import Camera
 
 MAX_POINTS = 5_000_000
+MAX_VIEWS = 20_000
+_MAX_VIEWS_BYTES = 32 << 20
 _MAX_STAMP_S = 2**32
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\x00-\x1f]+")
 _MAX_NAME_BYTES = 200
+VIEW_ARRAYS = {"kelvin", "depth"}, {"intensity", "depth"}
+ANSWER_ARRAYS = (
+    {"kelvin", "kinetic_kelvin", "velocity", "heat_flux"}
+    | {"rate", "time_constant", "equilibrium_kelvin"},
+)
 
 
 class ViewRequest(NamedTuple):
@@ -48,6 +59,8 @@ class _View(BaseModel):
 
 def read_views(path: Path) -> list[ViewRequest]:
     """A JSON list of `name`, `stamp`, `width`, `height`, `k` and `camera_to_world`."""
+    if path.stat().st_size > _MAX_VIEWS_BYTES:
+        raise InputError(f"{path} is over 32 MB; the limit is {MAX_VIEWS} views")
     try:
         views = TypeAdapter(list[_View]).validate_json(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
@@ -58,6 +71,8 @@ def read_views(path: Path) -> list[ViewRequest]:
         raise InputError(": ".join([str(path), *where, first["msg"]])) from None
     if not views:
         raise InputError(f"{path} lists no views")
+    if len(views) > MAX_VIEWS:
+        raise InputError(f"{path} has {len(views)} views; the limit is {MAX_VIEWS}")
     requests: dict[str, ViewRequest] = {}
     for view in views:
         try:
@@ -132,8 +147,6 @@ def _points(
     points_m = np.atleast_2d(arrays["points"]).astype(np.float64)
     if points_m.ndim != 2 or points_m.shape[1] != 3:
         raise InputError(f"{path}: points must have the shape (N, 3), not {points_m.shape}")
-    if len(points_m) > MAX_POINTS:
-        raise InputError(f"{path} has {len(points_m)} points; the limit is {MAX_POINTS}")
     if not (finite := np.isfinite(points_m).all(axis=1)).all():
         raise InputError(f"{path}: row {np.argmin(finite)} of points is not finite")
     if "stamps" not in arrays:
@@ -152,9 +165,14 @@ def _arrays(path: Path, required: tuple[str, ...], optional: tuple[str, ...]) ->
         try:
             with np.lib.npyio.NpzFile(stream) as archive:
                 names = list(archive)
-                arrays = {name: archive[name] for name in required + optional if name in names}
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+                wanted = [name for name in required + optional if name in names]
+                # By the headers, before a small file has unpacked into a huge one.
+                most = max((_numbers(archive.zip, name) for name in wanted), default=0)
+                arrays = {name: archive[name] for name in wanted if most <= 3 * MAX_POINTS}
+        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError) as error:
             raise InputError(f"{path} is not a NumPy .npz file of numbers: {error}") from None
+    if most > 3 * MAX_POINTS:
+        raise InputError(f"{path} has {math.ceil(most / 3)} points; the limit is {MAX_POINTS}")
     for name in required + optional:
         misspelt = any(other.lower().rstrip("s") == name.rstrip("s") for other in names)
         if name not in arrays and (name in required or misspelt):
@@ -164,8 +182,28 @@ def _arrays(path: Path, required: tuple[str, ...], optional: tuple[str, ...]) ->
     return arrays
 
 
+def _numbers(archive: Any, name: str) -> int:
+    with archive.open(f"{name}.npy") as stream:
+        first = np.lib.format.read_magic(stream) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        return math.prod(read(stream)[0])
+
+
+def check_arrays_replaceable(path: Path, kinds: tuple[set[str], ...]) -> None:
+    """Refuse a file, unless it is an npz of exactly one of these sets of arrays."""
+
+    def is_ours(path: Path) -> bool:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return {name.removesuffix(".npy") for name in archive.namelist()} in kinds
+        except zipfile.BadZipFile:
+            return False
+
+    check_replaceable(path, is_ours)
+
+
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     """An npz file under exactly this name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as stream:
-        np.savez_compressed(stream, **arrays)
+    stream = io.BytesIO()
+    np.savez_compressed(stream, **arrays)
+    write_output(path, stream.getvalue())

@@ -2,25 +2,34 @@
 
 A coarse stage trains the surfaces alone. A fine stage trains them together with the movers and
 their deformation. Flames stay as they are, and their pixels are left out.
+
+A team shares the views of each step and sums their gradients, so each member takes the step that
+one process would have taken alone.
 """
 
+import hashlib
 import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
 from thermal4d_ros.render import Raster
 from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scene import Scene, solid_depth
-from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
 from thermal4d_ros.training.calibration.calibrator import corrected, refit
 from thermal4d_ros.training.filters import dilate
@@ -29,6 +38,7 @@ from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.training.movers.deforming import Deformer, Moment
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.training.team import current_team
 
 _COARSE_SHARE, _HARRIS_SHARE = 0.1, 1 / 6
 _SURFACE_PACE = 3.0
@@ -55,6 +65,15 @@ class _View:
     """The online surfaces' own, which came from stereo."""
 
 
+class _News(NamedTuple):
+    """What drawing a view changed, for the members that did not draw it."""
+
+    masks: tuple[NDArray[np.bool_], NDArray[np.float32]] | None
+    """`usable` and `depth_m`, after its first visit."""
+    corrections: list[NDArray[np.float64]]
+    """The pose's and the shading's rows at its time, if they have one."""
+
+
 @dataclass(eq=False)
 class _Moving:
     """The movers of one set."""
@@ -76,6 +95,7 @@ class Refinement:
         comparison: Comparison,
     ) -> None:
         self._scene = scene
+        self._team = current_team()
         self._comparison = comparison
         self._calibration = config.calibration
         self._flame_value = scene.basis.scale.value(config.flames.threshold_k)
@@ -109,6 +129,8 @@ class Refinement:
             for v in s
         }
         self._holds_depth = scene.radiometric or len(places) < _MANY_PLACES
+        first_s = min((view.raw.time_s for views in self._sets for view in views), default=0.0)
+        self._revisited = bool((scene.surfaces.read_s > first_s + VISIT_S).any())
         everyone = Movers.join([Movers.empty(scene.device), *(m.movers for m in moments.values())])
         ids = everyone.ids.unique()
 
@@ -135,10 +157,14 @@ class Refinement:
             if (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_SHARE * total:
                 self._surfaces.split()
                 self._surfaces.prune(self._sets[-1][0].observation.viewpoint)
+            if (done + 1) % _SPLIT_EVERY == 0 or done + 1 == total:
+                self._check_team()
             yield
 
     def finish(self, folder: Path | None) -> None:
         """Put the deformed movers into the scene's history, whose files go to `folder`."""
+        if not self._team.leads:
+            return
         self._heat.fit(self._scene.surfaces.reread.nonzero()[:, 0], _HEAT_ROUNDS)
         refined = {
             m.moment.time_s: replace(
@@ -156,15 +182,16 @@ class Refinement:
 
     def _batches(self) -> Iterator[dict[int, list[_View]]]:
         """Views by their set. Those of one set go together, as they share its deformation."""
+        size = max(VIEWS_PER_STEP, self._team.size)
         while True:
             batch: dict[int, list[_View]] = {}
-            room = VIEWS_PER_STEP
+            room = size
             for index in self._random.sample(range(len(self._sets)), len(self._sets)):
                 views = self._sets[index]
                 batch[index] = self._random.sample(views, min(room, len(views)))
                 if not (room := room - len(batch[index])):
                     yield batch
-                    batch, room = {}, VIEWS_PER_STEP
+                    batch, room = {}, size
             if batch:
                 yield batch
 
@@ -173,28 +200,44 @@ class Refinement:
         corner_weight = self._harris_weight * max(0, 1 - progress / _HARRIS_SHARE)
         drawn = [view for views in batch.values() for view in views]
         observations = [view.observation for view in drawn]
-        for view in drawn:
-            if view.usable is not None:
-                self._heat.revise((view.observation, view.usable))
+        mine, fresh = self._team.share(drawn), [view for view in drawn if view.usable is None]
+        self._revise_heat(drawn)
         rows, surfaces = self._surfaces.trainable([o.viewpoint for o in observations])
-        loss, deformed = surfaces.params.new_zeros(()), []
+        loss, deformed = surfaces.params.new_zeros((), requires_grad=True), []
         for index, views in batch.items():
-            moving = self._moving.get(index)
+            moving, own = self._moving.get(index), [view for view in views if view in mine]
             movers = moving.moment.movers if moving else Movers.empty(self._scene.device)
             if moving and not coarse:
                 changes = (self._shared[moving.rows] + moving.own).requires_grad_()
-                movers = replace(movers, params=self._deformer.deform(moving.moment, changes))
-                around = [
-                    self._moving[i].moment for i in (index - 1, index + 1) if i in self._moving
-                ]
-                loss = loss + self._deformer.roughness(moving.moment, around)
                 deformed.append((moving, changes))
+                # A moment's first deformation fixes its rest, on every member alike.
+                if own or moving.moment.rest is None:
+                    movers = replace(movers, params=self._deformer.deform(moving.moment, changes))
+                if views[0] in mine:
+                    around = [
+                        self._moving[i].moment for i in (index - 1, index + 1) if i in self._moving
+                    ]
+                    loss = loss + self._deformer.roughness(moving.moment, around)
             for view in views:
+                view.visits += 1
+            for view in own:
                 later_s = view.observation.time_s - moving.moment.time_s if moving else 0.0
                 loss = loss + self._loss(view, surfaces, movers.after(later_s), corner_weight)
         loss.backward()
+        moments = [moving.moment for moving, _ in deformed]
+        networks = [network for network in (self._scene.air, self._scene.diffusion) if network]
+        self._team.sum_gradients(
+            [
+                surfaces.params,
+                surfaces.optics,
+                *(weight for network in networks for weight in network.parameters()),
+                *(self._deformer.leaves(moments) if moments else ()),
+                *(changes for _, changes in deformed),
+            ]
+        )
+        self._exchange(drawn, fresh)
         self._surfaces.step(rows, surfaces, observations, _SURFACE_PACE * pace, coarse)
-        self._deformer.step([moving.moment for moving, _ in deformed], pace)
+        self._deformer.step(moments, pace)
         for moving, changes in deformed:
             assert changes.grad is not None
             rows, size_m, rates = (
@@ -208,6 +251,50 @@ class Refinement:
             moving.own = adam_step(
                 moving.own, changes.grad, moving.state, rates.times(_OWN_PACE), size_m
             )
+
+    def _revise_heat(self, drawn: list[_View]) -> None:
+        """By the leader alone: it renders, and a GPU's renders do not repeat exactly."""
+        if not self._revisited:
+            return
+        for view in drawn if self._team.leads else ():
+            if view.usable is not None:
+                self._heat.revise((view.observation, view.usable))
+        surfaces = self._scene.surfaces
+        self._team.follow([surfaces.read_s, surfaces.changes_k, surfaces.weights])
+
+    def _exchange(self, drawn: list[_View], fresh: list[_View]) -> None:
+        """Bring every member up to date with the views that the others drew."""
+        refitted = [view for view in drawn if view.visits % _REFIT_EVERY == 0]
+        scene = self._scene
+        kinds = scene.calibration.poses, scene.calibration.shading
+
+        def news(view: _View) -> _News:
+            assert view.usable is not None and view.depth_m is not None  # noqa: PT018
+            masks = (
+                (view.usable.cpu().numpy(), view.depth_m.cpu().numpy()) if view in fresh else None
+            )
+            tables = (tracks.tables.get(view.raw.name, np.zeros((0, 1))) for tracks in kinds)
+            return _News(masks, [table[table[:, 0] == view.raw.time_s] for table in tables])
+
+        if self._team.size > 1 and (fresh or refitted):
+            told = self._team.everyones([news(view) for view in self._team.share(drawn)])
+            for view, (masks, corrections) in zip(drawn, chain(*told), strict=True):
+                if masks:
+                    view.usable, view.depth_m = (
+                        torch.tensor(m, device=scene.device) for m in masks
+                    )
+                for tracks, row in zip(kinds, corrections, strict=True):
+                    if len(row):
+                        tracks.revise(view.raw.name, row[:, 0], torch.tensor(row[:, 1:]))
+        for view in refitted:
+            view.observation = corrected(view.raw, scene)
+
+    def _check_team(self) -> None:
+        """Members that drift apart would add up the gradients of different Gaussians."""
+        if self._team.size > 1:
+            params = torch.cat([self._scene.surfaces.params, self._shared]).cpu().numpy()
+            if len(set(self._team.everyones(hashlib.sha256(params.tobytes()).digest()))) > 1:
+                raise InputError("the ranks' models differ: run them all on one kind of processor")
 
     def _loss(
         self, view: _View, surfaces: Surfaces, movers: Movers, corner_weight: float
@@ -229,11 +316,10 @@ class Refinement:
             raster = solids.draw(viewpoint)
             drawn = scene.diffused(raster.colors[0])
         shape = (self._shape_loss(raster, view.depth_m) * still).mean()
-        view.visits += 1
         if view.visits % _REFIT_EVERY == 0:
             values, depth_m = drawn.detach(), (raster.depth_m / raster.alpha).detach()
             agree = still & (raster.alpha > _OPAQUE)
-            view.observation = refit(view.raw, scene, self._calibration, values, depth_m, agree)
+            refit(view.raw, scene, self._calibration, values, depth_m, agree)
         return shape + self._comparison(
             drawn, observation, view.usable, _KNEE, corner_weight=corner_weight
         )

@@ -86,6 +86,11 @@ class Deformer:
         """The planes' share of the loss."""
         return self._plane_weight * self._field.roughness(moment.rows, [m.rows for m in neighbours])
 
+    def leaves(self, moments: Sequence[Moment]) -> list[Tensor]:
+        """All that `step` changes."""
+        encoder = self._encoder.parameters() if self._encoder else ()
+        return [*self._field.parameters(), *encoder, *(moment.rows for moment in moments)]
+
     def step(self, moments: Sequence[Moment], pace: float) -> None:
         """Follow the gradients that a loss at these moments has left."""
         for optimiser in (*self._optimisers, *(moment.optimiser for moment in moments)):

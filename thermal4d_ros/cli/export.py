@@ -1,0 +1,93 @@
+"""A saved scene as files for other programs."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from thermal4d_ros.cli.reconstruct import read_summary
+from thermal4d_ros.config import Config
+from thermal4d_ros.config.load import load_config, parse_assignments
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.fields.clouds import temperature_field
+from thermal4d_ros.fields.maps import maps
+from thermal4d_ros.formats.color_scale import ColorScale
+from thermal4d_ros.formats.nav2_map import map_files
+from thermal4d_ros.formats.output_bag import recorded_hazard
+from thermal4d_ros.formats.overwriting import check_replaceable, write_output
+from thermal4d_ros.formats.ply import cloud_ply, gaussians_ply, ply_origin_m
+from thermal4d_ros.formats.queries import nanoseconds
+from thermal4d_ros.render.device import budget_threads
+from thermal4d_ros.scene.history import STAMP_SLACK_S
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.snapshot import snapshot
+from thermal4d_ros.scene.storage import load_scene
+
+_GAUSSIANS, _CLOUD = "gaussians.ply", "temperature.ply"
+_MAPS = "map.pgm", "map.yaml", "keepout.pgm", "keepout.yaml"
+_KEPT_SETTINGS = "floor_z_m", "wavelength_um", "atmosphere", "flames", "hazard", "outputs"
+_MOST_POINTS = 2_000_000  # a file can hold more than a topic
+_RECORDED_PERIODS = 3  # of the hazard map, that are searched back for its last message
+
+
+def open_scene(
+    folder: Path, config_file: Path | None, assignments: Sequence[str] | None
+) -> tuple[Scene, Config]:
+    """A scene, and the settings that it was made with unless a file is given."""
+    changes = parse_assignments(assignments or [])
+    config = load_config(config_file, changes)
+    scene = load_scene(folder, config.device)
+    if config_file is None and (summary := read_summary(folder)):
+        kept = {key: value for key, value in summary["settings"].items() if key in _KEPT_SETTINGS}
+        config = load_config(None, kept | changes)
+    budget_threads(config.threads)
+    return scene, config
+
+
+def export_scene(
+    folder: Path,
+    out: Path,
+    stamp_s: float | None,
+    config_file: Path | None,
+    assignments: Sequence[str] | None,
+) -> list[Path]:
+    """Write all that the scene can give, and return the files."""
+    for name in (_GAUSSIANS, _CLOUD, *_MAPS):
+        check_replaceable(out / name)
+    scene, config = open_scene(folder, config_file, assignments)
+    stamp_ns = _stamp_ns(scene, stamp_s)
+    now, colors = snapshot(scene, stamp_ns), ColorScale.of(scene, config.outputs)
+    if now.newest.forgotten:
+        raise InputError("the scene has not kept its flames of that stamp: ask for a later one")
+    files = {}
+    if scene.radiometric:
+        start_ns = stamp_ns - round(1e9 * _RECORDED_PERIODS / min(config.hazard.rate_hz, 1))
+        keepout, occupancy = maps(
+            scene, stamp_ns, config, recorded_hazard(folder, start_ns, stamp_ns)
+        )
+        files = map_files("map", occupancy, graded=False) | map_files(
+            "keepout", keepout, graded=True
+        )
+    else:
+        print("warning: relative mode: no kelvin, so no maps", file=sys.stderr)
+        for name in _MAPS:  # those of another scene must not pass for this one's
+            (out / name).unlink(missing_ok=True)
+    outputs = config.outputs
+    if "max_field_points" not in outputs.model_fields_set:
+        outputs = outputs.model_copy(update={"max_field_points": _MOST_POINTS})
+    field = temperature_field(now, config.model_copy(update={"outputs": outputs}))
+    if (origin_m := ply_origin_m(scene)).any():
+        print(f"warning: the PLY files' positions count from {origin_m.tolist()}", file=sys.stderr)
+    files |= {_GAUSSIANS: gaussians_ply(now, colors), _CLOUD: cloud_ply(field, colors, origin_m)}
+    for name, content in files.items():
+        write_output(out / name, content)
+    return [out / name for name in sorted(files)]
+
+
+def _stamp_ns(scene: Scene, stamp_s: float | None) -> int:
+    assert scene.stamp_ns is not None
+    stamp_ns = scene.stamp_ns if stamp_s is None else int(nanoseconds(stamp_s))
+    if not -STAMP_SLACK_S <= scene.time_s(stamp_ns) <= scene.time_s() + STAMP_SLACK_S:
+        raise InputError(
+            f"--stamp must be from {scene.basis.origin_ns / 1e9:.6f} to {scene.stamp_ns / 1e9:.6f}"
+        )
+    return stamp_ns

@@ -1,0 +1,39 @@
+"""Ctrl-C and SIGTERM, put off until the model is whole and can be saved."""
+
+import signal
+import time
+from typing import Any
+
+_ECHO_S = 1.0  # a wrapper such as `timeout` sends its signal twice
+
+
+class Stop:
+    """In its `with` block, a signal is a KeyboardInterrupt, but for the first while `patient`."""
+
+    def __init__(self) -> None:
+        self.patient = False
+        """Set once there is something to lose. The work must then watch `asked`."""
+        self.status = 128 + signal.SIGINT
+        """The shell's exit status for the signal."""
+        self._asked_s: float | None = None
+
+    @property
+    def asked(self) -> bool:
+        """Whether a signal came."""
+        return self._asked_s is not None
+
+    def __enter__(self) -> "Stop":
+        self._before = {n: signal.signal(n, self._handle) for n in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: Any) -> None:
+        if self._asked_s is None:
+            self._asked_s, self.status = time.monotonic(), 128 + number
+            if not self.patient:
+                raise KeyboardInterrupt
+        elif time.monotonic() - self._asked_s > _ECHO_S:
+            raise KeyboardInterrupt

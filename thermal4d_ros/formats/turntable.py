@@ -1,0 +1,98 @@
+"""Points and arrows in 3D that a page draws by itself, with no library and no WebGL."""
+
+import base64
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+SCRIPT = """
+for (const canvas of document.querySelectorAll("canvas[data-view]")) {
+  const view = JSON.parse(canvas.dataset.view), pen = canvas.getContext("2d");
+  const bytes = text => Uint8Array.from(atob(text), c => c.charCodeAt(0));
+  const ends = new Float32Array(bytes(view.ends).buffer), rgb = bytes(view.rgb);
+  const stride = view.arrows ? 6 : 3, count = ends.length / stride, [hx, hy, hz] = view.half;
+  let yaw = view.yaw, pitch = view.pitch, zoom = 0.95, waiting = false;
+  function draw() {
+    waiting = false;
+    const w = canvas.width, h = canvas.height, scale = zoom * h / 2 / Math.hypot(hx, hy, hz);
+    const c = Math.cos(yaw), s = Math.sin(yaw), cp = Math.cos(pitch), sp = Math.sin(pitch);
+    const place = (x, y, z) => [w / 2 + scale * (x * s - y * c),
+      h / 2 - scale * ((x * c + y * s) * sp + z * cp), (x * c + y * s) * cp - z * sp];
+    const line = (a, b) => {
+      pen.beginPath(); pen.moveTo(a[0], a[1]); pen.lineTo(b[0], b[1]); pen.stroke();
+    };
+    pen.clearRect(0, 0, w, h);
+    pen.strokeStyle = "#8793a0"; pen.lineWidth = 1;
+    const edges = [];
+    for (const a of [-1, 1]) {
+      edges.push([0, [-hx, a * hy, -hz], [hx, a * hy, -hz]]);
+      edges.push([1, [a * hx, -hy, -hz], [a * hx, hy, -hz]]);
+      for (const b of [-1, 1]) edges.push([2, [a * hx, b * hy, -hz], [a * hx, b * hy, hz]]);
+    }
+    const drawn = edges.map(([axis, a, b]) => [axis, place(...a), place(...b)]);
+    for (const [, a, b] of drawn) line(a, b);
+    const at = i => place(ends[i], ends[i + 1], ends[i + 2]);
+    const marks = Array.from({length: count}, (_, i) => [at(i * stride), i]);
+    const size = Math.max(2, view.size * scale);
+    pen.lineWidth = 2;
+    for (const [a, i] of marks.sort((p, q) => q[0][2] - p[0][2])) {
+      pen.fillStyle = pen.strokeStyle = `rgb(${rgb[3 * i]},${rgb[3 * i + 1]},${rgb[3 * i + 2]})`;
+      if (!view.arrows) { pen.fillRect(a[0] - size / 2, a[1] - size / 2, size, size); continue; }
+      const b = at(i * stride + 3), turn = Math.atan2(b[1] - a[1], b[0] - a[0]);
+      line(a, b);
+      for (const t of [turn - 2.7, turn + 2.7])
+        line(b, [b[0] + 8 * Math.cos(t), b[1] + 8 * Math.sin(t)]);
+    }
+    pen.fillStyle = "white"; pen.font = "18px sans-serif"; pen.textAlign = "center";
+    for (const axis of [0, 1, 2]) {
+      const middles = drawn.filter(e => e[0] == axis)
+        .map(([, a, b]) => a.map((v, k) => (v + b[k]) / 2));
+      const [x, y] = middles.sort((p, q) => axis == 2 ? p[0] - q[0] : q[1] - p[1])[0];
+      pen.fillText(view.labels[axis], axis == 2 ? x - 75 : x, axis == 2 ? y : y + 26);
+    }
+  }
+  const later = () => { if (!waiting) { waiting = true; requestAnimationFrame(draw); } };
+  canvas.onpointermove = event => {
+    if (!event.buttons) return;
+    yaw -= event.movementX / 150;
+    pitch = Math.max(-1.57, Math.min(1.57, pitch + event.movementY / 150));
+    later();
+  };
+  canvas.onwheel = event => {
+    if (!event.ctrlKey) return;
+    event.preventDefault(); zoom *= event.deltaY < 0 ? 1.15 : 1 / 1.15; later();
+  };
+  draw();
+}
+"""
+"""Goes once at the end of the page."""
+
+
+def turntable(
+    name: str,
+    ends_m: NDArray[np.float64],  # [N, 1, 3] points, or [N, 2, 3] tails and heads of arrows
+    rgb: NDArray[np.uint8],  # [N, 3]
+    size_m: float,
+    yaw_rad: float,
+    pitch_rad: float,
+) -> str:
+    """A canvas that first looks along `yaw_rad`, and down by `pitch_rad`."""
+    # A few strays must not shrink the rest to a dot. They are still drawn, outside the box.
+    low_m, high_m = np.percentile(ends_m.reshape(-1, 3), [0.5, 99.5], axis=0)
+    view = {
+        "ends": base64.b64encode((ends_m - (low_m + high_m) / 2).astype("<f4").tobytes()).decode(),
+        "rgb": base64.b64encode(rgb.tobytes()).decode(),
+        "arrows": ends_m.shape[1] == 2,
+        "half": np.maximum((high_m - low_m) / 2, size_m).tolist(),
+        "labels": [
+            f"{n} {a:.1f} to {b:.1f} m" for n, a, b in zip("xyz", low_m, high_m, strict=True)
+        ],
+        "size": size_m,
+        "yaw": yaw_rad,
+        "pitch": pitch_rad,
+    }
+    return (
+        f'<canvas width="1280" height="760" role="img" aria-label="{name}" '
+        f"data-view='{json.dumps(view)}'>This picture needs JavaScript.</canvas>"
+    )
