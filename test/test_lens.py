@@ -2,10 +2,13 @@ import cv2
 import numpy as np
 import pytest
 
+from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.blobs import find_blobs
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Camera, Frame
-from thermal4d_ros.sensing.lens import Lens, shrink, undistort
+from thermal4d_ros.sensing.lens import Lens, shrink, to_pinhole
+from thermal4d_ros.sensing.lens_maps import PHASES, lens_map
 
 CAMERA = Camera("cam", 160, 128, 150.0, 148.0, 81.3, 60.2)
 LENSES = {
@@ -15,6 +18,12 @@ LENSES = {
     "fisheye": Lens(CAMERA, "equidistant", (-0.12, -0.016, 0.005, 0.002)),
 }
 every_lens = pytest.mark.parametrize("lens", LENSES.values(), ids=LENSES)
+
+
+def undistort(lens, image, clipped=None, max_width_px=None):
+    config = load_config(None, {"sensing.max_width_px": max_width_px})
+    frame = to_pinhole(lens, Frame(lens.camera, 1, np.eye(4), image, clipped=clipped), config)
+    return frame.camera, frame.image, frame.clipped
 
 
 def rays(lens):
@@ -86,3 +95,55 @@ def test_shrinking_keeps_a_hot_pixels_power_and_its_flag():
     assert np.argwhere(small.clipped).tolist() == [[12, 12]]
     assert np.argwhere(np.isnan(small.image)).tolist() == [[0, 0]]
     assert small.camera == CAMERA.resized(40, 32)
+
+
+@every_lens
+def test_the_kernel_gives_what_opencv_gives(lens):
+    raw = np.random.default_rng(0).uniform(280, 320, (128, 160)).astype(np.float32)
+    table = lens_map(lens, None)
+    corner = np.stack(np.divmod(table.starts, 164)[::-1], -1).astype(np.float32) - 1
+    padded, square = np.pad(raw, 1, "edge"), np.ones((2, 2), np.uint8)
+    low, high = (
+        cv2.remap(extreme(padded, square, anchor=(0, 0)), corner + 1, None, cv2.INTER_NEAREST)
+        for extreme in (cv2.erode, cv2.dilate)
+    )
+    xy = corner + table.phases.astype(np.float32) / PHASES
+    cubic = cv2.remap(raw, xy, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    expected = np.where(table.starts < 0, np.nan, cubic.clip(low, high))
+    np.testing.assert_allclose(undistort(lens, raw)[1], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("width_px", [150, 110, 80, 50])
+def test_a_shrunk_pinhole_sees_the_wall_where_it_is(width_px):
+    x, y = rays(LENSES["barrel"])
+    camera, image, _ = undistort(LENSES["barrel"], wall_k(x / 5, y / 5), None, width_px)
+    v, u = np.mgrid[: camera.height, : camera.width]
+    expected_k = wall_k((u - camera.cx) / camera.fx / 5, (v - camera.cy) / camera.fy / 5)
+    assert camera.width == width_px
+    assert np.nanmedian(abs(image - expected_k)) < 0.05
+
+
+@pytest.mark.parametrize("width_px", [None, 150, 80, 37])
+@pytest.mark.parametrize("name", ["pinhole", *LENSES])
+def test_no_lens_and_no_width_hides_one_hot_pixel_from_the_detector(name, width_px):
+    lens, rng = LENSES.get(name, Lens(CAMERA)), np.random.default_rng(1)
+    config = load_config(None, {"sensing.max_width_px": width_px})
+    spots = [(0, 0), (127, 159), *rng.integers(0, (128, 160), (10, 2))]
+    for index, (row, column) in enumerate(spots):
+        spot_k, level_k = [(334, 333), (380, 373), (410, 400)][index % 3]
+        raw = np.full((128, 160), 280, np.float32)
+        raw[row, column] = spot_k
+        clipped = raw > 400 if spot_k > 400 else None
+        frame = to_pinhole(lens, Frame(CAMERA, 1, np.eye(4), raw, clipped=clipped), config)
+        (blob,) = find_blobs(frame, config)
+        assert level_k <= blob.peak_k <= spot_k + 1e-3
+        assert blob.saturated == (spot_k > 400)
+
+
+def test_shrinking_keeps_a_sparse_depth():
+    depth_m = np.full((128, 160), np.nan, np.float32)
+    depth_m[9, 5] = 2.5
+    image = np.full((128, 160), 295, np.float32)
+    small = shrink(Frame(CAMERA, 1, np.eye(4), image, depth_m=depth_m), 40)
+    assert np.argwhere(np.isfinite(small.depth_m)).tolist() == [[2, 1]]
+    assert small.depth_m[2, 1] == pytest.approx(2.5)

@@ -1,7 +1,9 @@
 """A bag, played through the same intake as live topics."""
 
 import difflib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import TF_TYPE, Bag, open_bag
 from thermal4d_ros.messages.incoming import (
     Intake,
+    Repeats,
     add_transforms,
     decode_image,
     image_encoding,
@@ -33,7 +36,8 @@ class BagSource:
 
     def __init__(self, path: Path, config: Config, topics: Sequence[str]) -> None:
         self._path, self._config = path, config
-        with open_bag(path) as bag:
+        with ExitStack() as stack:
+            self._bag = bag = stack.enter_context(open_bag(path))
             self.cameras = bag_cameras(bag, config, topics)
             self._intake = self._start(bag)
             self.stats = self._intake.stats
@@ -49,6 +53,8 @@ class BagSource:
             _check_poses(bag, optical_frames, config.world_frame)
             if config.sensing.depth_topic:
                 _check_depth(bag, absolute(config.sensing.depth_topic))
+            # Opening takes as long as reading hundreds of images, so the bag stays open.
+            weakref.finalize(self, stack.pop_all().close)
         self.expected_sets = max(counts)
 
     @property
@@ -57,16 +63,18 @@ class BagSource:
         return self._intake.transforms
 
     def __iter__(self) -> Iterator[list[Frame]]:
-        with open_bag(self._path) as bag:
-            if self.stats.frames_received:
-                self._intake = self._start(bag)
-                self.stats = self._intake.stats
-            takers = self._takers(bag)
-            for message in bag.messages(takers):
-                msg = bag.deserialize(message)
-                for take in takers[message.topic]:
-                    yield from take(msg)
-            yield from self._intake.flush()
+        bag, repeats = self._bag, Repeats()
+        if self.stats.frames_received:
+            self._intake = self._start(bag)
+            self.stats = self._intake.stats
+        takers = self._takers(bag)
+        for message in bag.messages(takers):
+            if message.msgtype == _INFO_TYPE and repeats(message.topic, bag.cdr(message)):
+                continue
+            msg = bag.deserialize(message)
+            for take in takers[message.topic]:
+                yield from take(msg)
+        yield from self._intake.flush()
         if not self.stats.sets:
             reasons = "; ".join(f"camera {n}: {why}" for n, why in self.stats.problems.items())
             raise InputError(f"no image in {self._path} could be used: {reasons}")

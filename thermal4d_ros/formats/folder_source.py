@@ -14,7 +14,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.messages.incoming import decode_picture
 from thermal4d_ros.sensing.frame import Frame
-from thermal4d_ros.sensing.lens import shrink, undistort
+from thermal4d_ros.sensing.lens import to_pinhole
 from thermal4d_ros.sensing.radiometry import rig_radiometers
 from thermal4d_ros.sensing.stats import SensingStats
 
@@ -53,12 +53,12 @@ class ImageFolder:
             frames = []
             for shot in shots:
                 name, pixels = shot.lens.camera.name, read_picture(self._files[shot])
-                camera, image, clipped = undistort(shot.lens, *radiometers[name].convert(pixels))
-                radiometric = radiometers[name].radiometric
-                frame = Frame(camera, stamp_ns, shot.world_from_camera, image, radiometric, clipped)
-                frames.append(
-                    shrink(frame, self._config.sensing.max_width_px, self._config.wavelength_um)
+                image, clipped = radiometers[name].convert(pixels)
+                lens, pose = shot.lens, shot.world_from_camera
+                raw = Frame(
+                    lens.camera, stamp_ns, pose, image, radiometers[name].radiometric, clipped
                 )
+                frames.append(to_pinhole(lens, raw, self._config))
                 stats.received[name] += 1
             stats.sets += 1
             yield frames

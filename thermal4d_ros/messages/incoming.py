@@ -21,6 +21,7 @@ from thermal4d_ros.sensing.transforms import TransformTree, pose_from
 
 _POINT_FLOATS = {7: "f4", 8: "f8"}
 _DEPTH_HEADER_BYTES = 12
+_STAMP_END_BYTES = 12
 
 
 class Intake:
@@ -102,6 +103,17 @@ class Intake:
         return self._assembler.optical_frame(name, image_frame_id)
 
 
+class Repeats:
+    """Spots a message that differs from its topic's last only in the stamp, without decoding it."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, bytes] = {}
+
+    def __call__(self, topic: str, cdr: bytes) -> bool:
+        previous, self._last[topic] = self._last.get(topic), bytes(cdr[_STAMP_END_BYTES:])
+        return previous == self._last[topic]
+
+
 def stamp_ns(msg: Any) -> int:
     """The stamp in a message's header."""
     return int(msg.header.stamp.sec) * 1_000_000_000 + int(msg.header.stamp.nanosec)
@@ -138,9 +150,10 @@ def decode_image(msg: Any) -> NDArray[Any]:
             raise InputError(
                 f"a {msg.width}x{msg.height} {msg.encoding} image holds {data.size} bytes"
             )
+        rows = data[: step * msg.height].reshape(-1, step)[:, :row_bytes]
         # rosbags.image takes rows to have no padding.
         packed: Any = SimpleNamespace(
-            data=np.ascontiguousarray(data[: step * msg.height].reshape(-1, step)[:, :row_bytes]),
+            data=np.ascontiguousarray(rows),
             encoding=msg.encoding,
             width=msg.width,
             height=msg.height,

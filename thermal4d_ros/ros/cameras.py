@@ -16,7 +16,7 @@ from tf2_msgs.msg import TFMessage
 from thermal4d_ros.config import CameraConfig
 from thermal4d_ros.formats.bag import TF_TYPE
 from thermal4d_ros.messages.diagnostics import Level, Status
-from thermal4d_ros.messages.incoming import Intake, image_encoding
+from thermal4d_ros.messages.incoming import Intake, Repeats, image_encoding
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.graph import Follower
 from thermal4d_ros.ros.node import Rate, Thermal4dNode
@@ -81,6 +81,7 @@ class Rig:
         self._intake = intake = Intake(node.config, cameras)
         self._lock = threading.Lock()  # guards the intake
         self._queue: queue.SimpleQueue[tuple[str, Step, Any, bytes] | None] = queue.SimpleQueue()
+        self._repeats = Repeats()
         self._overflows: Counter[str] = Counter()
         self._errors: dict[str, str] = {}
         self._rates = {name: Rate() for name in cameras}
@@ -178,10 +179,10 @@ class Rig:
         return Follower(self._node, topic or "", msgtypes, partial(self._enqueue, part, step))
 
     def _enqueue(self, part: str, step: Step, cls: Any, data: bytes) -> None:
-        if self._queue.qsize() < MAX_QUEUED_MESSAGES:
-            self._queue.put((part, step, cls, data))
-        else:
+        if self._queue.qsize() >= MAX_QUEUED_MESSAGES:
             self._overflows[part] += 1
+        elif not (cls.__name__ == "CameraInfo" and self._repeats(part, data)):
+            self._queue.put((part, step, cls, data))
 
     def _assemble(self) -> None:
         while (item := self._queue.get()) is not None:

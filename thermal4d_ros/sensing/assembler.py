@@ -14,7 +14,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.depth import DepthScans
 from thermal4d_ros.sensing.flicker import FlickerSync
 from thermal4d_ros.sensing.frame import Frame
-from thermal4d_ros.sensing.lens import Lens, shrink, undistort
+from thermal4d_ros.sensing.lens import Lens, to_pinhole
 from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
 from thermal4d_ros.sensing.second_stream import SecondStream
@@ -52,7 +52,7 @@ class _Stream:
     """Without the correction."""
     period_ns: int | None = None
     correction_ns: int = 0
-    last_pixels: NDArray[Any] | None = None
+    last_bytes: bytes | None = None
     yet_to_jump: bool = False
 
 
@@ -101,18 +101,19 @@ class Assembler:
         if stream.last_stamp_ns is not None:
             stream.period_ns = abs(stamp_ns - stream.last_stamp_ns)
         stream.last_stamp_ns = stamp_ns
-        previous, stream.last_pixels = stream.last_pixels, pixels.copy()
+        # Bytes are compared, so that NaN equals NaN.
+        previous, stream.last_bytes = stream.last_bytes, pixels.tobytes()
         image = clipped = None
-        if self._config.sensing.drop_frozen and _same(previous, pixels):
+        if self._config.sensing.drop_frozen and previous == stream.last_bytes:
             self.stats.drop(name, "frozen", "it repeats one picture")
         else:
             try:
                 image, clipped = stream.radiometer.convert(pixels)
             except InputError as error:
-                stream.last_pixels = None
+                stream.last_bytes = None
                 self.stats.drop(name, "unusable", str(error))
                 raise
-            if not pixels.any() or np.isnan(image).all():
+            if pixels.max() == pixels.min() == 0 or np.isnan(np.fmax.reduce(image, None)):
                 image = None
                 self.stats.drop(name, "blank", "its pictures are empty")
         stamp_ns += stream.correction_ns
@@ -168,7 +169,7 @@ class Assembler:
                 if picture.image is not None:
                     self.stats.drop(stream.name, "time_jump")
             stream.waiting.clear()
-            stream.last_pixels = None
+            stream.last_bytes = None
             stream.yet_to_jump = stream is not first and stream.last_stamp_ns is not None
 
     def _release(self, stream: _Stream, give_up: bool) -> None:
@@ -214,7 +215,7 @@ class Assembler:
         return newest_ns - stamp_ns < round(wait_s * 1e9)
 
     def _second_image(
-        self, stream: _Stream, lens: Lens, picture: _Picture, shape: tuple[int, ...]
+        self, stream: _Stream, picture: _Picture, shape: tuple[int, ...]
     ) -> NDArray[np.float32] | None:
         within_ns = round(self._config.sensing.match_tolerance_s * 1e9)
         if stream.period_ns:  # past half a period, it belongs to another frame
@@ -226,19 +227,18 @@ class Assembler:
             self.stats.problems.setdefault(part, str(error))
             return None
         self.stats.problems.pop(part, None)
-        return undistort(lens, counts)[1]
+        return counts
 
     def _frame(
         self, stream: _Stream, lens: Lens, picture: _Picture, image: NDArray[np.float32]
     ) -> Frame:
         optical_frame = self.optical_frame(stream.name, picture.frame_id)
         pose = self.transforms.lookup(self._config.world_frame, optical_frame, picture.stamp_ns)
-        shape = image.shape
-        camera, image, clipped = undistort(lens, image, picture.clipped)
-        frame = Frame(camera, picture.stamp_ns, pose, image, stream.radiometer.radiometric, clipped)
+        radiometric = stream.radiometer.radiometric
+        frame = Frame(lens.camera, picture.stamp_ns, pose, image, radiometric, picture.clipped)
         if stream.name in self._seconds:
-            frame = replace(frame, encoder_image=self._second_image(stream, lens, picture, shape))
-        frame = shrink(frame, self._config.sensing.max_width_px, self._config.wavelength_um)
+            frame = replace(frame, encoder_image=self._second_image(stream, picture, image.shape))
+        frame = to_pinhole(lens, frame, self._config)
         if self._flicker and frame.radiometric:
             self._time(
                 self._flicker, frame, picture.stamp_ns - picture.correction_ns, optical_frame
@@ -255,13 +255,8 @@ class Assembler:
         if frame.camera.name == flicker.reference:
             self._reference_frame = optical_frame
         # Along the rig, not through the world, where two stamps would give two robot poses.
-        with suppress(TransformError):
-            flicker.add(
-                frame, stamp_ns, self.transforms.lookup(self._reference_frame, optical_frame, 0)
-            )
+        if flicker.wants(frame, stamp_ns):
+            with suppress(TransformError):
+                mount = self.transforms.lookup(self._reference_frame, optical_frame, 0)
+                flicker.add(frame, stamp_ns, mount)
         self.stats.clock_offsets_s = dict(flicker.offsets_s)
-
-
-def _same(previous: NDArray[Any] | None, pixels: NDArray[Any]) -> bool:
-    """Bytes are compared, so that NaN equals NaN."""
-    return previous is not None and previous.tobytes() == pixels.tobytes()

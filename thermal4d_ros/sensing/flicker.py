@@ -31,7 +31,9 @@ _MOST_SAMPLES = 90
 _LEAST_SAMPLES = 24
 _LEAST_CORRELATION = 0.8
 _AGREEMENT_S = 0.0015
-_RETRY_NS, _RECHECK_NS = 200_000_000, 2_000_000_000
+_RETRY_NS, _RECHECK_NS = 200_000_000, 30_000_000_000
+_EAGER_TRIES = 4
+"""An estimate costs as much as many frames, so after this many the pauses begin to double."""
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class _Pair:
     reference: deque[tuple[int, Array]] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
     other: deque[tuple[int, Array]] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
     due_ns: int = 0
+    tries: int = 0
     estimate_s: float | None = None
 
 
@@ -56,11 +59,17 @@ class FlickerSync:
         self._flame_k = flame_k
         self._pairs: dict[str, _Pair] = {}
 
-    def add(self, frame: Frame, stamp_ns: int, reference_from_camera: Pose) -> None:
-        """Take a radiometric frame with the stamp that it had before any estimate was applied."""
+    def wants(self, frame: Frame, stamp_ns: int) -> bool:
+        """Whether a radiometric frame shows flame, and the next estimate would use it."""
         name = frame.camera.name
-        if not np.fmax.reduce(frame.image, None) >= self._flame_k:
-            return
+        due_ns = [p.due_ns for n, p in self._pairs.items() if name in (n, self.reference)]
+        if stamp_ns < min(due_ns, default=0) - _WINDOW_NS:
+            return False
+        return bool(np.fmax.reduce(frame.image, None) >= self._flame_k)
+
+    def add(self, frame: Frame, stamp_ns: int, reference_from_camera: Pose) -> None:
+        """Take a frame that it wants, with the stamp that it had before any estimate."""
+        name = frame.camera.name
         rays, weights = _glow(frame, reference_from_camera)
         if name == self.reference:
             for pair in self._pairs.values():
@@ -91,37 +100,46 @@ class FlickerSync:
             times_s = np.array([(ns - now_ns) / 1e9 for ns, _ in recent])
             series += [times_s, np.array([sums for _, sums in recent])]
         previous_s, pair.estimate_s = pair.estimate_s, estimate_offset_s(*series)
-        pair.due_ns = now_ns + _RETRY_NS
+        pair.tries += 1
+        doublings = min(max(pair.tries - _EAGER_TRIES, 0), 8)
+        pair.due_ns = now_ns + min(_RETRY_NS << doublings, _RECHECK_NS)
         if previous_s is None or pair.estimate_s is None:
             return
         if abs(pair.estimate_s - previous_s) <= _AGREEMENT_S:
             # Once applied, an offset is followed down to half the limit, so that it cannot chatter.
             least_s = LEAST_OFFSET_S / 2 if self.offsets_s.get(name) else LEAST_OFFSET_S
             self.offsets_s[name] = pair.estimate_s if abs(pair.estimate_s) >= least_s else 0.0
-            if len(pair.other) == _MOST_SAMPLES or now_ns - pair.other[0][0] >= _WINDOW_NS:
-                pair.due_ns = now_ns + _RECHECK_NS
+            # The first estimate rests on few frames: look again once the window is full.
+            is_full = len(pair.other) == _MOST_SAMPLES or now_ns - pair.other[0][0] >= _WINDOW_NS
+            pair.due_ns = now_ns + _RECHECK_NS if is_full else pair.other[0][0] + _WINDOW_NS
+            pair.tries = 0
 
 
-def _glow(frame: Frame, reference_from_camera: Pose) -> tuple[Array, Array]:
-    """The hot pixels' directions [N, 3] and their radiance times solid angle [N]."""
+def _glow(frame: Frame, reference_from_camera: Pose) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The hot pixels' directions [3, N] and their radiance times solid angle [N]."""
     camera = frame.camera
-    v, u = np.nonzero(frame.image > _GLOW_K)
-    rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(len(u))], 1)
+    hot = np.flatnonzero(frame.image > _GLOW_K)
+    rays = np.ones((3, len(hot)), np.float32)
+    v = hot // camera.width
+    rays[0], rays[1] = (hot - v * camera.width - camera.cx) / camera.fx, (v - camera.cy) / camera.fy
     # Long-wave whatever the cameras' band: any curve that both share will time them.
-    excess = radiance_from_kelvin(frame.image[v, u]) - radiance_from_kelvin(_GLOW_K)
-    return rays @ reference_from_camera[:3, :3].T, excess / np.linalg.norm(rays, axis=1) ** 3
+    excess = radiance_from_kelvin(frame.image.take(hot)) - float(radiance_from_kelvin(_GLOW_K))
+    weights = excess * (rays * rays).sum(0) ** -1.5
+    return reference_from_camera[:3, :3].astype(np.float32) @ rays, weights
 
 
-def _plane_sums(rays: Array, weights: Array, pair: _Pair) -> Array:
+def _plane_sums(rays: NDArray[Any], weights: NDArray[Any], pair: _Pair) -> Array:
     """[bins] weights by their angle round the baseline, counted from behind the reference."""
-    across = np.cross(pair.baseline, [0.0, 0.0, 1.0])
-    ahead = np.cross(across, pair.baseline)
-    position = (np.arctan2(rays @ across, rays @ ahead) / math.tau + 0.5) * pair.bins
-    index, share = position.astype(int), position % 1
-    sums = np.bincount(index % pair.bins, weights * (1 - share), pair.bins)
-    return np.asarray(
-        sums + np.bincount((index + 1) % pair.bins, weights * share, pair.bins), float
-    )
+    x, y, z = pair.baseline.tolist()
+    # The baseline crossed with the optical axis, and that crossed with the baseline.
+    across, ahead = np.array([[y, -x, 0], [-x * z, -y * z, x * x + y * y]], np.float32) @ rays
+    position = (np.arctan2(across, ahead) / math.tau + 0.5) * pair.bins
+    index = position.astype(np.intp)
+    upper = weights * (position - np.floor(position))
+    sums = np.bincount(index, weights - upper, pair.bins + 2).astype(float)
+    sums[1:] += np.bincount(index, upper, pair.bins + 1)
+    sums[:2] += sums[pair.bins :]  # the angle wraps
+    return sums[: pair.bins]
 
 
 def estimate_offset_s(
@@ -177,6 +195,8 @@ def estimate_offset_s(
                 return offset_s, math.inf, 0.0
             offset_s += float(np.clip(steps[0] / gain, -step_s, step_s))
             shift += float(np.clip(steps[1] / gain, -1, 1)) if free_angle else 0.0
+            if abs(steps[0]) < 2e-5 * gain and abs(steps[-1]) < 0.01 * gain:
+                break
         # Neighbouring bins and frames share their errors: about one residual in 16 is new.
         variance = 16 * np.var(target.ravel() - design @ fit) * abs(inverse[1, 1])
         return offset_s, math.sqrt(variance) / gain, _correlation(expected[used], target)

@@ -1,24 +1,23 @@
 """From a real lens's picture to an ideal pinhole's."""
 
-import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.config import Config, HazardConfig
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance, radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.lens_maps import lens_map
 
 MAX_SIDE_PX = 8192
-_MAX_GROWTH = 3
-"""A pinhole cannot hold 180 degrees: the picture grows at most this many times in each axis."""
+_HOT_K = (HazardConfig().hot_k,)
 _MOST_COEFFICIENTS = {"plumb_bob": 14, "rational_polynomial": 14, "equidistant": 4}
 _MODEL_ALIASES = {"": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,139 +77,113 @@ class Lens:
         return replace(self, camera=camera.resized(width, height))
 
 
-@dataclass(frozen=True, eq=False)
-class _Maps:
-    camera: Camera
-    source_xy: NDArray[np.float32]  # [H, W, 2]
-    corner_xy: NDArray[np.float32]  # [H, W, 2], the upper left of the four nearest pixels
-    outside: NDArray[np.bool_]  # [H, W]
+def to_pinhole(lens: Lens, raw: Frame, config: Config) -> Frame:
+    """A frame of a lens's own pixels, undistorted and shrunk as the settings say."""
+    lens = lens.fitted(raw.image.shape[1], raw.image.shape[0])
+    frame, most_px = replace(raw, camera=lens.camera), config.sensing.max_width_px
+    # The detector's decisions turn on these.
+    keep_k = sorted({config.hazard.hot_k, config.hazard.lethal_k, config.flames.threshold_k})
+    if lens.distorts:
+        if most_px and (factor := lens.camera.width // most_px) > 1:  # fewer pixels to undistort
+            frame = shrink(frame, lens.camera.width // factor, config.wavelength_um, keep_k)
+        frame = undistort(replace(lens, camera=frame.camera), frame, most_px, keep_k)
+    return shrink(frame, most_px, config.wavelength_um, keep_k)
 
 
 def undistort(
-    lens: Lens, image: NDArray[np.float32], clipped: NDArray[np.bool_] | None = None
-) -> tuple[Camera, NDArray[np.float32], NDArray[np.bool_] | None]:
-    """The whole field of view on a pinhole of the same focal length, NaN outside the picture."""
-    lens = lens.fitted(image.shape[1], image.shape[0])
-    if not lens.distorts:
-        return lens.camera, image, clipped
-    maps = _maps(lens)
-    # Cubic interpolation keeps fine texture, but would ring by tens of kelvin beside a flame.
-    # Holding it between the four nearest pixels removes that.
-    square = np.ones((2, 2), np.uint8)
-    low, high = (
-        _remap(extreme(image, square, anchor=(0, 0)), maps.corner_xy, cv2.INTER_NEAREST)
-        for extreme in (cv2.erode, cv2.dilate)
+    lens: Lens, frame: Frame, max_width_px: int | None = None, keep_k: Sequence[float] = _HOT_K
+) -> Frame:
+    """The whole field of view on the pinhole of `lens_map`, NaN outside the picture."""
+    # Only a lens that distorts pays for loading Numba.
+    from thermal4d_ros.sensing.resampling import resample
+
+    table = lens_map(lens, max_width_px)
+
+    def warp(values: NDArray[Any]) -> NDArray[np.float32]:
+        padded = cv2.copyMakeBorder(values, 2, 2, 2, 2, cv2.BORDER_REPLICATE)
+        return resample(np.asarray(padded, np.float32), table.starts, table.phases)
+
+    result = replace(
+        frame,
+        camera=table.camera,
+        image=warp(frame.image),
+        clipped=None if frame.clipped is None else warp(frame.clipped.view(np.uint8)) >= 0.25,
+        encoder_image=None if frame.encoder_image is None else warp(frame.encoder_image),
     )
-    result = np.clip(_remap(image, maps.source_xy, cv2.INTER_CUBIC), low, high)
-    holes = np.isnan(result)
-    if holes.any():  # a dead pixel must not take the 15 around it with it
-        result[holes] = _remap(image, maps.source_xy, cv2.INTER_NEAREST)[holes]
-    result[maps.outside] = np.nan
-    if clipped is not None:
-        # Every source pixel has a share of a quarter or more in some pixel of the result.
-        share = _remap(clipped.astype(np.float32), maps.source_xy, cv2.INTER_LINEAR)
-        clipped = (share >= 0.25) & ~np.isnan(result)
-    return maps.camera, result, clipped
+    _keep_hot_spots(frame, result, table.targets.take, keep_k)
+    return result
 
 
-def shrink(frame: Frame, max_width_px: int | None, wavelength_um: float = LONG_WAVE_UM) -> Frame:
-    """The frame as a camera with fewer, larger pixels would have seen it."""
+def shrink(
+    frame: Frame,
+    max_width_px: int | None,
+    wavelength_um: float = LONG_WAVE_UM,
+    keep_k: Sequence[float] = _HOT_K,
+) -> Frame:
+    """The frame as a camera with fewer, larger pixels would have seen it.
+
+    But a spot that reaches one of the rising temperatures `keep_k` still reaches it afterwards.
+    """
     camera = frame.camera
     if max_width_px is None or camera.width <= max_width_px:
         return frame
-    size = (max_width_px, max(1, round(camera.height * max_width_px / camera.width)))
+    size = width, height = max_width_px, max(1, round(camera.height * max_width_px / camera.width))
 
-    def average(values: NDArray[np.generic]) -> NDArray[np.float32]:
-        resized = cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
-        return np.asarray(resized, np.float32)
-
-    def average_known(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    def average(values: NDArray[Any], least_known: float = 0.5) -> NDArray[np.float32]:
+        mean = cv2.resize(np.asarray(values, np.float32), size, interpolation=cv2.INTER_AREA)
+        if not np.isnan(mean.min()):
+            return np.asarray(mean, np.float32)
         known = ~np.isnan(values)
         coverage = average(known)
-        return average(np.where(known, values, 0)) / np.where(coverage >= 0.5, coverage, np.nan)
+        coverage[coverage < least_known] = np.nan
+        return average(np.where(known, values, np.float32(0))) / coverage
+
+    def target_of(index: NDArray[np.intp]) -> NDArray[np.intp]:
+        row, column = np.divmod(index, camera.width)
+        row = (2 * row + 1) * height // (2 * camera.height)
+        return np.asarray(row * width + (2 * column + 1) * width // (2 * camera.width))
 
     # Averaging radiance, not kelvin, keeps the power of a hot spot smaller than a new pixel.
     if frame.radiometric:
-        radiance = average_known(radiance_from_kelvin(frame.image, wavelength_um))
+        radiance = average(radiance_from_kelvin(frame.image, wavelength_um))
         image = kelvin_from_radiance(radiance, wavelength_um)
     else:
-        image = average_known(frame.image)
-    clipped = None if frame.clipped is None else (average(frame.clipped) > 0) & ~np.isnan(image)
-    return replace(
+        image = average(frame.image)
+    result = replace(
         frame,
         camera=camera.resized(*size),
-        image=image.astype(np.float32),
-        clipped=clipped,
-        encoder_image=None if frame.encoder_image is None else average_known(frame.encoder_image),
+        image=image,
+        clipped=None if frame.clipped is None else np.zeros(image.shape, bool),
+        # Inverse depth is linear across a plane. A sparse scan covers little of any pixel.
+        depth_m=None if frame.depth_m is None else 1 / average(1 / frame.depth_m, 1e-3),
+        encoder_image=None if frame.encoder_image is None else average(frame.encoder_image),
     )
+    _keep_hot_spots(frame, result, target_of, keep_k)
+    return result
 
 
-def _remap(
-    image: NDArray[np.generic], xy: NDArray[np.float32], interpolation: int
-) -> NDArray[np.float32]:
-    source = np.asarray(image, np.float32)
-    result = cv2.remap(source, xy, np.empty(0), interpolation, borderMode=cv2.BORDER_REPLICATE)
-    return np.asarray(result, np.float32)
+def _keep_hot_spots(
+    before: Frame, after: Frame, target_of: Callable[[Any], Any], keep_k: Sequence[float]
+) -> None:
+    """Put back into `after` the clipped flags, and the levels that a small spot has lost.
 
-
-@lru_cache(maxsize=16)
-def _maps(lens: Lens) -> _Maps:
-    camera = lens.camera
-    # The canvas is found on a coarse grid, so that a mild lens never pays for the widest one.
-    step = max(1, camera.width // 160)
-    reach = (_MAX_GROWTH - 1) / 2
-    xs, ys = (
-        np.arange(-round(reach * side), round((1 + reach) * side), step)
-        for side in (camera.width, camera.height)
-    )
-    _, inside = _distort(lens, xs, ys)
-    if not inside.any():
-        raise InputError(f"the calibration of camera {camera.name} maps no ray into its image")
-    if inside[[0, -1]].any() or inside[:, [0, -1]].any():
-        _log.warning("camera %s sees too wide for a pinhole; its rim is not used", camera.name)
-    # A barrel's corners are spikes, whose tips may fall between the coarse grid's points.
-    xs, ys = (
-        np.arange(max(used[0] - 8 * step, axis[0]), min(used[-1] + 8 * step, axis[-1]) + 1)
-        for axis, used in ((xs, xs[inside.any(0)]), (ys, ys[inside.any(1)]))
-    )
-    source_xy, inside = _distort(lens, xs, ys)
-    columns, rows = np.flatnonzero(inside.any(0)), np.flatnonzero(inside.any(1))
-    crop = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    source_xy = np.ascontiguousarray(source_xy[crop])
-    pinhole = replace(
-        camera,
-        width=source_xy.shape[1],
-        height=source_xy.shape[0],
-        cx=camera.cx - float(xs[columns[0]]),
-        cy=camera.cy - float(ys[rows[0]]),
-    )
-    return _Maps(pinhole, source_xy, np.floor(source_xy), ~inside[crop])
-
-
-def _distort(
-    lens: Lens, xs: NDArray[np.int_], ys: NDArray[np.int_]
-) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Where a regular grid of pinhole pixels lands in the picture, [H, W, 2], and if it does."""
-    camera = lens.camera
-    x, y = (xs - camera.cx) / camera.fx, (ys - camera.cy) / camera.fy
-    step = xs[1] - xs[0]
-    grid = np.array(
-        [[camera.fx, 0, camera.cx - xs[0]], [0, camera.fy, camera.cy - ys[0]], [0, 0, step]]
-    )
-    d = lens.opencv_coefficients
-    fisheye = lens.model == "equidistant"
-    make = cv2.fisheye.initUndistortRectifyMap if fisheye else cv2.initUndistortRectifyMap
-    u, v = make(camera.k, d, np.eye(3), grid / step, (len(xs), len(ys)), cv2.CV_32FC1)
-
-    # A polynomial turns back beyond the field that it was fitted on, and would show it again.
-    radii = np.hypot(x[None], y[:, None])
-    r = np.linspace(0, radii.max(), 4096)
-    if fisheye:
-        distorted = np.arctan(r) * np.polyval([*d[::-1], 1], np.arctan(r) ** 2)
-    else:
-        distorted = r * np.polyval([*d[[4, 1, 0]], 1], r**2) / np.polyval([*d[7:4:-1], 1], r**2)
-    turned = np.flatnonzero(np.diff(distorted) <= 0)
-    inside = radii <= r[turned[0] if turned.size else -1]
-    inside &= (u >= -0.5) & (u <= camera.width - 0.5) & (v >= -0.5) & (v <= camera.height - 0.5)
-    source_xy = np.where(inside[..., None], np.stack([u, v], -1), 0)
-    return source_xy.astype(np.float32), inside
+    A spot is raised to the level and no further, which adds the least power.
+    """
+    image, width = after.image.reshape(-1), after.camera.width
+    hot = np.flatnonzero(before.image >= keep_k[0]) if before.radiometric and keep_k else ()
+    if len(hot):
+        targets, hot_k = target_of(hot), before.image.take(hot)
+        lost = (targets >= 0) & ~(image[targets] >= np.minimum(hot_k, keep_k[-1]))
+        targets, hot_k = targets[lost], hot_k[lost]
+        row, column = np.divmod(targets, width)
+        rows = (row + np.arange(-1, 2)[:, None, None]).clip(0, after.camera.height - 1)
+        columns = (column + np.arange(-1, 2)[:, None]).clip(0, width - 1)
+        nearby_k = np.fmax.reduce(image[rows * width + columns], (0, 1))
+        for level_k in keep_k:
+            # One step up, so that rounding to float32 cannot leave it under the level.
+            raised_k = np.nextafter(np.float32(level_k), np.float32("inf"))
+            image[targets[(hot_k >= level_k) & ~(nearby_k >= level_k)]] = raised_k
+    if before.clipped is not None and after.clipped is not None:
+        targets = target_of(np.flatnonzero(before.clipped))
+        after.clipped.put(targets[targets >= 0], True)
+        after.clipped[np.isnan(after.image)] = False

@@ -89,7 +89,9 @@ class Radiometer:
         if self._scale is None:
             image[np.isinf(image)] = np.nan
         else:
-            image = image * np.float32(self._scale) + np.float32(self._offset_k)
+            image *= np.float32(self._scale)
+            if self._offset_k:
+                image += np.float32(self._offset_k)
             overflowed = np.isposinf(image)
             image[overflowed | (image <= 0)] = np.nan
             self._check_plausible(image)

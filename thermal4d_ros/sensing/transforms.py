@@ -15,6 +15,7 @@ Pose = NDArray[np.float64]
 
 HISTORY_NS = 10_000_000_000
 _MAX_SAMPLES = 20_000
+_IDENTITY = np.eye(4)
 
 
 class TransformError(LookupError):
@@ -52,14 +53,17 @@ def invert(pose: Pose) -> Pose:
 def _interpolate(start: Pose, end: Pose, share: float) -> Pose:
     """Linear in translation and along the shortest arc in rotation."""
     turn = start[:3, :3].T @ end[:3, :3]
-    axis = np.array([turn[2, 1] - turn[1, 2], turn[0, 2] - turn[2, 0], turn[1, 0] - turn[0, 1]]) / 2
-    sine, cosine = float(np.linalg.norm(axis)), (np.trace(turn) - 1) / 2
-    # OpenCV's logarithm rounds turns under 1e-5 rad to none, but copes with half a revolution.
-    rotvec = axis / np.sinc(math.atan2(sine, cosine) / np.pi) if cosine > -0.99 else None
-    if rotvec is None:
-        rotvec = cv2.Rodrigues(turn)[0].ravel()
+    (a, b, c), (d, e, f), (g, h, i) = turn.tolist()
+    axis, cosine = ((h - f) / 2, (c - g) / 2, (d - b) / 2), (a + e + i - 1) / 2
     pose = start + share * (end - start)
-    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(share * rotvec)[0]
+    # OpenCV's logarithm rounds turns under 1e-5 rad to none, but copes with half a revolution.
+    if cosine <= -0.99:
+        rotvec = share * cv2.Rodrigues(turn)[0]
+    elif sine := math.hypot(*axis):
+        rotvec = np.multiply(axis, share * (math.atan2(sine, cosine) / sine))
+    else:
+        return pose
+    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(rotvec)[0]
     return pose
 
 
@@ -140,7 +144,8 @@ class TransformTree:
             if stamp_ns == 0:
                 links = [self._links[child] for child in (*up, *down)]
                 stamp_ns = min((k.stamps_ns[-1] for k in links if not k.static), default=0)
-            return invert(self._chain(down, stamp_ns)) @ self._chain(up, stamp_ns)
+            pose = self._chain(up, stamp_ns)
+            return invert(self._chain(down, stamp_ns)) @ pose if down else pose
 
     def check_connected(self, target: str, source: str) -> None:
         """Raise TransformError unless some chain of transforms joins two frames."""
@@ -176,7 +181,7 @@ class TransformTree:
         return up[: up.index(common)], down[: down.index(common)]
 
     def _chain(self, children: list[str], stamp_ns: int) -> Pose:
-        pose = np.eye(4)
-        for child in children:
-            pose = self._links[child].at(stamp_ns, child) @ pose
+        pose = _IDENTITY.copy()
+        for child in reversed(children):  # what moves is near the root, and fails soonest
+            pose = pose.dot(self._links[child].at(stamp_ns, child))
         return pose
