@@ -20,7 +20,7 @@ from thermal4d_ros.messages import heat_sources
 from thermal4d_ros.messages.colors import UNKNOWN_RGB, colorize
 from thermal4d_ros.messages.markers import ARROW_S, MAX_ARROWS, marker_array
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.messages.types import serialize, typestore, xyz
+from thermal4d_ros.messages.types import matrix, pose, serialize, typestore, xyz
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
 from thermal4d_ros.sensing.frame import Camera
 
@@ -206,6 +206,23 @@ def test_a_temperature_has_one_colour_in_every_picture():
     fire = colorize(np.float32([300, 700, 900]), outputs, True)
     assert tuple(room[2]) == tuple(fire[0])
     assert len({tuple(rgb) for rgb in [*room, *fire]}) == 5
+
+
+def test_any_rotation_keeps_its_quaternion():
+    half_turns = Rotation.from_rotvec(np.pi * np.array([*np.eye(3), (0.6, -0.8, 0)]))
+    for rotation in [*half_turns, Rotation.identity(), *Rotation.random(50, 0)]:
+        placed = POSE.copy()
+        placed[:3, :3] = rotation.as_matrix()
+        turn = pose(placed).orientation
+        assert abs(rotation.as_quat() @ [*xyz(turn), turn.w]) == pytest.approx(1, abs=1e-12)
+        np.testing.assert_allclose(matrix(pose(placed)), placed, atol=1e-12)
+
+
+def test_fields_are_built_only_for_those_who_listen():
+    sent = []
+    sink = MessageSink(Config(), lambda topic, *_: sent.append(topic), "hot_regions".__eq__)
+    sink.fields(make_fields(3))
+    assert sent == ["hot_regions"]
 
 
 @pytest.mark.parametrize("count", [0, 3, 5000])

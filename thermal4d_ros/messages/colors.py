@@ -1,5 +1,7 @@
 """The one colour scale of pictures and markers."""
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +15,14 @@ PALETTE = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO
 # The scale is linear up to about this far above its cold end and logarithmic beyond, so that one
 # picture shows both a kelvin of wall texture and the inside of a flame.
 _KNEE_K = 8.0
+_COLORS = np.array([*PALETTE, UNKNOWN_RGB], np.uint8)
 
 
 def position_on_scale(temperature_k: NDArray, outputs: OutputsConfig) -> NDArray:
     """0 at the cold end of the fixed scale, and 1 at the hot end."""
     span_k = outputs.color_max_k - outputs.color_min_k
     rise_k = np.clip(temperature_k - outputs.color_min_k, 0, span_k)
-    return np.log1p(rise_k / _KNEE_K) / np.log1p(span_k / _KNEE_K)
+    return np.log1p(rise_k / _KNEE_K) / math.log1p(span_k / _KNEE_K)
 
 
 def colorize(values: NDArray, outputs: OutputsConfig, radiometric: bool) -> NDArray[np.uint8]:
@@ -30,6 +33,5 @@ def colorize(values: NDArray, outputs: OutputsConfig, radiometric: bool) -> NDAr
     else:
         low, high = np.percentile(values[known], [0.5, 99.5]) if known.any() else (0.0, 1.0)
         position = np.clip((values - low) / max(high - low, 1e-6), 0, 1)
-    rgb = PALETTE[np.rint(np.where(known, position, 0) * 255).astype(np.uint8)]
-    rgb[~known] = UNKNOWN_RGB
-    return rgb
+    index = np.where(known, np.rint(position * 255), len(PALETTE)).astype(np.intp)
+    return _COLORS.take(index, axis=0)

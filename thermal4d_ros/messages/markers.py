@@ -4,6 +4,7 @@ All arrows are one line list and all outlines another. Every array holds the sam
 each once, as an ADD or a DELETE, so nothing stale stays on screen even if a message is lost.
 """
 
+from collections.abc import Sequence
 from itertools import combinations, product
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import FlameVelocity, HotRegion
 from thermal4d_ros.messages.colors import colorize
-from thermal4d_ros.messages.types import Message, build, header, point, pose, vector
+from thermal4d_ros.messages.types import Message, build, header, points, pose, vector
 from thermal4d_ros.pipeline.products import Fields
 
 ARROW_S = 0.1
@@ -68,7 +69,7 @@ def _arrows(fields: Fields, config: Config) -> dict:
     lines_m = np.stack([starts_m, np.broadcast_to(tip_m[:, None], starts_m.shape)], axis=2)
     rgb = colorize(flow.temperature_k[chosen], config.outputs, fields.radiometric)
     alpha = 0.35 + 0.65 * flow.confidence[chosen]
-    return _line_list(lines_m, list(map(_color, rgb, alpha)), width_m=0.015)
+    return _line_list(lines_m, list(map(_color, rgb.tolist(), alpha.tolist())), width_m=0.015)
 
 
 def _spread_out(flow: FlameVelocity) -> NDArray[np.intp]:
@@ -77,10 +78,11 @@ def _spread_out(flow: FlameVelocity) -> NDArray[np.intp]:
     moving = np.linalg.norm(flow.velocity_m_s, axis=1) > 0.05
     chosen = np.flatnonzero(np.isfinite(values).all(axis=1) & moving)
     chosen = chosen[np.argsort(-flow.confidence[chosen], kind="stable")]
-    spacing_m = _ARROW_SPACING_M
+    points_m, spacing_m = flow.points_m[chosen], _ARROW_SPACING_M
     while True:
-        cells = np.floor(flow.points_m[chosen] / spacing_m)
-        first = np.unique(cells, axis=0, return_index=True)[1]
+        # One number for each cell, as sorting rows is far slower.
+        cells = np.floor(points_m / spacing_m).astype(np.int64) @ (1 << 42, 1 << 21, 1)
+        first = np.unique(cells, return_index=True)[1]
         if len(first) <= MAX_ARROWS:
             return chosen[first]
         spacing_m *= 1.3
@@ -101,7 +103,7 @@ def _line_list(lines_m: NDArray[np.float64], colors: list[Message], width_m: flo
         "type": _LINE_LIST,
         "scale": vector([width_m, 0, 0]),
         "color": _color((255, 255, 255)),
-        "points": [point(end_m) for end_m in lines_m.reshape(-1, 3)],
+        "points": points(lines_m.reshape(-1, 3)),
         "colors": [color for color in colors for _ in range(2 * lines_m.shape[1])],
     }
 
@@ -142,6 +144,6 @@ def _label(region: HotRegion) -> dict:
     }
 
 
-def _color(rgb: tuple[int, int, int] | NDArray, alpha: float = 1.0) -> Message:
-    r, g, b = (int(channel) / 255 for channel in rgb)
-    return build("std_msgs/msg/ColorRGBA", r=r, g=g, b=b, a=float(alpha))
+def _color(rgb: Sequence[int], alpha: float = 1.0) -> Message:
+    r, g, b = (channel / 255 for channel in rgb)
+    return build("std_msgs/msg/ColorRGBA", r=r, g=g, b=b, a=alpha)

@@ -30,10 +30,17 @@ _FLOAT32 = 7  # sensor_msgs/PointField
 class MessageSink:
     """A pipeline's sink that hands `send` a topic, a data stamp and a message for each output.
 
-    Topics without a leading slash are relative to the nodes' namespace.
+    Topics without a leading slash are relative to the nodes' namespace. Fields and views are
+    built only for the topics that are `wanted`.
     """
 
-    def __init__(self, config: Config, send: Callable[[str, int, Message], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        send: Callable[[str, int, Message], None],
+        wanted: Callable[[str], bool] = lambda _: True,
+    ) -> None:
+        self._wanted = wanted
         self._config = config
         self._world = config.world_frame
         self._send = send
@@ -49,35 +56,34 @@ class MessageSink:
         flow_columns = {"vx": vx, "vy": vy, "vz": vz, quantity: flow.temperature_k}
         rate = {"rate": field.rate_k_s} if fields.radiometric else {}
         field_columns = {quantity: field.temperature_k, **rate, "age": field.age_s}
-        messages = {
-            "temperature_field": cloud(head, field.points_m, field_columns),
-            "flame_velocity": cloud(
+        builders: dict[str, Callable[[], Message]] = {
+            "temperature_field": lambda: cloud(head, field.points_m, field_columns),
+            "flame_velocity": lambda: cloud(
                 head, flow.points_m, flow_columns | {"confidence": flow.confidence}
             ),
-            "markers": marker_array(fields, self._config),
+            "markers": lambda: marker_array(fields, self._config),
         }
         # Without kelvin, an empty list of hot regions would be a false "all clear".
         if fields.radiometric:
-            messages["hot_regions"] = build(
+            builders["hot_regions"] = lambda: build(
                 "thermal4d_ros/msg/HotRegionArray",
                 header=head,
                 regions=[_hot_region(region) for region in fields.regions],
             )
-        for topic, message in messages.items():
-            self._send(topic, fields.stamp_ns, message)
+        self._send_wanted("", fields.stamp_ns, builders)
 
     def view(self, view: RenderedView) -> None:
         placement = transform(view.stamp_ns, self._world, view.frame_id, view.world_from_camera)
         self._send("/tf", view.stamp_ns, build("tf2_msgs/msg/TFMessage", transforms=[placement]))
         head = header(view.stamp_ns, view.frame_id)
-        messages = {
-            "camera_info": camera_info(head, view.camera),
-            _quantity(view.radiometric): image(head, view.image),
-            "color": image(head, colorize(view.image, self._config.outputs, view.radiometric)),
-            "depth": image(head, view.depth_m),
+        outputs = self._config.outputs
+        builders = {
+            "camera_info": lambda: camera_info(head, view.camera),
+            _quantity(view.radiometric): lambda: image(head, view.image),
+            "color": lambda: image(head, colorize(view.image, outputs, view.radiometric)),
+            "depth": lambda: image(head, view.depth_m),
         }
-        for name, message in messages.items():
-            self._send(f"views/{view.name}/{name}", view.stamp_ns, message)
+        self._send_wanted(f"views/{view.name}/", view.stamp_ns, builders)
 
     def maps(self, hazard: "Grid", observed: "Grid") -> None:
         for topic, grid in zip(LATCHED_TOPICS, (hazard, observed), strict=True):
@@ -93,6 +99,13 @@ class MessageSink:
 
     def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
         self._send("/diagnostics", stamp_ns, diagnostic_array(stamp_ns, [pipeline_status(stats)]))
+
+    def _send_wanted(
+        self, prefix: str, stamp_ns: int, builders: Mapping[str, Callable[[], Message]]
+    ) -> None:
+        for name, builder in builders.items():
+            if self._wanted(prefix + name):
+                self._send(prefix + name, stamp_ns, builder())
 
 
 def _quantity(radiometric: bool) -> str:

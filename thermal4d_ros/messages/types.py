@@ -4,7 +4,9 @@ Every outgoing message is built once, as a rosbags type. A bag stores its CDR by
 publishes the same bytes, which also spares rclpy's slow element-by-element checks.
 """
 
-from functools import cache
+import math
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
-from scipy.spatial.transform import Rotation
 
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.transforms import pose_from
 
 Message = Any
 """A rosbags message when built here; a rosbags or an rclpy message when read."""
@@ -32,23 +34,26 @@ def typestore() -> Typestore:
 
 def build(msgtype: str, /, **values: Any) -> Message:
     """A message with the given fields. The others are zero or empty, as in rclpy."""
-    store = typestore()
-    for name, description in store.fielddefs[msgtype][1]:
+    for name, zero in _zeros(msgtype):
         if name not in values:
-            values[name] = _zero(description)
-    return store.types[msgtype](**values)
+            values[name] = zero()
+    return typestore().types[msgtype](**values)
 
 
-def _zero(description: Any) -> Any:
-    kind, detail = description
+@cache
+def _zeros(msgtype: str) -> list[tuple[str, Callable[[], Any]]]:
+    return [(name, _zero(*kind)) for name, kind in typestore().fielddefs[msgtype][1]]
+
+
+def _zero(kind: Nodetype, detail: Any) -> Callable[[], Any]:
     if kind == Nodetype.NAME:
-        return build(detail)
+        return partial(build, detail)
     if kind == Nodetype.BASE:
-        return "" if detail[0] == "string" else np.dtype(detail[0]).type().item()
+        return str if detail[0] == "string" else type(np.dtype(detail[0]).type().item())
     (item_kind, item), length = detail
     if item_kind == Nodetype.NAME or item[0] == "string":
-        return []
-    return np.zeros(length if kind == Nodetype.ARRAY else 0, item[0])
+        return list
+    return partial(np.zeros, length if kind == Nodetype.ARRAY else 0, item[0])
 
 
 def serialize(message: Message) -> bytes:
@@ -73,6 +78,11 @@ def point(xyz: ArrayLike) -> Message:
     return typestore().types["geometry_msgs/msg/Point"](*np.asarray(xyz, float).tolist())
 
 
+def points(rows: NDArray[np.float64]) -> list[Message]:
+    """From [N, 3]."""
+    return list(map(typestore().types["geometry_msgs/msg/Point"], *rows.T.tolist()))
+
+
 def vector(xyz: ArrayLike) -> Message:
     return typestore().types["geometry_msgs/msg/Vector3"](*np.asarray(xyz, float).tolist())
 
@@ -84,7 +94,7 @@ def xyz(message: Message) -> NDArray[np.float64]:
 
 def pose(parent_from_child: NDArray[np.float64]) -> Message:
     """From a [4, 4] rigid transform."""
-    x, y, z, w = Rotation.from_matrix(parent_from_child[:3, :3]).as_quat().tolist()
+    x, y, z, w = _xyzw(parent_from_child)
     return build(
         "geometry_msgs/msg/Pose",
         position=point(parent_from_child[:3, 3]),
@@ -92,13 +102,24 @@ def pose(parent_from_child: NDArray[np.float64]) -> Message:
     )
 
 
+def _xyzw(parent_from_child: NDArray[np.float64]) -> list[float]:
+    """SciPy's conversion is slow for one rotation, and every message holds poses."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = parent_from_child[:3, :3].tolist()
+    # Each row is the quaternion times one of its parts, and the longest is the most exact.
+    rows = (
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    )
+    length, row = max((math.hypot(*row), row) for row in rows)
+    return [part / length for part in row]
+
+
 def matrix(message: Message) -> NDArray[np.float64]:
     """The [4, 4] rigid transform of a Pose."""
-    position = xyz(message.position)
-    quaternion = np.append(xyz(message.orientation), message.orientation.w)
-    if not (np.isfinite(position).all() and abs(np.linalg.norm(quaternion) - 1) < 0.01):
+    position, turn = xyz(message.position).tolist(), message.orientation
+    wxyz = turn.w, turn.x, turn.y, turn.z
+    if not (math.isfinite(sum(position)) and abs(math.hypot(*wxyz) - 1) < 0.01):
         raise InputError("a pose needs a finite position and a quaternion of length 1")
-    parent_from_child = np.eye(4)
-    parent_from_child[:3, :3] = Rotation.from_quat(quaternion).as_matrix()
-    parent_from_child[:3, 3] = position
-    return parent_from_child
+    return pose_from(position, wxyz)

@@ -59,6 +59,10 @@ class Publishers:
             self.by_topic[topic] = self._open(topic, message.__msgtype__)
         self.by_topic[topic].publish(serialize(message))
 
+    def wanted(self, topic: str) -> bool:
+        """Whether anyone would get a message. A topic that is yet to open needs one to open it."""
+        return topic not in self.by_topic or self.by_topic[topic].get_subscription_count() > 0
+
     def _open(self, topic: str, msgtype: str) -> Any:
         check_topic(topic)
         return self._node.create_publisher(message_class(msgtype), topic, qos_of(topic))
