@@ -40,6 +40,7 @@ setup(
         "networks": ["transformers"],
         "test": [
             "hypothesis",
+            "import-linter",
             "mypy",
             "pycolmap>=4.2.1,<5",
             "pytest",
@@ -47,7 +48,9 @@ setup(
             "ruff",
             "scikit-image",
             "transformers",
+            "viser>=1.1,<2",
         ],
+        "view": ["viser>=1.1,<2"],
     },
     entry_points={"console_scripts": ["thermal4d = thermal4d_ros.cli.main:main"]},
 )
