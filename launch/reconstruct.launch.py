@@ -1,6 +1,7 @@
 """Start `reconstruct` and `hazard`, on live cameras, on a bag or on the simulated robot."""
 
 from pathlib import Path
+from uuid import uuid4
 
 from ament_index_python.packages import get_package_share_directory
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
@@ -9,6 +10,7 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from launch import LaunchDescription
+from thermal4d_ros.ros.dds import profile_variables
 
 PACKAGE = "thermal4d_ros"
 NAMESPACE = "thermal4d"
@@ -50,14 +52,26 @@ def nodes(context):
     if given["kelvin_per_count"]:
         rig.append({"kelvin_per_count": number(given, "kelvin_per_count")})
 
+    profile = profile_variables(context.environment)
+    # The same id for each respawn and another for each launch: only this run's checkpoint resumes.
+    own = {"run_id": f"launch-{uuid4()}"} | ({"cameras_from": bag} if bag else {})
     actions = [
-        ours("reconstruct", [*rig, *([{"cameras_from": bag}] if bag else [])]),
-        ours("hazard", rig),
+        ours(
+            "reconstruct",
+            [*rig, own],
+            additional_env=profile,
+            respawn=True,
+            respawn_delay=1.0,
+            sigterm_timeout="30",  # time for the last checkpoint
+        ),
+        # Never respawned: it would have forgotten the fires out of view, and yet beat again.
+        ours("hazard", rig, additional_env=profile),
     ]
     if bag:
-        actions.append(ours("play", [{"bag": bag, "rate": number(given, "rate"), "wait": True}]))
+        playing = {"bag": bag, "rate": number(given, "rate"), "wait": True}
+        actions.append(ours("play", [playing], additional_env=profile))
     if demo:
-        actions.append(ours("simulate", [{"wait": True}]))
+        actions.append(ours("simulate", [{"wait": True}], additional_env=profile))
     if rviz:
         layout = ["-d", str(shipped / "thermal4d.rviz")]
         actions.append(
@@ -84,7 +98,7 @@ def nodes(context):
     return actions
 
 
-def ours(name, parameters):
+def ours(name, parameters, **options):
     def on_exit(event, _context):
         # Only refused input ends the launch. After a crash of the trainer, hazard must live on.
         if event.returncode == 2:
@@ -98,6 +112,7 @@ def ours(name, parameters):
         parameters=parameters,
         output="screen",
         on_exit=on_exit,
+        **options,
     )
 
 

@@ -64,6 +64,9 @@ class Graph:
         return listener
 
     def start(self, node, *ros_args, **parameters):
+        if node == "reconstruct":
+            # On a busy machine, two threads wait for each other longer than one takes.
+            parameters = {"threads": 1, "outputs.scene_dir": self.folder / "scenes"} | parameters
         for key, value in parameters.items():
             ros_args += ("-p", f"{key}:={value}")
         with (self.folder / f"{node}.log").open("wb") as log:
@@ -84,7 +87,7 @@ class Graph:
             meanwhile()
             pause_s = time.monotonic() + 0.1
             while time.monotonic() < pause_s:
-                self._executor.spin_once(timeout_sec=0.1)
+                self._executor.spin_once(timeout_sec=0.02)
         return result
 
     def more(self, topic, count=1, **options):

@@ -16,7 +16,7 @@ class OutputsConfig(Section):
     fields_rate_hz: PositiveFloat = 5.0
     """Most updates a second, in data time, of the clouds, the hot regions, the markers and the
     model's heat sources. The detector reports on every set of frames regardless."""
-    views_rate_hz: NonNegativeFloat = 5.0
+    views_rate_hz: NonNegativeFloat = 10.0
     """Most renders of each view a second, in data time. 0 renders none."""
     field_spacing_m: PositiveFloat = 0.05
     """Least spacing of the points of `temperature_field` and `flame_velocity`."""
@@ -27,7 +27,10 @@ class OutputsConfig(Section):
     color_max_k: PositiveFloat = 1000.0
     """Hot end of the fixed colour scale."""
     scene_dir: Path = Path("~/.ros/thermal4d")
-    """The folder that holds the scenes of the `save` and `load` services."""
+    """The folder that holds the checkpoints and the scenes of the `save` and `load` services."""
+    checkpoint_period_s: NonNegativeFloat = 60.0
+    """Wall time between the `reconstruct` node's checkpoints. It also saves one when it is
+    stopped. 0 saves none."""
 
     @model_validator(mode="after")
     def _scale_rises(self) -> "OutputsConfig":

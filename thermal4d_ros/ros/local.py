@@ -10,6 +10,8 @@ from typing import IO
 
 from ament_index_python.packages import get_package_prefix
 
+from thermal4d_ros.ros import dds
+
 _STOP_S = 40.0
 
 
@@ -21,14 +23,9 @@ def isolate() -> None:
     os.environ.update(ROS_DOMAIN_ID=domain, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
-    for name in (
-        "ROS_STATIC_PEERS",
-        "ROS_DISCOVERY_SERVER",
-        "FASTRTPS_DEFAULT_PROFILES_FILE",
-        "FASTDDS_DEFAULT_PROFILES_FILE",
-        "CYCLONEDDS_URI",
-    ):
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI", *dds.VARIABLES):
         os.environ.pop(name, None)
+    os.environ.update(dds.profile_variables(os.environ))
 
 
 def installed(*parts: str) -> Path:

@@ -1,5 +1,6 @@
 """The `reconstruct` node: cameras in; heat sources, fields and views out."""
 
+import gc
 import resource
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from thermal4d_ros.messages.diagnostics import Level, Status, pipeline_status
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.cameras import Finder, Rig
+from thermal4d_ros.ros.checkpoints import Checkpoints
 from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
 from thermal4d_ros.ros.services import Services
 from thermal4d_ros.ros.wire import Publishers
@@ -22,6 +24,8 @@ _CLOSE_S = 30.0  # long enough for a save that is under way
 class Options(Section):
     cameras_from: Path | None = None
     """A bag in which to find the cameras, so that no frame of it is spent on finding them."""
+    run_id: str = ""
+    """A node resumes the checkpoint of one that had the same id. The launch file makes one up."""
 
 
 class ReconstructNode(Thermal4dNode):
@@ -29,24 +33,33 @@ class ReconstructNode(Thermal4dNode):
 
     def __init__(self) -> None:
         super().__init__("reconstruct")
-        bag = self.take_options(Options).cameras_from
+        options = self.take_options(Options)
         self.take_config()
         self._find: Callable[[], dict[str, CameraConfig]] = Finder(self)
-        if bag is not None:
+        if (bag := options.cameras_from) is not None:
             self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
         self._outputs = Publishers(self, _topics(self.config))
-        self._pipeline = LivePipeline(self.config, MessageSink(self.config, self._outputs.send))
+        sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
+        self._pipeline = LivePipeline(self.config, sink)
+        # A full collection walks all of torch's objects, and stops the detector meanwhile.
+        self._pipeline.ready.add_done_callback(lambda _: gc.freeze())
+        self._checkpoints = Checkpoints(
+            self.config, self._pipeline, self.get_fully_qualified_name(), options.run_id
+        )
         self._rig: Rig | None = None
         self._fault = ""
         self._screened, self._trained = Rate(), Rate()
-        Services(self, self._pipeline)
+        Services(self, self._pipeline, self._checkpoints.tick)
         self._use(self._find())  # A mistake in the settings ends the node here, at its start.
         self.every(0.25, self._watch_graph)
+        self.every(0.25, self._checkpoints.tick)
         self.every(1.0, self._diagnose)
 
     def close(self) -> None:
         if self._rig is not None:
             self._rig.close()
+        self._checkpoints.close(_CLOSE_S)
+        self.report([self._checkpoints.status], self._outputs)
         self._pipeline.close(_CLOSE_S if self._pipeline.ready.done() else 0.1)
 
     def _watch_graph(self) -> None:
@@ -84,7 +97,7 @@ class ReconstructNode(Thermal4dNode):
         }
         if stats.received_stamp_ns is not None:
             values["data_age_s"] = (self.now_ns - stats.received_stamp_ns) / 1e9
-        statuses = [pipeline_status(stats, **values)]
+        statuses = [pipeline_status(stats, **values), self._checkpoints.status]
         if self._rig is not None:
             statuses += self._rig.statuses()
         if self._fault:

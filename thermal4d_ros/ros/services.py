@@ -1,11 +1,9 @@
 """`query`, `render`, `save`, `load` and `reset`. The work is done on the model's thread."""
 
 import concurrent.futures
-import re
 from array import array
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from thermal4d_ros.messages.outgoing import image
 from thermal4d_ros.messages.types import header, matrix, nanoseconds
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.node import Thermal4dNode
+from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, read_scene, scene_folder
 from thermal4d_ros.ros.wire import message_class, native
 from thermal4d_ros.sensing.frame import Camera
 
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import Scene
 
 MAX_QUERY_POINTS = 100_000
-_SCENE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 Answer = dict[str, Any]
 """Fields of a response."""
@@ -37,7 +35,11 @@ Answer = dict[str, Any]
 class Services:
     """Each handler is a coroutine, so the executor goes on while a request waits for the model."""
 
-    def __init__(self, node: Thermal4dNode, pipeline: LivePipeline) -> None:
+    def __init__(
+        self, node: Thermal4dNode, pipeline: LivePipeline, replaced: Callable[[], None]
+    ) -> None:
+        """`replaced` is called before the answer to a `load` or a `reset`."""
+        self._replaced = replaced
         self._node, self._config, self._pipeline = node, node.config, pipeline
         handlers = {
             "query": self._query,
@@ -75,7 +77,9 @@ class Services:
         return await self._wait(self._pipeline.call(render))
 
     async def _save(self, request: Any) -> Answer:
-        folder = self._folder(request.name)
+        folder = scene_folder(self._config, request.name)
+        if folder.name.endswith(CHECKPOINT_ENDINGS):
+            raise InputError(f"{folder.name} is a checkpoint's name: choose one without '@'")
 
         def save(scene: "Scene") -> None:
             if scene.stamp_ns is None:
@@ -87,31 +91,16 @@ class Services:
         return {"message": str(folder)}
 
     async def _load(self, request: Any) -> Answer:
-        folder = self._folder(request.name)
-
-        def read(_: "Scene") -> "Scene":
-            # Imported here, on the model's thread: the node starts without waiting for torch.
-            from thermal4d_ros.scene.storage import load_scene
-
-            return load_scene(folder, self._config.device)
-
-        scene = await self._wait(self._pipeline.call(read))
+        folder = scene_folder(self._config, request.name)
+        scene = await self._wait(self._pipeline.call(lambda _: read_scene(self._config, folder)))
         await self._wait(self._pipeline.load(scene))
+        self._replaced()
         return {"message": str(folder)}
 
     async def _reset(self, _: Any) -> Answer:
         await self._wait(self._pipeline.reset())
+        self._replaced()
         return {"message": "the model is empty; the hazard node keeps its map"}
-
-    def _folder(self, name: str) -> Path:
-        """Anyone on the network can call a service, so a name never leads out of `scene_dir`."""
-        root = self._config.outputs.scene_dir.expanduser().resolve()
-        if not _SCENE_NAME.fullmatch(name) or (root / name).resolve().parent != root:
-            raise InputError(
-                f"{name[:120]!r} does not name a folder directly inside outputs.scene_dir: "
-                "use up to 100 letters, digits, '_', '-' and '.'"
-            )
-        return root / name
 
     async def _wait(self, work: concurrent.futures.Future[Any]) -> Any:
         executor: Any = self._node.executor

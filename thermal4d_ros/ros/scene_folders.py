@@ -1,0 +1,38 @@
+"""The scenes in `outputs.scene_dir`, by name."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
+
+if TYPE_CHECKING:
+    from thermal4d_ros.scene.scene import Scene
+
+CHECKPOINT_ENDINGS = ("@latest", "@previous")
+_NAME = re.compile(rf"\w[\w.-]{{0,99}}({'|'.join(CHECKPOINT_ENDINGS)})?")
+
+
+def scene_folder(config: Config, name: str) -> Path:
+    """Anyone on the network can call a service, so neither a name nor a link leads elsewhere."""
+    root = config.outputs.scene_dir.expanduser().resolve()
+    if not _NAME.fullmatch(name) or Path(os.path.realpath(root / name)).parent != root:
+        raise InputError(
+            f"{name[:120]!r} does not name a folder directly inside outputs.scene_dir: "
+            "use up to 100 letters, digits, '_', '-' and '.'"
+        )
+    folder = root / name
+    for pattern in ("*", "model/*"):
+        if link := next(filter(Path.is_symlink, folder.glob(pattern)), None):
+            raise InputError(f"{link} is a link, which could lead out of outputs.scene_dir")
+    return folder
+
+
+def read_scene(config: Config, folder: Path) -> "Scene":
+    """Call it on the model's thread."""
+    # Imported here, so that the node starts without waiting for torch.
+    from thermal4d_ros.scene.storage import load_scene
+
+    return load_scene(folder, config.device)
