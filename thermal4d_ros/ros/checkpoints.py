@@ -13,6 +13,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, read_scene, scene_folder
+from thermal4d_ros.scene.folder import MANIFEST, write_whole
 
 if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import Scene
@@ -86,7 +87,7 @@ class Checkpoints:
     def _resume(self, _: "Scene") -> "Scene | None":
         """This run's checkpoint. Another run's is moved out of the way. On the model's thread."""
         folder = self._folder()
-        if not (folder / "manifest.json").exists():
+        if not (folder / MANIFEST).exists():
             return None
         try:
             claim = json.loads((folder / _CLAIM).read_bytes())
@@ -126,11 +127,8 @@ class Checkpoints:
         """On the model's thread. A failure leaves the last checkpoint, and is tried again."""
         if scene.stamp_ns in (None, self._saved_ns):
             return
-        from thermal4d_ros.scene.tensor_files import write_whole  # which loads torch
-
         try:
             folder = self._folder()
-            folder.parent.mkdir(parents=True, exist_ok=True)
             scene.save(folder)
             write_whole(folder / _CLAIM, json.dumps(self._claim(scene)).encode())
         except Exception as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.serialization import deserialize_message
+from rclpy.subscription import SubscriptionEventCallbacks
 
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.outgoing import NAMESPACE
@@ -17,14 +18,20 @@ class Listener(Node):
     """Holds each topic's last messages as bytes, and the newest status of every part."""
 
     def __init__(self, msgtypes: Mapping[str, str], keep: int) -> None:
-        super().__init__("listener", namespace=NAMESPACE)
+        super().__init__("listener", namespace=NAMESPACE, start_parameter_services=False)
         self.counts: defaultdict[str, int] = defaultdict(int)
         self.statuses: dict[str, Status] = {}
         self._classes = {topic: message_class(msgtype) for topic, msgtype in msgtypes.items()}
         self._kept: dict[str, deque[bytes]] = {topic: deque(maxlen=keep) for topic in msgtypes}
         for topic, cls in self._classes.items():
+            silent = SubscriptionEventCallbacks(use_default_callbacks=False)  # as in Publishers
             self.create_subscription(
-                cls, topic, partial(self._keep, topic), qos_of(topic), raw=True
+                cls,
+                topic,
+                partial(self._keep, topic),
+                qos_of(topic),
+                event_callbacks=silent,
+                raw=True,
             )
         diagnostics = message_class("diagnostic_msgs/msg/DiagnosticArray")
         self.create_subscription(diagnostics, "/diagnostics", self._note, STREAM)

@@ -24,9 +24,8 @@ def scene_folder(config: Config, name: str) -> Path:
             "use up to 100 letters, digits, '_', '-' and '.'"
         )
     folder = root / name
-    for pattern in ("*", "model/*"):
-        if link := next(filter(Path.is_symlink, folder.glob(pattern)), None):
-            raise InputError(f"{link} is a link, which could lead out of outputs.scene_dir")
+    if link := next(filter(Path.is_symlink, folder.rglob("*")), None):
+        raise InputError(f"{link} is a link, which could lead out of outputs.scene_dir")
     return folder
 
 

@@ -84,7 +84,6 @@ class Services:
         def save(scene: "Scene") -> None:
             if scene.stamp_ns is None:
                 raise InputError("the model is empty")
-            folder.parent.mkdir(parents=True, exist_ok=True)
             scene.save(folder)
 
         await self._wait(self._pipeline.call(save))

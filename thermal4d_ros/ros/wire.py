@@ -7,6 +7,7 @@ from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
+from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 from rclpy.validate_full_topic_name import validate_full_topic_name
@@ -65,4 +66,8 @@ class Publishers:
 
     def _open(self, topic: str, msgtype: str) -> Any:
         check_topic(topic)
-        return self._node.create_publisher(message_class(msgtype), topic, qos_of(topic))
+        # The executor goes through every event handler for each message that the node takes.
+        silent = PublisherEventCallbacks(use_default_callbacks=False)
+        return self._node.create_publisher(
+            message_class(msgtype), topic, qos_of(topic), event_callbacks=silent
+        )
