@@ -1,15 +1,18 @@
 """Hot blobs in one picture, and what they radiate."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sights import rays
-from thermal4d_ros.hazard.sources import Emitter, Vector
+from thermal4d_ros.hazard import pixels
+from thermal4d_ros.hazard.sights import coarse
+from thermal4d_ros.hazard.sources import Emitter, Point, Vector, View, view_of
 from thermal4d_ros.physics.flux import flame_exitance, radiated_power, surface_exitance
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Frame
@@ -17,141 +20,136 @@ from thermal4d_ros.sensing.frame import Frame
 MAX_BLOBS = 12
 """In one picture. Past it, neighbours are joined; none is dropped."""
 
-_FAINT = 0.1  # of a blob's peak
 _MAX_TILES = 4  # emitters along a blob's longer side
+_HOTTEST_K = 5000.0
+_UNCLIPPED = np.zeros((0, 0), bool)
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
+class Outline(NamedTuple):
     """Where a blob lay in a picture: all that is needed to range it from another."""
 
-    centre_px: Vector
-    """[2], weighted by radiance."""
-    size_px: Vector
-    """[2] width and height of the even box with the same spread."""
+    view: View
+    centre_px: tuple[float, float]
+    """Weighted by radiance."""
+    size_px: tuple[float, float]
+    """Width and height of the even box with the same spread."""
     signal_sr: float
     """Radiance above ambient times solid angle: falls with the square of the range."""
+    cut: float
+    """0 if whole, up to 1 where the picture's edge runs through its full width."""
 
 
-@dataclass(frozen=True, eq=False)
+class _Levels(NamedTuple):
+    """What a pixel stands for, at every whole kelvin above ambient."""
+
+    ambient_k: float
+    gas_k: float
+    radiance: NDArray[np.float64]
+    surface_w_m2: NDArray[np.float64]
+    flame_w_m2: NDArray[np.float64]
+
+
+@lru_cache(maxsize=32)
+def _levels(ambient_k: float, gas_k: float, wavelength_um: float) -> _Levels:
+    radiance = radiance_from_kelvin(ambient_k + np.arange(_HOTTEST_K), wavelength_um)
+    return _Levels(
+        ambient_k,
+        gas_k,
+        radiance - radiance[0],
+        surface_exitance(radiance, ambient_k, wavelength_um),
+        flame_exitance(radiance, gas_k, ambient_k, wavelength_um),
+    )
+
+
 class Blob:
     """Connected hot pixels, with the fringe round them."""
 
-    frame: Frame
-    pixels: NDArray[np.float64]  # [P, 2] column and row
-    radiance: NDArray[np.float64]  # [P], at least ambient; a clipped pixel is opaque flame
-    solid_angle_sr: NDArray[np.float64]  # [P]
-    core: NDArray[np.bool_]  # [P], not the fringe, nor the ground that the source warms
-    ambient_k: float
-    peak_k: float
-    saturated: bool
-    cut: float
-    """0 if whole, up to 1 where the picture's edge runs through its full width."""
-    outline: Outline
-
-    @property
-    def partial(self) -> bool:
+    def __init__(self, frame: Frame, table: pixels.Table, levels: _Levels) -> None:
+        self.frame, self.table, self.levels = frame, table, levels
+        self.view = view = view_of(frame.camera, frame.world_from_camera)
+        peak_k, clips, signal_sr, edge_sr, x, y, xx, yy, descent, *box = pixels.outline(
+            table, view, levels.radiance, levels.ambient_k, levels.gas_k
+        )
+        self.peak_k: float = peak_k
+        self.saturated: bool = clips > 0
+        self.descent: float = descent
+        """Sine of the angle by which the lowest of its core lies below the horizon."""
+        self.box_px: list[float] = box
+        """Left, top, right and bottom pixel."""
+        width, height = _side(xx), _side(yy)
+        self.cut: float = min(1.0, edge_sr / signal_sr * math.sqrt(width * height))
+        self.partial = self.cut > 0.2
         """Whether more than a wisp leaves the picture."""
-        return self.cut > 0.2
+        self.outline = Outline(view, (x, y), (width, height), signal_sr, self.cut)
+        self.size_rad = (width / frame.camera.fx, height / frame.camera.fy)
+        self.axes: list[list[float]] = view[:3].tolist()
+        self.eye_m: Point = (self.axes[0][3], self.axes[1][3], self.axes[2][3])
+        self.direction = self.ray(x, y)[0]
+        """Unit vector from the camera to the centre."""
 
-    @property
-    def eye_m(self) -> Vector:
-        """[3] camera centre."""
-        return self.frame.world_from_camera[:3, 3]
+    def ray(self, column: float, row: float) -> tuple[Point, float]:
+        """The unit vector through a pixel, and the depth of a point one metre along it."""
+        camera = self.frame.camera
+        u, v = (column - camera.cx) / camera.fx, (row - camera.cy) / camera.fy
+        depth = 1 / math.sqrt(1 + u * u + v * v)
+        x, y, z = [(a * u + b * v + c) * depth for a, b, c, _ in self.axes]
+        return (x, y, z), depth
 
-    @cached_property
-    def direction(self) -> Vector:
-        """[3] unit vector from the camera to the centre."""
-        ray = rays(self.frame.camera, self.frame.world_from_camera, self.outline.centre_px)
-        return ray / np.linalg.norm(ray)
+    def at(self, range_m: float) -> Point:
+        """The centre, if it is this far away."""
+        (x, y, z), (dx, dy, dz) = self.eye_m, self.direction
+        return x + range_m * dx, y + range_m * dy, z + range_m * dz
 
-    @property
-    def size_rad(self) -> Vector:
-        """[2] apparent width and height."""
-        return self.outline.size_px / (self.frame.camera.fx, self.frame.camera.fy)
+    def core_px(self, most: int) -> NDArray[np.float64]:
+        """[P, 2] about `most` of the pixels that are not fringe, nor ground that it warms."""
+        core = np.flatnonzero(self.table[:, pixels.SIGNAL])
+        return self.table[core[:: max(1, len(core) // most)], :2]
 
 
-def find_blobs(frame: Frame, config: Config) -> list[Blob]:
-    """Every hot or clipped part of a radiometric frame."""
-    hot = frame.image >= config.hazard.hot_k
-    if frame.clipped is not None:
-        hot |= frame.clipped
-    if not hot.any():
-        return []
-    joined = cv2.dilate(hot.astype(np.uint8), np.ones((3, 3), np.uint8))
-    own = joined > 0
+def _side(variance: float) -> float:
+    """Of the even box with this variance of pixel centres."""
+    return math.sqrt(12 * variance + 1)
+
+
+def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.bool_]] | None:
+    """Every hot or clipped part of a radiometric frame, and the cold cells of its sight.
+
+    None if it has no data at all.
+    """
+    image = np.ascontiguousarray(frame.image, np.float32)
+    clipped = _UNCLIPPED if frame.clipped is None else np.ascontiguousarray(frame.clipped, bool)
+    cells = coarse(frame.camera)
+    hot, cold = np.zeros(image.shape, np.uint8), np.ones((cells.height, cells.width), bool)
+    if pixels.scan(image, clipped, config.hazard.hot_k, hot, cold) == image.size:
+        return None
+    left, top, width, height = cv2.boundingRect(hot)
+    if not width:
+        return [], cold
+    box = np.s_[max(0, top - 1) : top + height + 1, max(0, left - 1) : left + width + 1]
+    own = joined = cv2.dilate(hot[box], np.ones((3, 3), np.uint8))
     reach = max(1, max(hot.shape) // 100)  # joins a flame with the puffs that it sheds
     while True:
         joined = cv2.dilate(joined, np.ones((2 * reach + 1,) * 2, np.uint8))
-        count, labels, boxes, _ = cv2.connectedComponentsWithStats(joined)
+        count, labels = cv2.connectedComponents(joined)
         if count - 1 <= MAX_BLOBS:
             break
         reach *= 2
-    # Pixels beside the border, or beside missing data, may have more fire beyond them.
-    missing = np.isnan(frame.image)
-    at_edge = cv2.dilate(
-        missing.astype(np.uint8),
-        np.ones((3, 3), np.uint8),
-        borderType=cv2.BORDER_CONSTANT,
-        borderValue=(1,),
-    )
-    own &= ~missing
-    ambient_k = config.ambient_k or _ambient_k(frame, config)
-    blobs = []
-    for label in range(1, count):
-        left, top, width, height = boxes[label, :4]
-        box = np.s_[top : top + height, left : left + width]
-        row, column = np.nonzero((labels[box] == label) & own[box])
-        if len(row):
-            row, column = row + top, column + left
-            blobs.append(_measure(frame, row, column, at_edge[row, column] > 0, ambient_k, config))
-    return blobs
+    ends, table = np.zeros(count + 1, np.intp), np.empty((cv2.countNonZero(own), 8))
+    pixels.gather(image, clipped, own, labels, box[1].start, box[0].start, ends, table)
+    ambient_k = config.ambient_k or _ambient_k(image, config)
+    levels = _levels(ambient_k, config.flames.gas_k, config.wavelength_um)
+    return [Blob(frame, table[a:b], levels) for a, b in pairwise(ends.tolist()) if a < b], cold
 
 
-def _ambient_k(frame: Frame, config: Config) -> float:
+def _ambient_k(image: NDArray[np.float32], config: Config) -> float:
     """The cooler quartile, and never so warm that a picture full of fire looks ordinary."""
-    sample = frame.image[::8, ::8]
+    step = max(8, len(image) // 24)
+    sample = image[::step, ::step].ravel()
     sample = sample[(sample > 200) & (sample < config.hazard.hot_k)]
-    return min(float(np.quantile(sample, 0.25)), 303.0) if sample.size else 293.0
-
-
-def _measure(
-    frame: Frame,
-    row: NDArray[np.intp],  # [P]
-    column: NDArray[np.intp],  # [P]
-    at_edge: NDArray[np.bool_],  # [P]
-    ambient_k: float,
-    config: Config,
-) -> Blob:
-    camera = frame.camera
-    kelvin = frame.image[row, column].astype(np.float64).clip(ambient_k, 5000.0)
-    peak_k = float(kelvin.max())
-    saturated = False
-    if frame.clipped is not None:
-        clipped = frame.clipped[row, column]
-        saturated = bool(clipped.any())
-        kelvin[clipped] = kelvin[clipped].clip(min=config.flames.gas_k)
-    pixels = np.stack([column, row], 1).astype(np.float64)
-    slopes = (pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-    solid_angle_sr = (1 + (slopes**2).sum(1)) ** -1.5 / (camera.fx * camera.fy)
-    radiance = radiance_from_kelvin(kelvin, config.wavelength_um)
-    excess = radiance - (1 - 1e-10) * radiance_from_kelvin(ambient_k, config.wavelength_um)
-    # The outline leaves out what is faint, such as a warm surface that the flame passes before.
-    signal = (excess - _FAINT * excess.max()).clip(min=0) * solid_angle_sr
-    centre_px, size_px = _spread(pixels, signal)
-    cut = min(1.0, signal[at_edge].sum() / signal.sum() * float(np.sqrt(size_px.prod())))
-    outline = Outline(centre_px, size_px, float(signal.sum()))
-    core = signal > 0
-    return Blob(
-        frame, pixels, radiance, solid_angle_sr, core, ambient_k, peak_k, saturated, cut, outline
-    )
-
-
-def _spread(values: NDArray[np.float64], weight: NDArray[np.float64]) -> tuple[Vector, Vector]:
-    """Centre and size of the even box with the mean and variance of [P, 2] pixels."""
-    share = weight / weight.sum()
-    centre = share @ values
-    return centre, np.sqrt(12 * (share @ (values - centre) ** 2) + 1)
+    if not sample.size:
+        return 293.0
+    sample.partition(sample.size // 4)
+    return min(round(2 * float(sample[sample.size // 4])) / 2, 303.0)  # rounded, for `_levels`
 
 
 def emitters_of(
@@ -163,48 +161,55 @@ def emitters_of(
     config: Config,
 ) -> list[Emitter]:
     """A blob as a row of emitters, somewhere within `interval_m` of its camera."""
-    camera, world_from_camera = blob.frame.camera, blob.frame.world_from_camera
-    if flame:
-        exitance = flame_exitance(
-            blob.radiance, config.flames.gas_k, blob.ambient_k, config.wavelength_um
-        )
-    else:
-        exitance = surface_exitance(blob.radiance, blob.ambient_k, config.wavelength_um)
-    power_w_at_1_m = gain * radiated_power(exitance, blob.solid_angle_sr) + 1e-12
+    camera, eye_m = blob.frame.camera, np.array(blob.eye_m)
     near_m, far_m = interval_m
     range_m = (near_m + far_m) / 2
     located = far_m - near_m <= 2 * config.hazard.margin_m  # the margin covers the doubt
-
-    size_px = blob.outline.size_px
-    along = blob.pixels[:, size_px.argmax()] - blob.outline.centre_px[size_px.argmax()]
-    count = min(_MAX_TILES, round(size_px.max() / size_px.min()))
-    tiles = ((along / size_px.max() + 0.5) * count).astype(int).clip(0, count - 1)
-    # What is faint adds to the nearest bright part, unless it is much: a ceiling over a fire.
-    shapes = blob.core
-    if power_w_at_1_m[~blob.core].sum() > 0.25 * power_w_at_1_m.sum():
-        tiles[~blob.core], shapes = count, np.ones_like(blob.core)
     emitters = []
-    for tile in np.unique(tiles):
-        weight = power_w_at_1_m[tiles == tile]
-        shape = weight * np.where(shapes[tiles == tile], 1, 1e-6)
-        centre_px, tile_px = _spread(blob.pixels[tiles == tile], shape)
-        ray = rays(camera, world_from_camera, centre_px)
-        depth_m = range_m / float(np.linalg.norm(ray))
-        width_m, height_m = tile_px / (camera.fx, camera.fy) * depth_m
+    for flux_w_m2, (weight, x, y, xx, yy) in _tiles(blob, flame):
+        x, y = x / weight, y / weight
+        direction, depth = blob.ray(x, y)
+        width_m = _side(xx / weight - x * x) / camera.fx * depth * range_m
+        height_m = _side(yy / weight - y * y) / camera.fy * depth * range_m
         # One view shows no thickness: take the lesser of the two sides that it shows.
-        sides_m = np.array([width_m, height_m, min(width_m, height_m)])
+        thickness_m = min(width_m, height_m)
+        extent_m = [
+            math.hypot(a * width_m, b * height_m, c * thickness_m) for a, b, c, _ in blob.axes
+        ]
+        place_m = [at + range_m * step for at, step in zip(blob.eye_m, direction, strict=True)]
         emitters.append(
             Emitter(
-                position_m=blob.eye_m + ray * depth_m,
-                extent_m=np.sqrt(world_from_camera[:3, :3] ** 2 @ sides_m**2),
-                power_w=float(weight.sum()) * range_m**2,
+                position_m=np.array(place_m),
+                extent_m=np.array(extent_m),
+                power_w=gain * radiated_power(flux_w_m2, range_m**2),
                 temperature_k=max(config.flames.gas_k, blob.peak_k) if flame else blob.peak_k,
                 flame=flame,
                 velocity_m_s=velocity_m_s,
                 saturated=blob.saturated,
-                seen_from_m=None if located else blob.eye_m,
+                seen_from_m=None if located else eye_m,
                 range_interval_m=None if located else (near_m, far_m),
                 partial=blob.partial,
             )
         )
     return emitters
+
+
+def _tiles(blob: Blob, flame: bool) -> list[tuple[float, list[float]]]:
+    """Roughly square parts: each one's exitance times solid angle, and the sums of its shape."""
+    size_px = blob.outline.size_px
+    axis = int(size_px[1] > size_px[0])
+    count = min(_MAX_TILES, round(max(size_px) / min(size_px)))
+    sums = np.zeros((count, 2, 5))
+    start_px = blob.outline.centre_px[axis] - size_px[axis] / 2
+    exitances = blob.levels.flame_w_m2 if flame else blob.levels.surface_w_m2
+    pixels.slice_up(blob.table, exitances, axis, start_px, size_px[axis] / count, sums)
+    slices = sums.tolist()
+    # What is faint adds to the nearest bright part, unless it is much: a ceiling over a fire.
+    if sum(3 * faint[0] - core[0] for core, faint in slices) > 0:
+        shapes = [*(core for core, _ in slices), sums[:, 1].sum(0).tolist()]
+        return [(shape[0], shape) for shape in shapes if shape[0]]
+    return [
+        (core[0] + faint[0], core if core[0] else faint)
+        for core, faint in slices
+        if core[0] or faint[0]
+    ]

@@ -1,5 +1,6 @@
 """The cheap detector that sees every frame, so that safety never waits for the model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,12 @@ from thermal4d_ros.hazard import ranging
 from thermal4d_ros.hazard.blobs import Blob, emitters_of, find_blobs
 from thermal4d_ros.hazard.ranging import Interval
 from thermal4d_ros.hazard.sights import make_sight
-from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
+from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight, along, between
 from thermal4d_ros.hazard.tracks import Fix, Track, Tracker
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
+_ALONG = np.linspace(0, 1, 128)
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,16 @@ class Detector:
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
         """Find what is hot in one matched set. `model` only sharpens ranges and adds to them."""
         stamp_ns = max(frame.stamp_ns for frame in frames)
-        frames = [f for f in frames if f.radiometric and not np.isnan(f.image).all()]
-        if not frames:
+        scans = [(f, s) for f in frames if f.radiometric and (s := find_blobs(f, self._config))]
+        if not scans:
             return HeatSources(self._sender, stamp_ns, radiometric=False)
         hazard = self._config.hazard
         if model is None or abs(stamp_ns - model.stamp_ns) > hazard.hold_s * 1e9:
             # Walls outlast a slow model; what it knew of fires and of clear views does not.
             model = HeatSources("", 0, occluders=model.occluders if model else Occluders())
 
-        sights = {f.camera.name: make_sight(f, hazard.hot_k, model.sights) for f in frames}
-        tracks = [t for f in frames for t in self._tracker.follow(f, find_blobs(f, self._config))]
+        sights = {f.camera.name: make_sight(f, cold, model.sights) for f, (_, cold) in scans}
+        tracks = [track for f, (blobs, _) in scans for track in self._tracker.follow(f, blobs)]
         # Each source is measured in the picture that shows most of it.
         waiting = sorted(tracks, key=lambda t: (t.blob.partial, -t.blob.outline.signal_sr))
         reported: list[tuple[str, Emitter]] = []
@@ -77,15 +79,15 @@ class Detector:
         interval = self._range(match, flame, sight, modelled)
         velocity_m_s = np.zeros(3)
         if modelled:
-            weights = [emitter.power_w + 1e-9 for emitter in modelled]
-            velocity_m_s = np.average([e.velocity_m_s for e in modelled], axis=0, weights=weights)
+            weights = np.array([emitter.power_w + 1e-9 for emitter in modelled])
+            velocity_m_s = weights @ np.array([e.velocity_m_s for e in modelled]) / weights.sum()
         gain = _strongest_side(match.views, sum(interval) / 2)
         emitters = emitters_of(blob, flame, interval, velocity_m_s, gain, config)
 
         if blob.partial:
             if track.whole:
                 # Compare at one range, as that of a cut blob is uncertain.
-                then_m = float(np.linalg.norm(track.whole[0].position_m - blob.eye_m))
+                then_m = math.dist(track.whole[0].centre_m, blob.eye_m)
                 power_w = _power_w(emitters) * (2 * then_m / sum(interval)) ** 2
                 if (gain := max(1.0, power_w / _power_w(track.whole))) < _PUFF:
                     return [replace(e, power_w=e.power_w * gain, partial=True) for e in track.whole]
@@ -115,7 +117,7 @@ class Detector:
         near_m, far_m = ranging.bounded(interval, blob, config)
         if not match.cut and (earlier is None or far_m - near_m <= earlier[1] - earlier[0]):
             for view in match.views:
-                view.fix = Fix(blob.eye_m + np.outer((near_m, far_m), blob.direction), stamp_ns)
+                view.fix = Fix((blob.at(near_m), blob.at(far_m)), stamp_ns)
         located = [emitter for emitter in modelled if emitter.range_interval_m is None]
         for evidence in (
             earlier,
@@ -164,9 +166,9 @@ def _triangulate(track: Track, waiting: list[Track], everything: list[Track]) ->
 def _strongest_side(views: list[Track], range_m: float) -> float:
     """How many times the first view's power the brightest view shows."""
     blobs = [view.blob for view in views]
-    centre_m = blobs[0].eye_m + range_m * blobs[0].direction
-    powers = [blob.outline.signal_sr * ((centre_m - blob.eye_m) ** 2).sum() for blob in blobs]
-    return min(2.5, float(max(powers) / powers[0]))
+    centre_m = blobs[0].at(range_m)
+    powers = [blob.outline.signal_sr * math.dist(centre_m, blob.eye_m) ** 2 for blob in blobs]
+    return min(2.5, max(powers) / powers[0])
 
 
 def _is_explained(found: list[Emitter], others: list[Emitter]) -> bool:
@@ -178,17 +180,24 @@ def _is_explained(found: list[Emitter], others: list[Emitter]) -> bool:
     others = [e for e in others if e.flame >= main.flame and e.scales[1] < 2 * e.scales[0]]
     if not others:
         return False
-    along = np.linspace(0, 1, 128)
-    places_m = main.ends_m[0] + along[:, None] * (main.ends_m[1] - main.ends_m[0])
-    needed_w = _power_w(found) * np.interp(along, (0, 1), main.scales) ** 2
-    centres_m = np.array([e.position_m for e in others])
-    halves_m = np.array([0.75 * e.extent_m + np.ptp(e.ends_m, axis=0) / 2 + 0.1 for e in others])
-    offsets_m = np.abs(places_m[:, None] - centres_m)
-    inside = (offsets_m <= halves_m).all(2).any(1)
-    size_m = sum(emitter.extent_m.max() for emitter in found)
-    about = offsets_m.max(2) < size_m * np.interp(along, (0, 1), main.scales)[:, None]
-    there_w = (about | (offsets_m <= halves_m).all(2)) @ [e.power_w for e in others]
-    return bool((inside & (there_w * _PUFF >= needed_w)).any())
+    near_m, far_m = main.ends_m
+    halves = [
+        [0.75 * size + abs(a - b) / 2 + 0.1 for size, a, b in zip(e.size_m, *e.ends_m, strict=True)]
+        for e in others
+    ]
+    for other, half_m in zip(others, halves, strict=True):
+        closest_m = between(near_m, far_m, min(max(along(other.centre_m, near_m, far_m), 0), 1))
+        if math.dist(other.centre_m, closest_m) <= math.hypot(*half_m):
+            break
+    else:
+        return False  # as mostly, and cheaply: the ray passes them all by
+    places_m = near_m + _ALONG[:, None] * np.subtract(far_m, near_m)
+    scales = main.scales[0] + _ALONG * (main.scales[1] - main.scales[0])
+    offsets_m = np.abs(places_m[:, None] - np.array([e.position_m for e in others]))
+    inside = (offsets_m <= halves).all(2)
+    about = offsets_m.max(2) < sum(max(emitter.size_m) for emitter in found) * scales[:, None]
+    there_w = (about | inside) @ [e.power_w for e in others]
+    return bool((inside.any(1) & (there_w * _PUFF >= _power_w(found) * scales**2)).any())
 
 
 def _power_w(emitters: Sequence[Emitter]) -> float:

@@ -38,12 +38,12 @@ class Source:
     @cached_property
     def ends_m(self) -> NDArray[np.float64]:
         """[2, 3] nearest and farthest place of the centre."""
-        return self.whole.ends_m
+        return np.array(self.whole.ends_m)
 
     @cached_property
     def scales(self) -> Vector:
         """[2] its size at those places, over its stated size."""
-        return self.whole.scales
+        return np.array(self.whole.scales)
 
     @cached_property
     def doubt_m(self) -> float:
@@ -189,7 +189,7 @@ class Footprint:
 def _touched(part: Emitter, top_m: float, outward_m: NDArray[np.float64]) -> NDArray[np.float64]:
     """[N, 2] corners of the emitter's box at every range at which it reaches below `top_m`."""
     along = np.linspace(0, 1, 1 if part.range_interval_m is None else 33)[:, None]
-    (near_m, far_m), (near, far) = part.ends_m, part.scales
+    (near_m, far_m), (near, far) = np.array(part.ends_m), part.scales
     centres_m = near_m + along * (far_m - near_m)
     halves_m = (near + along * (far - near)) * part.extent_m / 2
     low = centres_m[:, 2] - halves_m[:, 2] <= top_m

@@ -1,16 +1,16 @@
 """How far away a blob can be. Every answer is an interval of range along its central ray."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.blobs import Blob, Outline
-from thermal4d_ros.hazard.sights import look_up, project, rays
-from thermal4d_ros.hazard.sources import Emitter, Sight
-from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.hazard.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.hazard.sights import VIEW, look_up, project, rays
+from thermal4d_ros.hazard.sources import Emitter, Point, Sight, View
 
 Interval = tuple[float, float]
 
@@ -19,21 +19,6 @@ _DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
 _WANDER = 0.25  # of its size, by which a flame's centre moves from puff to puff
 _RANGES_M = np.geomspace(NEAREST_M, 200.0, 640)  # 1% apart
 ANYWHERE: Interval = (NEAREST_M, float("inf"))
-
-
-@dataclass(frozen=True, eq=False)
-class Sighting:
-    """A blob as some camera saw it at some time, without its pixels."""
-
-    camera: Camera
-    world_from_camera: NDArray[np.float64]
-    outline: Outline
-    cut: float
-
-    @staticmethod
-    def of(blob: Blob) -> "Sighting":
-        """Keep what ranging needs of a blob."""
-        return Sighting(blob.frame.camera, blob.frame.world_from_camera, blob.outline, blob.cut)
 
 
 def narrowed(interval: Interval, by: Interval | None) -> Interval:
@@ -46,67 +31,97 @@ def narrowed(interval: Interval, by: Interval | None) -> Interval:
 def across_cameras(blob: Blob, other: Blob) -> Interval | None:
     """The ranges at which another camera's blob would be the same thing; None if at none."""
     apart_s = abs(blob.frame.stamp_ns - other.frame.stamp_ns) * 1e-9
-    misfit, ratio = _misfit(blob, Sighting.of(other), wander=min(_WANDER, 2 * apart_s))
     most = 20.0 if blob.partial or other.partial else 2.5
-    return _hull((misfit <= 1) & (ratio < most) & (ratio > 1 / most))
+    return _hull(_misfit(blob, other.outline, min(_WANDER, 2 * apart_s), most) <= 1)
 
 
-def across_time(blob: Blob, earlier: Sequence[Sighting], flame: bool) -> Interval | None:
+def across_time(blob: Blob, earlier: Sequence[Outline], flame: bool) -> Interval | None:
     """The ranges that agree with this camera's earlier sightings, if the source stood still."""
     if not earlier:
         return None
-    misfits = [_misfit(blob, sighting, _WANDER if flame else 0.05)[0] for sighting in earlier]
+    misfits = [_misfit(blob, other, _WANDER if flame else 0.05, math.inf) for other in earlier]
     # One sighting caught in an odd puff must not rule out the true range.
-    misfit = np.sqrt(np.mean(np.minimum(misfits, 3.0) ** 2, axis=0))
-    return _hull(misfit <= 1) if misfit.min() < 0.7 else None
+    squared = (np.minimum(misfits, 3.0) ** 2).sum(0) / len(earlier)
+    return _hull(squared <= 1) if squared.min() < 0.7**2 else None
 
 
-def _misfit(
-    blob: Blob, other: Sighting, wander: float
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """At each range: how many tolerances `other` is off, and its power over the blob's.
+def _misfit(blob: Blob, other: Outline, wander: float, most: float) -> NDArray[np.float64]:
+    """At each range, how many tolerances `other` is off.
 
-    `wander` is the share of its size by which the source's centre may have moved in between.
+    `wander` is the share of its size by which the source's centre may have moved in between, and
+    `most` the factor by which its power may differ.
     """
-    direction = blob.direction
-    points_m = blob.eye_m + _RANGES_M[:, None] * direction
-    pixels, depth_m = project(other.camera, other.world_from_camera, points_m)
-    offsets_m = points_m - other.world_from_camera[:3, 3]
-    distance_m = np.linalg.norm(offsets_m, axis=1) + 1e-9
-    parallax = np.arccos((offsets_m @ direction / distance_m).clip(-1, 1))
-    ratio = other.outline.signal_sr / blob.outline.signal_sr * (distance_m / _RANGES_M) ** 2
-    # A centre shifts with the side that is seen, and with what the picture's edge cuts off.
-    share = np.maximum(wander, 0.25 * np.minimum(parallax, 1)) + 0.5 * max(blob.cut, other.cut)
-    tolerance_px = 0.3 + share[:, None] * other.outline.size_px
-    if wander < _WANDER:
-        # At one moment, a smaller outline has lost a part, and its centre half as much.
-        own_depth_m = _RANGES_M * (direction @ blob.frame.world_from_camera[:3, 2])
-        size_rad = np.outer(own_depth_m / depth_m.clip(min=0.01), blob.size_rad)
-        own_px = size_rad * (other.camera.fx, other.camera.fy)
-        tolerance_px = np.maximum(tolerance_px, 0.3 + np.abs(own_px - other.outline.size_px) / 2)
-    # A narrow band of agreement must not fall between two of the ranges tried.
-    tolerance_px += np.abs(np.gradient(pixels, axis=0)).clip(max=10) / 2
-    return (np.abs(pixels - other.outline.centre_px) / tolerance_px).max(1), ratio
+    misfit = np.empty(len(_RANGES_M))
+    ratio = other.signal_sr / blob.outline.signal_sr
+    # A centre shifts with what the picture's edge cuts off.
+    slack = 0.5 * max(blob.cut, other.cut)
+    shapes = np.array([*blob.direction, *blob.size_rad, *other.centre_px, *other.size_px])
+    _compare(blob.view, other.view, shapes, _RANGES_M, wander, slack, ratio, most, misfit)
+    return misfit
+
+
+@kernel(VIEW, VIEW, reads("float64", 1), reads("float64", 1), *[NUMBER] * 4, writes("float64", 1))
+def _compare(
+    view: View,
+    other: View,
+    shapes: NDArray[np.float64],  # as `_misfit` lists them
+    ranges_m: NDArray[np.float64],
+    wander: float,
+    slack: float,
+    ratio: float,
+    most: float,
+    misfit: NDArray[np.float64],
+) -> None:
+    # The first camera's place, and the ray from it, in the other camera's frame.
+    x0 = y0 = z0 = dx = dy = dz = own_depth = 0.0
+    for k in range(3):
+        apart_m, step = view[k, 3] - other[k, 3], shapes[k]
+        x0, dx = x0 + apart_m * other[k, 0], dx + step * other[k, 0]
+        y0, dy = y0 + apart_m * other[k, 1], dy + step * other[k, 1]
+        z0, dz = z0 + apart_m * other[k, 2], dz + step * other[k, 2]
+        own_depth += step * view[k, 2]
+    spacing = math.log(ranges_m[1] / ranges_m[0])
+    for i in range(len(ranges_m)):
+        range_m = ranges_m[i]
+        x, y, z = x0 + range_m * dx, y0 + range_m * dy, z0 + range_m * dz
+        distance_m = math.sqrt(x * x + y * y + z * z) + 1e-9
+        if z <= 1e-6 or not 1 / most < ratio * (distance_m / range_m) ** 2 < most:
+            misfit[i] = math.inf
+            continue
+        # A centre shifts with the side that is seen. The chord stands in for the angle.
+        parallax = math.sqrt(max(2 - 2 * (x * dx + y * dy + z * dz) / distance_m, 0.0))
+        share = max(wander, 0.25 * min(1.02 * parallax, 1.0)) + slack
+        misfit[i] = 0.0
+        for axis in range(2):
+            slope, step = (y / z, dy) if axis else (x / z, dx)
+            focal, size_px = other[3, axis], shapes[7 + axis]
+            tolerance_px = share * size_px
+            if wander < _WANDER:
+                # At one moment, a smaller outline has lost a part, and its centre half as much.
+                own_px = range_m * own_depth / max(z, 0.01) * shapes[3 + axis] * focal
+                tolerance_px = max(tolerance_px, abs(own_px - size_px) / 2)
+            # A narrow band of agreement must not fall between two of the ranges tried.
+            stride_px = abs(focal * (step - slope * dz) / z * range_m * spacing)
+            tolerance_px += 0.3 + min(stride_px, 10.0) / 2
+            off_px = abs(slope * focal + other[3, 2 + axis] - shapes[5 + axis])
+            misfit[i] = max(misfit[i], off_px / tolerance_px)
 
 
 def _hull(allowed: NDArray[np.bool_]) -> Interval | None:
-    if not allowed.any():
+    (found,) = allowed.nonzero()
+    if not len(found):
         return None
-    ranges_m = _RANGES_M[allowed]
-    return float(ranges_m[0]), float("inf") if allowed[-1] else float(ranges_m[-1])
+    return float(_RANGES_M[found[0]]), math.inf if allowed[-1] else float(_RANGES_M[found[-1]])
 
 
 def above_floor(blob: Blob, config: Config) -> Interval | None:
     """No farther than where the blob's lowest part would sink into the floor."""
     height_m = blob.eye_m[2] - config.floor_z_m
-    camera = blob.frame.camera
-    core = rays(camera, blob.frame.world_from_camera, blob.pixels[blob.core])
     # Blur and a degree of error in the pose both lower the outline.
-    descent = -(core[:, 2] / np.linalg.norm(core, axis=1)).min() - 1 / camera.fy - 0.017
+    descent = blob.descent - 1 / blob.frame.camera.fy - 0.017
     if height_m <= 0 or descent <= 0:
         return None
-    far_m = float(height_m / descent * (1 + blob.size_rad.min() / 2))
-    return NEAREST_M, max(NEAREST_M, far_m)
+    return NEAREST_M, max(NEAREST_M, height_m / descent * (1 + min(blob.size_rad) / 2))
 
 
 def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
@@ -114,8 +129,8 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
     frame = blob.frame
     if frame.depth_m is None:
         return None
-    pixels = blob.pixels[blob.core]
-    core = rays(frame.camera, frame.world_from_camera, pixels)
+    pixels = blob.core_px(1024)
+    core = rays(blob.view, pixels)
     length = np.linalg.norm(core, axis=1)
     depth_m = frame.depth_m[pixels[:, 1].astype(int), pixels[:, 0].astype(int)]
     known = np.isfinite(depth_m) & (depth_m > 0)
@@ -131,7 +146,7 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
     if not base.any():
         return NEAREST_M, float(np.quantile(range_m, 0.95))
     near_m, far_m = float(range_m[base].min()), float(np.median(range_m[base]))
-    width_m = far_m * float(blob.size_rad.min())
+    width_m = far_m * min(blob.size_rad)
     on_floor = blob.eye_m[2] + rise.min() * near_m < config.floor_z_m + 0.2
     stands_out = np.median(range_m) > far_m + width_m
     if on_floor or stands_out:
@@ -142,11 +157,10 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
 
 def by_sight(blob: Blob, sight: Sight) -> Interval | None:
     """A surface's range from the coarse depth of a sight, if that knows all of it."""
-    pixels = blob.pixels[blob.core]
-    core = rays(
-        blob.frame.camera, blob.frame.world_from_camera, pixels[:: max(1, len(pixels) // 64)]
-    )
-    range_m = look_up(sight, blob.eye_m + core)[1] * np.linalg.norm(core, axis=1)
+    if not sight.has_depth:
+        return None
+    core = rays(blob.view, blob.core_px(64))
+    range_m = look_up(sight, core + blob.eye_m)[1] * np.sqrt((core * core).sum(1))
     if np.isnan(range_m).any():
         return None
     return 0.9 * float(range_m.min()), 1.1 * float(range_m.max())
@@ -156,32 +170,35 @@ def shown_by(blob: Blob, emitters: Sequence[Emitter]) -> list[Emitter]:
     """The emitters that lie within the blob's outline."""
     if not emitters:
         return []
-    centres_m = np.array([emitter.position_m for emitter in emitters])
-    pixels, _ = project(blob.frame.camera, blob.frame.world_from_camera, centres_m)
-    within = ((pixels >= blob.pixels.min(0)) & (pixels <= blob.pixels.max(0))).all(1)
-    return [emitter for emitter, inside in zip(emitters, within, strict=True) if inside]
+    found = project(blob.view, np.array([emitter.position_m for emitter in emitters])).tolist()
+    left, top, right, bottom = blob.box_px
+    return [
+        emitter
+        for emitter, (column, row, _) in zip(emitters, found, strict=True)
+        if left <= column <= right and top <= row <= bottom
+    ]
 
 
 def by_emitters(blob: Blob, emitters: Sequence[Emitter]) -> Interval | None:
     """From located emitters that lie within the blob, wide enough for their scatter."""
     if not emitters:
         return None
-    ranges_m = np.array([np.linalg.norm(e.position_m - blob.eye_m) for e in emitters])
-    weights = [emitter.power_w + 1e-9 for emitter in emitters]
-    mean_m = float(np.average(ranges_m, weights=weights))
-    spread_m = float(np.sqrt(np.average((ranges_m - mean_m) ** 2, weights=weights)))
+    weighted = [(e.power_w + 1e-9, math.dist(e.centre_m, blob.eye_m)) for e in emitters]
+    total = sum(weight for weight, _ in weighted)
+    mean_m = sum(weight * range_m for weight, range_m in weighted) / total
+    spread_m = math.sqrt(sum(w * (range_m - mean_m) ** 2 for w, range_m in weighted) / total)
     return max(NEAREST_M, 0.98 * mean_m - spread_m), max(NEAREST_M, 1.02 * mean_m + spread_m)
 
 
-def carried(blob: Blob, ends_m: NDArray[np.float64], age_s: float) -> Interval:
-    """From the [2, 3] nearest and farthest place that the source had a while ago."""
-    ranges_m = np.linalg.norm(ends_m - blob.eye_m, axis=1)
+def carried(blob: Blob, ends_m: tuple[Point, Point], age_s: float) -> Interval:
+    """From the nearest and farthest place that the source had a while ago."""
+    near_m, far_m = sorted(math.dist(end_m, blob.eye_m) for end_m in ends_m)
     moved_m = _DRIFT_M_S * age_s
-    return max(NEAREST_M, float(ranges_m.min()) - moved_m), float(ranges_m.max()) + moved_m
+    return max(NEAREST_M, near_m - moved_m), far_m + moved_m
 
 
 def bounded(interval: Interval, blob: Blob, config: Config) -> Interval:
     """Give an end to an interval that has none within reason."""
-    height_m = float(blob.eye_m[2]) - config.floor_z_m
+    height_m = blob.eye_m[2] - config.floor_z_m
     farthest_m = max(config.hazard.max_range_m, 4 * height_m, 2 * interval[0])
     return interval[0], min(interval[1], farthest_m)

@@ -1,39 +1,46 @@
 """Sights: making them from frames, and asking them what was seen."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.sources import Sight
+from thermal4d_ros.hazard.kernels import kernel, reads, writes
+from thermal4d_ros.hazard.sources import Sight, View, view_of
 from thermal4d_ros.sensing.frame import Camera, Frame
 
+VIEW = reads("float64", 2)
 _CELLS = 32  # along a sight's longer side
 
 
-def project(
-    camera: Camera,
-    world_from_camera: NDArray[np.float64],
-    points_m: NDArray[np.float64],  # [N, 3]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """[N, 2] pixels, far outside the picture for what is behind the camera, and [N] depths."""
-    local_m = (points_m - world_from_camera[:3, 3]) @ world_from_camera[:3, :3]
-    depth_m = local_m[:, 2]
-    slopes = local_m[:, :2] / np.maximum(depth_m, 1e-6)[:, None]
-    pixels = slopes * (camera.fx, camera.fy) + (camera.cx, camera.cy)
-    pixels[depth_m <= 1e-6] = -1e9
-    return pixels, depth_m
+def rays(view: View, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[..., 3] world vectors that reach a depth of one metre through [..., 2] pixels."""
+    return (pixels - view[3, 2:]) / view[3, :2] @ view[:3, :2].T + view[:3, 2]
 
 
-def rays(
-    camera: Camera,
-    world_from_camera: NDArray[np.float64],
-    pixels: NDArray[np.float64],  # [..., 2]
-) -> NDArray[np.float64]:
-    """[..., 3] world vectors that reach a depth of one metre."""
-    slopes = (pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-    return slopes @ world_from_camera[:3, :2].T + world_from_camera[:3, 2]
+def project(view: View, points_m: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[N, 3] column, row and depth of [N, 3] points. Behind the camera is far outside."""
+    found = np.empty((len(points_m), 3))
+    _project(view, np.ascontiguousarray(points_m, np.float64), found)
+    return found
+
+
+@kernel(VIEW, reads("float64", 2), writes("float64", 2))
+def _project(view: View, points_m: NDArray[np.float64], found: NDArray[np.float64]) -> None:
+    for i in range(len(points_m)):
+        x = y = z = 0.0
+        for k in range(3):
+            offset_m = points_m[i, k] - view[k, 3]
+            x, y, z = (
+                x + offset_m * view[k, 0],
+                y + offset_m * view[k, 1],
+                z + offset_m * view[k, 2],
+            )
+        found[i, 0] = x / z * view[3, 0] + view[3, 2] if z > 1e-6 else -1e9
+        found[i, 1] = y / z * view[3, 1] + view[3, 3] if z > 1e-6 else -1e9
+        found[i, 2] = z
 
 
 def look_up(
@@ -41,60 +48,76 @@ def look_up(
     points_m: NDArray[np.float64],  # [N, 3]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
     """[N] each: a point's depth, how far the sight reached that way (or NaN), and if cold."""
-    pixels, depth_m = project(sight.camera, sight.world_from_camera, points_m)
-    inside, row, column = _cells(sight.camera, pixels)
-    reach_m = np.where(inside, sight.depth_m[row, column], np.nan)
-    return depth_m, reach_m, inside & sight.cold[row, column]
+    found = project(sight.view, points_m)
+    reach_m, cold = np.empty(len(found)), np.empty(len(found), bool)
+    depths_m = np.ascontiguousarray(sight.depth_m, np.float32)
+    _read(depths_m, np.ascontiguousarray(sight.cold), found, reach_m, cold)
+    return found[:, 2], reach_m, cold
 
 
-def make_sight(frame: Frame, hot_k: float, model_sights: Sequence[Sight]) -> Sight:
-    """What a frame saw cold, and how far: by its own depth, or else by the model's."""
-    height, width = frame.image.shape
-    scale = min(1.0, _CELLS / max(height, width))
-    camera = frame.camera.resized(max(1, round(width * scale)), max(1, round(height * scale)))
-    not_cold = ~(frame.image < hot_k)
-    if frame.clipped is not None:
-        not_cold |= frame.clipped
-    # Any share of a cell, however small, survives the averaging in floats.
-    size = (camera.width, camera.height)
-    cold = cv2.resize(not_cold.astype(np.float32), size, interpolation=cv2.INTER_AREA) == 0
+@kernel(
+    reads("float32", 2),
+    reads("boolean", 2),
+    reads("float64", 2),
+    writes("float64", 1),
+    writes("boolean", 1),
+)
+def _read(
+    depths_m: NDArray[np.float32],  # [h, w]
+    colds: NDArray[np.bool_],  # [h, w]
+    pixels: NDArray[np.float64],  # [N, 3]
+    reach_m: NDArray[np.float64],  # [N]
+    cold: NDArray[np.bool_],  # [N]
+) -> None:
+    for i in range(len(pixels)):
+        column, row = pixels[i, 0] + 0.5, pixels[i, 1] + 0.5
+        if 0 <= column < colds.shape[1] and 0 <= row < colds.shape[0]:
+            reach_m[i], cold[i] = depths_m[int(row), int(column)], colds[int(row), int(column)]
+        else:
+            reach_m[i], cold[i] = np.nan, False
 
+
+@lru_cache(maxsize=32)
+def coarse(camera: Camera) -> Camera:
+    """The camera of a frame's sight."""
+    scale = min(1.0, _CELLS / max(camera.height, camera.width))
+    return camera.resized(max(1, round(camera.width * scale)), max(1, round(camera.height * scale)))
+
+
+def make_sight(frame: Frame, cold: NDArray[np.bool_], model_sights: Sequence[Sight]) -> Sight:
+    """A frame's [h, w] cold cells, and how far it saw: by its own depth, or else the model's."""
+    camera = coarse(frame.camera)
     if frame.depth_m is not None:
         depth_m = np.where(frame.depth_m > 0, frame.depth_m, np.nan)
-        for axis, count in enumerate((camera.height, camera.width)):
+        for axis, count in enumerate(cold.shape):
             starts = np.arange(count) * depth_m.shape[axis] // count
             depth_m = np.fmin.reduceat(depth_m, starts, axis=axis)
+        depth_m[np.isinf(depth_m)] = np.nan
     else:
-        depth_m = np.full((camera.height, camera.width), np.nan)
+        depth_m = np.full(cold.shape, np.nan, np.float32)
         for sight in model_sights:
             if sight.camera.name == camera.name:
-                _carry_depth(sight, camera, frame.world_from_camera, depth_m)
-    depth_m[np.isinf(depth_m)] = np.nan
-    return Sight(camera, frame.world_from_camera, depth_m.astype(np.float32), cold)
+                view = view_of(camera, frame.world_from_camera)
+                _keep_nearest(project(view, _surfaces_m(sight, camera)), depth_m)
+    return Sight(camera, frame.world_from_camera, depth_m.astype(np.float32, copy=False), cold)
 
 
-def _carry_depth(
-    sight: Sight,
-    camera: Camera,
-    world_from_camera: NDArray[np.float64],
-    depth_m: NDArray[np.float64],  # [h, w], written
-) -> None:
-    """Move an earlier sight's surfaces into this view, keeping the nearest in each cell."""
-    fine = sight.camera.resized(2 * camera.width, 2 * camera.height)  # leaves no holes
+@lru_cache(maxsize=8)  # a model's sight serves many frames
+def _surfaces_m(sight: Sight, camera: Camera) -> NDArray[np.float64]:
+    """[N, 3] points on what a sight reached, close enough to leave no holes in that camera."""
+    fine = sight.camera.resized(2 * camera.width, 2 * camera.height)
     fine_m = cv2.resize(
         sight.depth_m, (fine.width, fine.height), interpolation=cv2.INTER_NEAREST_EXACT
     )
     row, column = np.nonzero(np.isfinite(fine_m))
-    points_m = rays(fine, sight.world_from_camera, np.stack([column, row], 1).astype(float))
-    points_m = points_m * fine_m[row, column, None] + sight.world_from_camera[:3, 3]
-    pixels, depths_m = project(camera, world_from_camera, points_m)
-    inside, row, column = _cells(camera, pixels)
-    np.fmin.at(depth_m, (row[inside], column[inside]), depths_m[inside])
+    points_m = rays(view_of(fine, sight.world_from_camera), np.stack([column, row], 1) * 1.0)
+    return points_m * fine_m[row, column, None] + sight.world_from_camera[:3, 3]
 
 
-def _cells(
-    camera: Camera, pixels: NDArray[np.float64]
-) -> tuple[NDArray[np.bool_], NDArray[np.intp], NDArray[np.intp]]:
-    column, row = np.rint(pixels).astype(np.intp).T
-    inside = (column >= 0) & (column < camera.width) & (row >= 0) & (row < camera.height)
-    return inside, row * inside, column * inside
+@kernel(reads("float64", 2), writes("float32", 2))
+def _keep_nearest(pixels: NDArray[np.float64], depth_m: NDArray[np.float32]) -> None:
+    for i in range(len(pixels)):
+        column, row = pixels[i, 0] + 0.5, pixels[i, 1] + 0.5
+        inside = 0 <= column < depth_m.shape[1] and 0 <= row < depth_m.shape[0]
+        if inside and not depth_m[int(row), int(column)] < pixels[i, 2]:
+            depth_m[int(row), int(column)] = pixels[i, 2]

@@ -1,6 +1,8 @@
 """What the hazard grid is made from. Positions are in the world frame."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,31 @@ from numpy.typing import NDArray
 from thermal4d_ros.sensing.frame import Camera
 
 Vector = NDArray[np.float64]
+Point = tuple[float, float, float]
+"""For sums on a few numbers, which plain floats do many times faster than arrays."""
+View = NDArray[np.float64]
+"""[4, 4] a camera's pose, with fx, fy, cx and cy for its last row."""
+
+
+def between(start: Point, end: Point, share: float) -> Point:
+    """The point that share of the way along."""
+    (x, y, z), (a, b, c) = start, end
+    return x + share * (a - x), y + share * (b - y), z + share * (c - z)
+
+
+def along(point: Point, start: Point, end: Point) -> float:
+    """The share of the way at which a line passes closest to a point; 0 if it has no length."""
+    (x, y, z), (a, b, c) = start, end
+    a, b, c = a - x, b - y, c - z
+    dot = (point[0] - x) * a + (point[1] - y) * b + (point[2] - z) * c
+    return dot / (a * a + b * b + c * c + 1e-9)
+
+
+def view_of(camera: Camera, world_from_camera: NDArray[np.float64]) -> View:
+    """A posed camera, as the kernels take it."""
+    view = np.array(world_from_camera, np.float64, order="C")
+    view[3] = camera.fx, camera.fy, camera.cx, camera.cy
+    return view
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +65,31 @@ class Emitter:
     partial: bool = False
     """Cut by the edge of the picture, so it cannot show that a fire has become smaller."""
 
-    @property
-    def scales(self) -> Vector:
-        """[2] nearest and farthest range, each over the range of `position_m`."""
-        if self.seen_from_m is None or self.range_interval_m is None:
-            return np.ones(2)
-        return np.array(self.range_interval_m) / np.linalg.norm(self.position_m - self.seen_from_m)
+    @cached_property
+    def centre_m(self) -> Point:
+        """`position_m` as plain floats."""
+        return tuple(self.position_m.tolist())
 
-    @property
-    def ends_m(self) -> NDArray[np.float64]:
-        """[2, 3] nearest and farthest place of the centre; the same twice if it is located."""
-        eye_m = self.position_m if self.seen_from_m is None else self.seen_from_m
-        return eye_m + self.scales[:, None] * (self.position_m - eye_m)
+    @cached_property
+    def size_m(self) -> Point:
+        """`extent_m` as plain floats."""
+        return tuple(self.extent_m.tolist())
+
+    @cached_property
+    def scales(self) -> tuple[float, float]:
+        """Nearest and farthest range, each over the range of `position_m`."""
+        if self.seen_from_m is None or self.range_interval_m is None:
+            return 1.0, 1.0
+        range_m = math.dist(self.centre_m, self.seen_from_m.tolist())
+        return self.range_interval_m[0] / range_m, self.range_interval_m[1] / range_m
+
+    @cached_property
+    def ends_m(self) -> tuple[Point, Point]:
+        """Nearest and farthest place of the centre; the same twice if it is located."""
+        if self.seen_from_m is None:
+            return self.centre_m, self.centre_m
+        eye_m, (near, far) = self.seen_from_m.tolist(), self.scales
+        return between(eye_m, self.centre_m, near), between(eye_m, self.centre_m, far)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +103,16 @@ class Sight:
     cold: NDArray[np.bool_]
     """[h, w], true where every pixel of the cell had data and none was hot."""
 
+    @cached_property
+    def view(self) -> View:
+        """Its pose and intrinsics."""
+        return view_of(self.camera, self.world_from_camera)
+
+    @cached_property
+    def has_depth(self) -> bool:
+        """Whether it knows how far it saw in any cell."""
+        return not np.isnan(self.depth_m).all()
+
 
 @dataclass(frozen=True, eq=False)
 class Occluders:
@@ -71,6 +121,11 @@ class Occluders:
     centres_m: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 3)))
     """[N, 3], each at (integer + 0.5) * `edge_m`."""
     edge_m: float = 0.2
+
+    @cached_property
+    def cells(self) -> NDArray[np.int32]:
+        """[N, 3] those integers. The same occluders go into many messages."""
+        return np.floor(self.centres_m / self.edge_m).astype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,11 @@
 """Blobs followed from picture to picture: what flickers, and where it was."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
-from thermal4d_ros.hazard.blobs import Blob
-from thermal4d_ros.hazard.ranging import Sighting
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.hazard.blobs import Blob, Outline
+from thermal4d_ros.hazard.sources import Emitter, Point, along
 from thermal4d_ros.sensing.frame import Frame
 
 _FLICKER_WINDOW_NS = 1_500_000_000
@@ -25,8 +22,8 @@ _MAX_TRACKS = 32
 class Fix:
     """Where a source was when it was last ranged well."""
 
-    ends_m: NDArray[np.float64]
-    """[2, 3] nearest and farthest place."""
+    ends_m: tuple[Point, Point]
+    """Nearest and farthest place."""
     stamp_ns: int
 
 
@@ -39,7 +36,7 @@ class Track:
     born_ns: int
     flickers: bool = False
     signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
-    sightings: deque[Sighting] = field(default_factory=lambda: deque(maxlen=16))
+    sightings: deque[Outline] = field(default_factory=lambda: deque(maxlen=16))
     whole: list[Emitter] = field(default_factory=list)
     """What it was at its recent strongest while all of it was in the picture."""
     whole_ns: int = 0
@@ -49,9 +46,9 @@ class Track:
 
     def keep_sighting(self) -> None:
         """Remember the newest blob if it is seen from somewhere new."""
-        last_m = self.sightings[-1].world_from_camera[:3, 3] if self.sightings else np.inf
-        if not self.blob.partial and np.linalg.norm(self.blob.eye_m - last_m) >= _BASELINE_M:
-            self.sightings.append(Sighting.of(self.blob))
+        last_m = self.sightings[-1].view[:3, 3].tolist() if self.sightings else [math.inf] * 3
+        if not self.blob.partial and math.dist(self.blob.eye_m, last_m) >= _BASELINE_M:
+            self.sightings.append(self.blob.outline)
 
 
 class Tracker:
@@ -67,13 +64,13 @@ class Tracker:
         followed = []
         for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
             turns = [
-                float(np.linalg.norm(track.blob.direction - blob.direction))
+                math.dist(track.blob.direction, blob.direction)
                 # A shed puff must not take over its fire's history, nor a fire a puff's.
-                + 0.02 * abs(np.log(blob.outline.signal_sr / track.blob.outline.signal_sr))
+                + 0.02 * abs(math.log(blob.outline.signal_sr / track.blob.outline.signal_sr))
                 for track in free
             ]
-            if turns and min(turns) < blob.size_rad.max() / 2 + 0.04:
-                track = free.pop(int(np.argmin(turns)))
+            if turns and min(turns) < max(blob.size_rad) / 2 + 0.04:
+                track = free.pop(turns.index(min(turns)))
             else:
                 track = Track(blob, frame.stamp_ns)
             if self._is_comparable(blob, track.blob):
@@ -94,20 +91,24 @@ class Tracker:
         """
         if blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
             return False
-        moved = np.abs(blob.frame.world_from_camera - last.frame.world_from_camera).max()
-        return blob.cut < 0.05 or bool(moved < 1e-3)
+        return blob.cut < 0.05 or bool(abs(blob.view - last.view).max() < 1e-3)
 
     def _fix_beside(self, own: Track) -> Fix | None:
         """That of the strongest older flame close beside this blob's ray."""
         blob, best, best_w = own.blob, None, 0.0
         for track in (track for tracks in self._tracks.values() for track in tracks):
-            power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
             older = track.born_ns < own.born_ns and _is_live(track, blob.frame.stamp_ns)
-            if older and track.fix and power_w > best_w:
-                offsets_m = np.array([e.position_m for e in track.whole]) - blob.eye_m
-                along_m = (offsets_m @ blob.direction).clip(min=0)
-                misses_m = np.linalg.norm(offsets_m - np.outer(along_m, blob.direction), axis=1)
-                if misses_m.min() < 1.5 * sum(emitter.extent_m.max() for emitter in track.whole):
+            if not (older and track.fix):
+                continue
+            power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
+            if power_w > best_w:
+                miss_m = min(
+                    math.dist(
+                        e.centre_m, blob.at(max(0, along(e.centre_m, blob.eye_m, blob.at(1))))
+                    )
+                    for e in track.whole
+                )
+                if miss_m < 1.5 * sum(max(emitter.size_m) for emitter in track.whole):
                     best, best_w = track.fix, power_w
         return best
 
@@ -119,11 +120,16 @@ def _is_live(track: Track, stamp_ns: int) -> bool:
 
 def _flickers(signals: deque[tuple[int, float]]) -> bool:
     """Whether the signal has lately swung up and down again and again."""
-    recent = [signal for at_ns, signal in signals if signals[-1][0] - at_ns <= _FLICKER_WINDOW_NS]
-    low = high = recent[0]
+    since_ns = signals[-1][0] - _FLICKER_WINDOW_NS
+    while signals[0][0] < since_ns:
+        signals.popleft()
+    low = high = signals[0][1]
     turns, heading = 0, 0
-    for signal in recent:
-        low, high = min(low, signal), max(high, signal)
+    for _, signal in signals:
+        if signal < low:
+            low = signal
+        elif signal > high:
+            high = signal
         if heading <= 0 and signal > low * (1 + _FLICKER_SWING):
             turns, heading, high = turns + 1, 1, signal
         elif heading >= 0 and signal < high / (1 + _FLICKER_SWING):

@@ -28,7 +28,7 @@ def to_message(sources: HeatSources, world_frame: str) -> Message:
         emitters=[_emitter_message(emitter) for emitter in sources.emitters],
         sights=[_sight_message(sight) for sight in sources.sights],
         occluder_edge=occluders.edge_m,
-        occluder_cells=np.floor(occluders.centres_m / occluders.edge_m).astype(np.int32).ravel(),
+        occluder_cells=occluders.cells.ravel(),
     )
 
 
