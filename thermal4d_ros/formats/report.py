@@ -28,7 +28,8 @@ ARROW_S = 0.05
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h1 { overflow-wrap: anywhere } .warning { background: #fff3cd; padding: .3rem .6rem }
-.pairs { display: grid; grid-template-columns: repeat(auto-fit, minmax(20rem, 1fr)); gap: 1rem }
+.pairs { display: grid; grid-template-columns: repeat(auto-fit, minmax(26rem, 1fr)); gap: 1rem;
+  margin-top: .5rem }
 figure { margin: 0 } figure img { width: 100% } img { max-width: 100% }
 canvas { width: 100%; background: #3a444e; cursor: grab; touch-action: pan-y }
 figcaption { color: #555 } table { border-collapse: collapse }
@@ -105,7 +106,8 @@ def _field(scene: Scene, config: Config, colors: ColorScale, yaw_rad: float) -> 
     readings, size_m = field.temperature_k, config.outputs.field_spacing_m
     return (
         f"<p>Surfaces and gas of measured depth, from {readings.min():.0f} to {readings.max():.0f} "
-        f"{colors.unit}. Drag to turn; Ctrl and the wheel zoom.</p>"
+        f"{colors.unit}. The hot half of the scale shows through what hides it. "
+        "Drag to turn; Ctrl and the wheel zoom.</p>"
         + turntable(
             "the field", field.points_m[:, None], colors.rgb(readings), size_m, yaw_rad, 0.5
         )

@@ -12,7 +12,7 @@ for (const canvas of document.querySelectorAll("canvas[data-view]")) {
   const bytes = text => Uint8Array.from(atob(text), c => c.charCodeAt(0));
   const ends = new Float32Array(bytes(view.ends).buffer), rgb = bytes(view.rgb);
   const stride = view.arrows ? 6 : 3, count = ends.length / stride, [hx, hy, hz] = view.half;
-  let yaw = view.yaw, pitch = view.pitch, zoom = 0.95, waiting = false;
+  let yaw = view.yaw, pitch = view.pitch, zoom = view.arrows ? 0.95 : 1.15, waiting = false;
   function draw() {
     waiting = false;
     const w = canvas.width, h = canvas.height, scale = zoom * h / 2 / Math.hypot(hx, hy, hz);
@@ -36,7 +36,9 @@ for (const canvas of document.querySelectorAll("canvas[data-view]")) {
     const marks = Array.from({length: count}, (_, i) => [at(i * stride), i]);
     const size = Math.max(2, view.size * scale);
     pen.lineWidth = 2;
-    for (const [a, i] of marks.sort((p, q) => q[0][2] - p[0][2])) {
+    // The upper half of the scale, which is the red one, shows through walls.
+    const hot = ([, i]) => rgb[3 * i] > 180;
+    for (const [a, i] of marks.sort((p, q) => hot(p) - hot(q) || q[0][2] - p[0][2])) {
       pen.fillStyle = pen.strokeStyle = `rgb(${rgb[3 * i]},${rgb[3 * i + 1]},${rgb[3 * i + 2]})`;
       if (!view.arrows) { pen.fillRect(a[0] - size / 2, a[1] - size / 2, size, size); continue; }
       const b = at(i * stride + 3), turn = Math.atan2(b[1] - a[1], b[0] - a[0]);
@@ -78,8 +80,10 @@ def turntable(
     pitch_rad: float,
 ) -> str:
     """A canvas that first looks along `yaw_rad`, and down by `pitch_rad`."""
-    # A few strays must not shrink the rest to a dot. They are still drawn, outside the box.
-    low_m, high_m = np.percentile(ends_m.reshape(-1, 3), [0.5, 99.5], axis=0)
+    # Strays must not shrink the rest to a dot. They are still drawn, outside the box.
+    every_m = ends_m.reshape(-1, 3)
+    inner_m, outer_m = np.percentile(every_m, [[10, 90], [0.2, 99.8]], axis=0)
+    low_m, high_m = (inner_m + 0.4 * (inner_m - inner_m[::-1])).clip(*outer_m)
     view = {
         "ends": base64.b64encode((ends_m - (low_m + high_m) / 2).astype("<f4").tobytes()).decode(),
         "rgb": base64.b64encode(rgb.tobytes()).decode(),
