@@ -1,9 +1,18 @@
 """What is rewritten for a CPU's sake gives what plain torch gives."""
 
+import pytest
 import torch
 
+from thermal4d_ros import Camera, Reconstructor
+from thermal4d_ros.render import kernels
+from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat, sample
+from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.scale import tones_of, values_of
+from thermal4d_ros.sim import Robot, Simulation
 from thermal4d_ros.training.adam import STATE_COLUMNS, step_fused, step_in_torch
+from thermal4d_ros.training.filters import blur, dilate, erode
+from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.training.surfaces.stereo import estimate_depth
 
 
 def test_tones_are_asinh_in_value_and_gradient():
@@ -25,3 +34,109 @@ def test_the_fused_adam_step_follows_its_torch_twin():
         theirs = step_in_torch(theirs, gradient, states[1], rates, size_m)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(*states, atol=1e-4, rtol=1e-4)
+
+
+def both_ways(function):
+    """What the kernels give, and what a GPU's code gives."""
+    fused = function()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "TWINS_ONLY", True)
+        return fused, function()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9), (3, 7, 2), (2, 5, 6, 17)])
+def test_filters_follow_their_twins_at_edges_and_nan(shape):
+    torch.manual_seed(0)
+    x = torch.randn(shape)
+    holed = torch.where(x > 2, torch.nan, x)
+
+    def filtered():
+        bounds = [f(y, 2, d) for f in (dilate, erode) for y in (holed, x > 1) for d in (1, 2)]
+        return [*bounds, blur(holed, 3, min(3, x.ndim)), blur(x.mT), dilate(x, 0)]
+
+    torch.testing.assert_close(*both_ways(filtered), equal_nan=True)
+
+
+def test_lookups_follow_their_twins():
+    torch.manual_seed(0)
+    pose = torch.eye(4)
+    pose[:3] = torch.column_stack([rotation_from_quat(torch.randn(1, 4))[0], torch.randn(3)])
+    view = Viewpoint(Camera("a", 13, 9, 11.0, 12.0, 6.2, 3.9), pose)
+    points_m, image = torch.randn(300, 12)[:, 2:5], torch.randn(2, 9, 13)
+    pixels, depth_m = 20 * torch.rand(4, 50, 2) - 4, torch.rand(3, 9, 13)
+
+    def looked_up():
+        return [
+            *view.project(points_m),
+            view.ranges_m(points_m),
+            view.contains(pixels),
+            view.rays(),
+            view.unproject(depth_m),
+            view.unproject(depth_m[:, :1, :1], pixels[0, :5]),
+            view.unproject(depth_m[0, :4, :1], pixels),
+            sample(image, pixels),
+            sample(image[0] > 0, pixels, "nearest"),
+            tones_of(points_m * torch.logspace(-4, 5, 300)[:, None]),
+        ]
+
+    torch.testing.assert_close(*both_ways(looked_up), atol=1e-4, rtol=1e-3)
+
+
+def test_cells_follow_their_twin():
+    torch.manual_seed(0)
+    points_m, weights = 3 * torch.randn(2000, 3), torch.rand(2000)
+
+    def means():
+        cells, count = cells_of(points_m, 1.5)
+        return cell_means(points_m, weights, cells, count)[cells], count
+
+    torch.testing.assert_close(*both_ways(means))
+
+
+@pytest.fixture(scope="module")
+def seeded():
+    """A seeded room, with its keyframes."""
+    simulation = Simulation(width=64, height=48, ceiling_k=330.0, fire=None)
+    config = simulation.config(device="cpu", atmosphere={"extinction_per_m": 0.03})
+    reconstructor = Reconstructor(config)
+    reconstructor.add_frames(simulation.frames(0), 0)
+    return reconstructor.scene, reconstructor._surfaces.keyframes.items, config
+
+
+def test_the_plane_sweep_follows_its_twin(seeded):
+    _, (left, right), _ = seeded
+    ours, theirs = both_ways(lambda: estimate_depth(left, [right], -1.0, 50_000))
+    assert ours.trusted.float().mean() > 0.1
+    assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3).float().mean() > 0.97
+    assert (ours.trusted == theirs.trusted).float().mean() > 0.99
+
+
+def test_the_fused_step_follows_its_twin(seeded):
+    scene, keyframes, config = seeded
+
+    def stepped():
+        own = scene.present()
+        optimiser = SurfaceOptimiser(own, config)
+        for keyframe in keyframes:
+            optimiser.learn(keyframe)
+        return own.surfaces.params - scene.surfaces.params, optimiser._state[:, :12]
+
+    (moves, gradients), (their_moves, their_gradients) = both_ways(stepped)
+    assert ((gradients - their_gradients).norm(dim=0) < 0.02 * their_gradients.norm(dim=0)).all()
+    # Adam takes a whole step on a gradient that is only rounding.
+    assert ((moves - their_moves).abs() < 1e-3).float().mean() > 0.97
+    assert moves.abs().mean() > 3e-3
+
+
+def test_a_gpus_code_finds_the_same_fire():
+    simulation = Simulation(rig=Robot(start_x_m=1.5), width=64, height=48)
+
+    def fire():
+        reconstructor = Reconstructor(simulation.config(device="cpu"))
+        for t_s in simulation.times_s[:3]:
+            reconstructor.add_frames(simulation.frames(t_s), 3)
+        return max(reconstructor.scene.newest.emitters, key=lambda emitter: emitter.power_w)
+
+    ours, theirs = both_ways(fire)
+    assert ours.position_m == pytest.approx(theirs.position_m, abs=0.05)
+    assert ours.power_w == pytest.approx(theirs.power_w, rel=0.05)

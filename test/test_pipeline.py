@@ -10,6 +10,7 @@ import pytest
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.pipeline.lean import for_live
 from thermal4d_ros.pipeline.live import MAX_CALLS, MAX_UNSCREENED_SETS, LivePipeline
 from thermal4d_ros.pipeline.offline import OfflinePipeline
 from thermal4d_ros.pipeline.realtime import RealtimePipeline
@@ -24,6 +25,7 @@ def config(**settings):
     return SIMULATION.config(
         training={"steps_per_frame": 1, "live_steps_per_frame": 1},
         view={"chase": {"width": 32, "height": 24}},
+        outputs={"views_rate_hz": 5},
         threads=1,
         **{"device": "cpu"} | settings,
     )
@@ -103,11 +105,11 @@ def busy(live):
 
 
 def train(live, sink, frames):
-    """Submit frames that are due for a view, and wait for the worker to be done with them."""
-    views = len(sink.got["view"])
+    """Submit frames that are due for fields, and wait for them."""
+    fields = len(sink.got["fields"])
     live.submit(frames)
-    sink.wait_for("view", views + 1)
-    live.call(lambda scene: None).result(PATIENCE_S)
+    sink.wait_for("fields", fields + 1)
+    sink.wait_for("view", 1)
 
 
 def test_offline_makes_every_product_at_its_rate(sets, sink):
@@ -166,6 +168,26 @@ def test_the_detector_sees_every_set_while_training_skips_to_the_newest(sets, si
     assert (stats.frames_screened, stats.errors, stats.warnings) == (2 * len(sets), (), ())
 
 
+def test_views_follow_the_robot_while_training_is_busy_but_not_for_long(sets, sink, live):
+    train(live, sink, sets[0])
+    with busy(live):
+        live.submit(sets[6])
+        sink.wait_for("view", 2)
+        live.submit([replace(f, stamp_ns=f.stamp_ns + 10**9) for f in sets[6]])
+        sink.wait_for("detector", 3)
+        live._outputs.close(PATIENCE_S)
+    assert sink.stamps("view") == stamps([sets[0], sets[6]])
+    first, second = (view.world_from_camera[0, 3] for view in sink.got["view"])
+    assert second - first == pytest.approx(SIMULATION.rig.speed_m_s * 0.4, abs=0.02)
+
+
+def test_lean_settings_apply_live_on_a_cpu_and_leave_given_ones_alone():
+    lean = for_live(config(flames={"max_gaussians": 9000}))
+    assert (lean.flames.max_gaussians, lean.threads, lean.calibration.poses) == (9000, 1, False)
+    full = SIMULATION.config(training={"lean": False})
+    assert for_live(full) == full
+
+
 def test_velocity_survives_skipping(sink):
     simulation = replace(SIMULATION, width=160, height=120)
     with closing(LivePipeline(config(), sink)) as live:
@@ -196,6 +218,8 @@ def test_the_detector_gets_the_models_sources_but_none_from_its_future(
     live.submit(sets[1])
     live.submit(sets[2])
     train(live, sink, sets[3])
+    live.submit(sets[6])
+    sink.wait_for("model", 3)
     release.set()
     live.close()
 
@@ -222,7 +246,7 @@ def test_queues_are_bounded_and_count_what_they_lose(sets, sink, live):
         calls[-1].result()
 
 
-@pytest.mark.parametrize(("kind", "stage"), [("fields", "model"), ("detector", "detector")])
+@pytest.mark.parametrize(("kind", "stage"), [("fields", "outputs"), ("detector", "detector")])
 def test_a_failed_stage_is_reported(sets, sink, live, kind, stage):
     sink.hooks[kind] = fail
     live.submit(sets[0])
@@ -274,7 +298,8 @@ def test_save_reset_and_load_happen_in_the_order_asked(sets, sink, live, tmp_pat
     assert np.isfinite(before.result()).mean() > 0.5
     assert np.isnan(emptied.result()).all()
     np.testing.assert_array_equal(live.call(look).result(PATIENCE_S), before.result())
-    assert (len(sink.got["fields"]), len(sink.got["model"])) == (2, 1)
+    sink.wait_for("fields", 2)
+    assert len(sink.got["model"]) == 1
     train(live, sink, sets[1])
     assert (live.stats.trained_stamp_ns, live.stats.errors) == (sets[1][0].stamp_ns, ())
 
@@ -282,7 +307,8 @@ def test_save_reset_and_load_happen_in_the_order_asked(sets, sink, live, tmp_pat
 def test_live_starts_afresh_when_time_jumps_back(sets, sink, live):
     for frames in (sets[0], sets[-1], sets[0]):
         train(live, sink, frames)
-    first, _, again = sink.got["view"]
+    live.close()
+    first, *_, again = sink.got["view"]
     np.testing.assert_array_equal(again.image, first.image)
     assert (again.stamp_ns, live.stats.resets) == (first.stamp_ns, 1)
 

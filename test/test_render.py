@@ -7,9 +7,11 @@ import pytest
 import torch
 from gsplat.cuda import _torch_impl as gsplat_torch
 
-from thermal4d_ros.render import projection, rasterize
+from thermal4d_ros.render import cpu, rasterize, rasterize_rows
+from thermal4d_ros.render.cpu import Drawing
 from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.render.geometry import Viewpoint, quat_from_rotation, rotation_from_quat
+from thermal4d_ros.render.projection import DEPTH
 from thermal4d_ros.render.reference import rasterize_reference
 from thermal4d_ros.sensing.frame import Camera
 
@@ -70,12 +72,28 @@ def test_values_and_gradients_match_the_reference(device, seed, count, channels,
     assert not raster.visible[:5].any()
 
 
-def test_two_threads_give_what_one_does():
+@pytest.mark.parametrize("device", DEVICES)
+def test_rows_of_logarithms_give_the_same(device):
+    def packed(means, quats, scales, opacities, *rest):
+        return rasterize_rows(
+            torch.column_stack([means, quats, scales.log(), opacities.logit()]), *rest
+        )
+
+    tensors = [t.to(device) for t in cloud(5)]
+    tensors[3].clamp_(0.001, 0.99)
+    ours, theirs = (values_and_gradients(f, tensors) for f in (packed, rasterize))
+    assert ((ours[0] - theirs[0]).abs() > 1e-4).float().mean() < 1e-3
+    for name, found, wanted in zip(NAMES, ours[1], theirs[1], strict=True):
+        assert (found - wanted).norm() < 2e-3 * wanted.norm(), name
+
+
+def test_two_threads_give_what_one_does(monkeypatch):
+    monkeypatch.setattr(cpu, "_WORTH_THREADS", 0)
     results = []
     for threads in (2, 1):
         budget_threads(threads)
         results.append(values_and_gradients(rasterize, cloud(2, 400, 2, 0.4))[:2])
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_projection_matches_gsplat():
@@ -87,18 +105,18 @@ def test_projection_matches_gsplat():
     radii, centres, depths, conics, _ = gsplat_torch._fully_fused_projection(
         means, covariances, pose[None], k[None], CAMERA.width, CAMERA.height
     )
-    splats, found_radii = np.zeros((500, 9), np.float32), np.zeros((500, 2), np.int32)
-    lens = (CAMERA.fx, CAMERA.fy, CAMERA.cx + 0.5, CAMERA.cy + 0.5, 70.0, 45.0)
-    arrays = [t.numpy() for t in (means, quats, scales, opacities, colors, pose)]
-    projection.project(*arrays, lens, splats, found_radii)
+    shapes = torch.column_stack([means, quats, scales, opacities])
+    drawing = Drawing(shapes.numpy(), False, colors.numpy(), pose.numpy(), CAMERA)
 
-    seen = (radii[0] > 0).all(-1).numpy()
+    # gsplat rounds its boxes up, and so keeps a few that reach no pixel's centre.
+    theirs, seen = (radii[0] > 0).all(-1).numpy(), drawing.boxes[:, 0] >= 0
     assert 100 < seen.sum() < 450
-    np.testing.assert_array_equal(found_radii[:, 0] > 0, seen)
-    assert np.abs(found_radii - radii[0].numpy())[seen].max() <= 1
-    np.testing.assert_allclose(splats[seen, :2], centres[0][seen], atol=1e-3)
-    np.testing.assert_allclose(splats[seen, 2:5], conics[0][seen], rtol=1e-3, atol=1e-6)
-    np.testing.assert_allclose(splats[seen, -1], depths[0][seen], rtol=1e-5)
+    assert theirs[seen].all()
+    assert seen.sum() > 0.95 * theirs.sum()
+    splats = drawing.splats[seen]
+    np.testing.assert_allclose(splats[:, :2] + 0.5, centres[0][seen], atol=1e-3)
+    np.testing.assert_allclose(splats[:, 2:5], conics[0][seen], rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(splats[:, DEPTH], depths[0][seen], rtol=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)

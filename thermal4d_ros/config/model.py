@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thermal4d_ros.config.section import Section
 
@@ -14,6 +14,11 @@ class TrainingConfig(Section):
     """Optimiser steps for each set of frames of a recording. 0 only seeds."""
     live_steps_per_frame: NonNegativeInt = 4
     """Optimiser steps for each set of frames that is trained live or with `--realtime`."""
+    lean: bool | None = None
+    """Live, trade detail for rate: smaller pictures, fewer Gaussians and keyframes, no refinement
+    of poses. Settings that you give still hold. Unset: on a CPU."""
+    max_pixels: PositiveInt | None = None
+    """Larger pictures are shrunk by a whole factor for the model. The detector gets them whole."""
 
 
 class SurfacesConfig(Section):
@@ -21,8 +26,14 @@ class SurfacesConfig(Section):
 
     max_gaussians: int = Field(default=300_000, ge=0)
     """Past this many, the cold Gaussians farthest from the cameras are dropped."""
+    working_gaussians: int = Field(default=120_000, ge=1000)
+    """Past this many, cold ones that are out of sight are shelved until a camera comes back."""
     max_keyframes: int = Field(default=160, ge=16)
     """Most pictures kept to train on. Past it, the most redundant one goes."""
+    keyframe_gap_s: NonNegativeFloat = 0.0
+    """Least time between two keyframes of a rig. 0: as often as the cameras move or wait enough."""
+    sweep_pixels: int = Field(default=50_000, ge=1000)
+    """Stereo matches a larger picture at about this many pixels."""
     emissivity: float = Field(default=0.95, gt=0, le=1)
     """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
     depth_weight: NonNegativeFloat = 0.2

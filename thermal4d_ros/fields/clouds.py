@@ -32,7 +32,8 @@ def _firm(solids: Layer) -> Layer:
 def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     """A point for each cell that holds a solid or gas of measured depth."""
     scale, time_s = scene.basis.scale, scene.time_s()
-    surfaces, movers = _firm(scene.surfaces).at(time_s, scale), _firm(scene.newest.movers)
+    surfaces = _firm(scene.shelf.outline().beside(scene.surfaces)).at(time_s, scale)
+    movers = _firm(scene.newest.movers)
     gas = scene.newest.transients[scene.newest.transients.located]
     points_m = torch.cat([surfaces.means_m, movers.means_m, gas.means_m])
     values = torch.cat([surfaces.values, movers.values, gas.content])
@@ -40,7 +41,8 @@ def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     # Weighted towards the hot, so that a cell's cold bulk does not hide a small hot spot.
     weights = 1 + values.clamp(min=0)
     rate_k_s, age_s = values.new_zeros(2, len(values))
-    rate_k_s[: len(surfaces)] = surfaces.course(time_s)[1]
+    reread = surfaces.reread.nonzero()[:, 0]
+    rate_k_s[reread] = surfaces[reread].course(time_s)[1]
     age_s[: len(surfaces)] = (time_s - surfaces.seen_s).clamp(min=0)
     means = cell_means(torch.column_stack([points_m, values, rate_k_s]), weights, cells, count)
     age_s = age_s.new_zeros(count).scatter_reduce_(0, cells, age_s, "amin", include_self=False)

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.pipeline.outputs import Model, Outlook, Outputs
 from thermal4d_ros.pipeline.products import Sink, Stats
 from thermal4d_ros.pipeline.screening import Screening
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
-from thermal4d_ros.pipeline.views import ViewPlacer, Viewpoints
+from thermal4d_ros.pipeline.views import ViewPlacer
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.transforms import TransformTree
 
@@ -33,7 +34,6 @@ _log = logging.getLogger(__name__)
 
 class _Job(NamedTuple):
     frames: Sequence[Frame]
-    viewpoints: Viewpoints
     epoch: int
     """Counts resets, so that nothing made before one is used after it."""
     skipped: Sequence[Frame] = ()
@@ -41,7 +41,7 @@ class _Job(NamedTuple):
 
 
 class LivePipeline:
-    """A detector thread that sees every set, and one worker that trains on the newest.
+    """A detector thread that sees every set, a worker that trains on the newest, and the outputs.
 
     Call `submit` from one thread; the rest from any. A stage that fails is logged, shows in
     `stats` and is tried again on the next frames.
@@ -74,6 +74,9 @@ class LivePipeline:
         self._epoch = 0
         self._closed = False
         self._model_epoch = 0  # the worker's own
+        self._outputs = Outputs(
+            config, sink, self._stopwatch, self._keep_sources, lambda: self._stage("outputs")
+        )
         self._threads = (
             threading.Thread(target=self._detect, name="detector", daemon=True),
             threading.Thread(
@@ -90,6 +93,8 @@ class LivePipeline:
             warnings = [*self._stats.warnings]
             if not self.ready.done():
                 warnings.append("the model is starting")
+            if self._stats.frames_undone:
+                warnings.append(f"training undid {self._stats.frames_undone} frames: see the log")
             # A stage that fails now and then must not look healthy in between.
             warnings += [f"{stage} failures so far: {n}" for stage, n in self._failures.items()]
             return replace(
@@ -109,7 +114,7 @@ class LivePipeline:
             waiting = self._untrained
             skipped = waiting.frames if waiting and waiting.epoch == self._epoch else ()
             self._skip_untrained()
-            self._untrained = _Job(frames, viewpoints, self._epoch, skipped)
+            self._untrained = _Job(frames, self._epoch, skipped)
             self._unscreened.append(self._untrained)
             self._count("frames_received", len(frames))
             self._stats = replace(
@@ -118,6 +123,7 @@ class LivePipeline:
                 radiometric=all(frame.radiometric for frame in frames),
                 warnings=viewpoints.warnings,
             )
+            self._outputs.show(outlook=Outlook(viewpoints, stamp_ns, self._epoch))
             self._changed.notify_all()
 
     def call(self, function: Callable[["Scene"], Result]) -> Future[Result]:
@@ -139,6 +145,7 @@ class LivePipeline:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(timeout_s)
+        self._outputs.close(timeout_s)
 
     def _queue(self, function: Callable[["Modelling"], Result]) -> Future[Result]:
         future: Future[Result] = Future()
@@ -170,11 +177,12 @@ class LivePipeline:
     def _work(self, history_dir: Path | None, has_floor: bool) -> None:
         try:
             # Imported here so that the detector runs while torch loads and the kernels compile.
+            from thermal4d_ros.pipeline.lean import for_live
             from thermal4d_ros.pipeline.modelling import Modelling
 
-            self.ready.set_result(
-                Modelling(self._config, self._sink, self._stopwatch, history_dir, has_floor)
-            )
+            config = for_live(self._config)
+            self._steps = config.training.live_steps_per_frame
+            self.ready.set_result(Modelling(config, self._stopwatch, history_dir, has_floor))
         except Exception as error:
             self._fail("model start", error)
             self.ready.set_exception(error)
@@ -208,12 +216,16 @@ class LivePipeline:
         if job.epoch != self._model_epoch:
             modelling.restart()
             self._model_epoch = job.epoch
-        modelling.train(job.frames, self._config.training.live_steps_per_frame, job.skipped)
+        if not modelling.train(job.frames, self._steps, job.skipped):
+            self._count("frames_undone", len(job.frames))
+            return
         self._count("frames_trained", len(job.frames))
         self._describe(modelling)
-        sources = modelling.publish(job.viewpoints)
+        self._outputs.show(Model(modelling.reconstructor.scene.present(), job.epoch))
+
+    def _keep_sources(self, sources: HeatSources, epoch: int) -> None:
         with self._changed:
-            if sources is not None and job.epoch == self._epoch:
+            if epoch == self._epoch:
                 self._model_sources.append(sources)
 
     def _restart(self, modelling: "Modelling", scene: "Scene | None") -> None:
@@ -224,7 +236,7 @@ class LivePipeline:
             self._stats = replace(self._stats, received_stamp_ns=None)
             self._model_epoch = self._epoch
         self._describe(modelling)
-        modelling.publish_loaded()
+        self._outputs.show(Model(modelling.reconstructor.scene.present(), self._model_epoch, True))
 
     def _describe(self, modelling: "Modelling") -> None:
         scene = modelling.reconstructor.scene

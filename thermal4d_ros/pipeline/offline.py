@@ -8,6 +8,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.pipeline.modelling import Modelling
 from thermal4d_ros.pipeline.products import RecordingSink, Stats
+from thermal4d_ros.pipeline.publishing import Publishing
 from thermal4d_ros.pipeline.recording import Recording
 from thermal4d_ros.pipeline.screening import Screening
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
@@ -34,7 +35,8 @@ class OfflinePipeline:
         self._config = config
         self._placer = ViewPlacer(config, has_floor)
         self._screening = Screening(config, self.recording, self.stopwatch)
-        self._modelling = Modelling(config, self.recording, self.stopwatch, history_dir, has_floor)
+        self._modelling = Modelling(config, self.stopwatch, history_dir, has_floor)
+        self._publishing = Publishing(config, self.recording, self.stopwatch)
         self._model_sources: tuple[HeatSources, ...] = ()
 
     def submit(self, frames: Sequence[Frame], transforms: TransformTree | None = None) -> None:
@@ -44,19 +46,22 @@ class OfflinePipeline:
         if restart:
             self._screening = Screening(self._config, self.recording, self.stopwatch)
             self._modelling.restart()
+            self._publishing = Publishing(self._config, self.recording, self.stopwatch)
             self.recording.restart()
             self._model_sources = ()
         viewpoints = self._placer.place(frames, transforms)
         screened = self._screening.screen(frames, self._model_sources)
-        self._modelling.train(frames, self._config.training.steps_per_frame)
-        if (sources := self._modelling.publish(viewpoints)) is not None:
-            self._model_sources = (sources,)
+        taken = self._modelling.train(frames, self._config.training.steps_per_frame)
         scene = self._modelling.reconstructor.scene
+        if (sources := self._publishing.fields(scene)) is not None:
+            self._model_sources = (sources,)
+        self._publishing.views(scene, viewpoints, stamp_ns)
         self.stats = replace(
             stats,
             frames_received=stats.frames_received + len(frames),
             frames_screened=stats.frames_screened + screened,
-            frames_trained=stats.frames_trained + len(frames),
+            frames_trained=stats.frames_trained + taken * len(frames),
+            frames_undone=stats.frames_undone + (not taken) * len(frames),
             resets=stats.resets + restart,
             received_stamp_ns=stamp_ns,
             trained_stamp_ns=scene.stamp_ns,

@@ -55,6 +55,8 @@ class Stats:
     frames_trained: int = 0
     frames_skipped: int = 0
     """Passed over by training because newer ones had arrived."""
+    frames_undone: int = 0
+    """Rolled back, because they made the model NaN or memory ran out."""
     frames_unscreened: int = 0
     """Lost because the detector's queue was full."""
     resets: int = 0

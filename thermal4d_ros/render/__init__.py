@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from thermal4d_ros.render import kernels
+from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
 from thermal4d_ros.render.conventions import BLUR_PX2, NEAR_M
 from thermal4d_ros.render.cpu import CpuRasterizer
 from thermal4d_ros.sensing.frame import Camera
@@ -36,8 +38,8 @@ def rasterize(
         planes = planes + sum(tensor.sum() for tensor in tensors) * 0
         return Raster(planes[:-2], planes[-2], planes[-1], opacities > 0)
     if not means_m.is_cuda:
-        planes, radii_px = CpuRasterizer.apply(camera, *tensors)
-        return Raster(planes[:-2], planes[-2], 1 - planes[-1], radii_px[:, 0] > 0)
+        shapes = torch.cat([means_m, quats, scales_m, opacities[:, None]], 1)
+        return _on_cpu(shapes, False, colors, camera_from_world, camera)
 
     from gsplat import rasterization
 
@@ -56,3 +58,25 @@ def rasterize(
     )
     planes = pixels[0].permute(2, 0, 1)
     return Raster(planes[:-1], planes[-1], alphas[0, ..., 0], (meta["radii"][0] > 0).all(-1))
+
+
+def rasterize_rows(
+    rows: Tensor,  # [N, 11 or more] mean, quaternion, log of the scales, logit of the opacity
+    colors: Tensor,  # [N, C]
+    camera_from_world: Tensor,
+    camera: Camera,
+) -> Raster:
+    """The same for Gaussians as they are trained, which a CPU's kernels unpack themselves."""
+    if rows.is_cpu and len(rows) and not kernels.TWINS_ONLY:
+        return _on_cpu(rows, True, colors, camera_from_world, camera)
+    # One split has one backward pass, where four slices would each fill a whole matrix.
+    means_m, quats, log_scales, logits, _ = rows.split([3, 4, 3, 1, rows.shape[1] - 11], 1)
+    shape = means_m, quats, log_scales.exp(), logits[:, 0].sigmoid()
+    return rasterize(*shape, colors, camera_from_world, camera)
+
+
+def _on_cpu(shapes: Tensor, logs: bool, colors: Tensor, pose: Tensor, camera: Camera) -> Raster:
+    planes, visible = CpuRasterizer.apply(shapes, logs, colors, pose, camera)
+    planes = planes[:, : camera.height, : camera.width]
+    clear, depth_m, colors = planes.split([DEPTH_SUM, 1, len(planes) - COLOR_SUM])
+    return Raster(colors, depth_m[0], 1 - clear[CLEAR], visible)

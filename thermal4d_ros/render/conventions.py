@@ -5,7 +5,6 @@ BLUR_PX2 = 0.3
 """Added to the diagonal of every projected covariance."""
 JACOBIAN_MARGIN = 0.3
 """The projection is linearised at most this share of tan(fov / 2) outside the picture."""
-MAX_SIGMAS = 3.33
 MIN_ALPHA = 1 / 255
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4

@@ -1,67 +1,82 @@
-"""The Numba kernels as one differentiable torch function."""
+"""The Numba kernels in order, by hand and as one differentiable torch function."""
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from thermal4d_ros.render import blending, projection
-from thermal4d_ros.render.projection import GEOMETRY_COLUMNS
+from thermal4d_ros.render.binning import CHUNKS, TILE_PX, list_members
+from thermal4d_ros.render.blending import COLOR_SUM, blend, blend_backward
+from thermal4d_ros.render.kernels import Floats, array, spread
+from thermal4d_ros.render.projection import COLOR, project, project_backward
 from thermal4d_ros.sensing.frame import Camera
 
+_WORTH_THREADS = 4000  # Gaussians
 
-def _share_tiles(starts: blending.Indices) -> blending.Indices:
-    """Deal tiles to threads, fullest first and back and forth, since a flame crowds a few."""
-    threads = numba.get_num_threads()
-    fullest_first = np.argsort(starts[:-1] - starts[1:]).astype(np.int32)
-    padding = np.full(-len(fullest_first) % threads, -1, np.int32)
-    rounds = np.concatenate([fullest_first, padding]).reshape(-1, threads)
-    rounds[1::2] = rounds[1::2, ::-1]
-    return np.ascontiguousarray(rounds.T)
+
+class Drawing:
+    """One pass forward, kept for the pass back. `projection` says what its shapes are."""
+
+    def __init__(
+        self, shapes: Floats, logs: bool, colors: Floats, camera_from_world: Floats, camera: Camera
+    ) -> None:
+        count, channels = colors.shape
+        rows, columns = -(-camera.height // TILE_PX), -(-camera.width // TILE_PX)
+        lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
+        self._view = view = camera_from_world, tuple(map(float, lens))
+        self._shapes, self._many = (shapes, logs), count >= _WORTH_THREADS
+        self.splats = splats = np.empty((count, COLOR + channels), np.float32)
+        self.boxes = boxes = np.full((count, 4), -1, np.int16)
+        counts = np.zeros((CHUNKS, rows, columns), np.int32)
+        spread(project, shapes, logs, colors, *view, splats, boxes, counts, worthwhile=self._many)
+
+        ends = counts.reshape(CHUNKS, -1).T.cumsum(dtype=np.int32).reshape(-1, CHUNKS)
+        self._slots = np.ascontiguousarray(ends.T).reshape(counts.shape) - counts
+        starts = np.append(self._slots[0], ends[-1, -1])
+        members, orders = np.empty((2, starts[-1]), np.int32)
+        spread(list_members, boxes, self._slots.copy(), members, worthwhile=self._many)
+
+        self.planes = np.empty(
+            (COLOR_SUM + channels, rows * TILE_PX, columns * TILE_PX), np.float32
+        )
+        """As `blending` names them, up to whole tiles."""
+        fullest_first = np.argsort(starts[:-1] - starts[1:]).astype(np.int32)
+        self._tiles = splats, boxes, fullest_first, starts, members, orders, self.planes
+        spread(blend, *self._tiles, worthwhile=self._many)
+
+    def backward(
+        self, d_planes: Floats, to_pose: bool = False
+    ) -> tuple[Floats, Floats, NDArray[np.float64]]:
+        """The gradients of the shapes, the colours and, if asked for, the pose."""
+        d_members = np.empty((len(self._tiles[4]), self.splats.shape[1]), np.float32)
+        spread(blend_backward, *self._tiles, d_planes, d_members, worthwhile=self._many)
+        d_splats, d_shapes = np.empty_like(self.splats), np.empty_like(self._shapes[0])
+        d_poses = np.zeros((CHUNKS * to_pose, 4, 4))
+        spread(
+            project_backward,
+            *(*self._shapes, *self._view, self.splats, self.boxes, self._slots),
+            *(d_members, d_splats, d_shapes, d_poses),
+            worthwhile=self._many,
+        )
+        return d_shapes, d_splats[:, COLOR:], d_poses.sum(0)
 
 
 class CpuRasterizer(torch.autograd.Function):
-    """Gives planes [C + 2, H, W] (colours, summed depth, transmittance) and radii [N, 2]."""
+    """Gives a `Drawing`'s planes, and [N] which Gaussians it drew."""
 
     @staticmethod
-    def forward(ctx: Any, camera: Camera, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
-        means, quats, scales, _, colors, pose = arrays
-        count, channels = colors.shape
-        width, height = camera.width, camera.height
-        lens = tuple(
-            map(float, (camera.fx, camera.fy, camera.cx + 0.5, camera.cy + 0.5, width, height))
-        )
-        splats = np.empty((count, GEOMETRY_COLUMNS + channels + 1), np.float32)
-        radii = np.zeros((count, 2), np.int32)
-        projection.project(*arrays, lens, splats, radii)
-
-        # Positive floats sort like their bits. The row breaks ties, as in gsplat's stable sort.
-        visible = np.flatnonzero(radii[:, 0])
-        keys = splats[visible, -1].view(np.int32).astype(np.int64) << 32 | visible
-        order = np.sort(keys) & 0xFFFFFFFF
-        starts, members, boxes = blending.bin_splats(splats, radii, order, width, height)
-        columns = -(-width // blending.TILE_PX)
-        state = np.empty((len(starts) - 1, channels + 3, blending.TILE_PX**2), np.float32)
-        tiles = splats.take(order, 0), boxes, starts, members, _share_tiles(starts), columns, state
-        blending.blend(*tiles)
-
-        ctx.projected = means, quats, scales, pose, lens, splats, visible
-        ctx.tiles, ctx.order = tiles, order
-        radii_px = torch.from_numpy(radii)
-        ctx.mark_non_differentiable(radii_px)
-        return torch.from_numpy(blending.from_tiles(state, width, height)[:-1]), radii_px
+    def forward(
+        ctx: Any, shapes: Tensor, logs: bool, colors: Tensor, pose: Tensor, camera: Camera
+    ) -> tuple[Tensor, Tensor]:
+        ctx.drawing = drawing = Drawing(array(shapes), logs, array(colors), array(pose), camera)
+        visible = torch.from_numpy(drawing.boxes[:, 0] >= 0)
+        ctx.mark_non_differentiable(visible)
+        return torch.from_numpy(drawing.planes), visible
 
     @staticmethod
     def backward(ctx: Any, d_planes: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        means, quats, scales, _, _, splats, _ = ctx.projected
-        d_splats = np.zeros_like(splats)
-        blending.blend_backward(
-            *ctx.tiles, blending.to_tiles(d_planes.numpy()), ctx.order, d_splats
-        )
-        d_shapes = [np.zeros_like(array) for array in (means, quats, scales)]
-        d_pose = projection.project_backward(*ctx.projected, d_splats, *d_shapes)
-        d_looks = d_splats[:, GEOMETRY_COLUMNS - 1], d_splats[:, GEOMETRY_COLUMNS:-1]
-        return None, *map(torch.from_numpy, (*d_shapes, *d_looks, d_pose.astype(np.float32)))
+        gradients = ctx.drawing.backward(array(d_planes), ctx.needs_input_grad[3])
+        d_shapes, d_colors, d_pose = map(torch.from_numpy, gradients)
+        return d_shapes, None, d_colors, d_pose.float(), None

@@ -1,5 +1,6 @@
 """Where the model runs, and on how many threads."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -7,12 +8,13 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import cv2
-import numba
 import torch
 
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.render import kernels
 
 _MOST_THREADS_UNASKED = 8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # of glibc's mallopt
 
 
 def choose_device(name: str) -> torch.device:
@@ -33,11 +35,20 @@ def choose_device(name: str) -> torch.device:
 
 
 def budget_threads(threads: int | None) -> None:
-    """Limit Numba, torch and OpenCV. Numba's limit holds for the calling thread only."""
+    """Limit our kernels, torch and OpenCV. The kernels' limit holds for the calling thread only."""
     threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS_UNASKED)
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    kernels.budget.threads = threads
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
+
+
+def keep_freed_memory() -> None:
+    """Stop malloc from returning each large tensor to the kernel, only to fault it in again.
+
+    In a virtual machine, those faults take ten times as long as the arithmetic.
+    """
+    for option, megabytes in ((_M_TRIM_THRESHOLD, 256), (_M_TOP_PAD, 64), (_M_MMAP_THRESHOLD, 32)):
+        ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Rotations, rays and lookups in torch, on any device."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from thermal4d_ros.render import lookups
+from thermal4d_ros.render.kernels import Floats, array, fusable
 from thermal4d_ros.sensing.frame import Camera
 
 
@@ -36,6 +39,21 @@ def quat_from_rotation(rotations: Tensor) -> Tensor:
     return functional.normalize(rows[torch.arange(len(rows)), best], dim=-1)
 
 
+def _rows(points_m: Tensor) -> tuple[Floats, int]:
+    """The memory of points [..., 3] and their spacing in it: a table's means need no copy."""
+    if points_m.ndim != 2 or points_m.stride(1) != 1 or points_m.stride(0) < 3 or not len(points_m):
+        return array(points_m).ravel(), 3
+    spacing = points_m.stride(0)
+    return array(points_m.as_strided((spacing * (len(points_m) - 1) + 3,), (1,))), spacing
+
+
+@lru_cache(maxsize=32)
+def _pixel_grid(width: int, height: int, device: torch.device) -> Tensor:
+    columns = torch.arange(width, dtype=torch.float32, device=device)
+    rows = torch.arange(height, dtype=torch.float32, device=device)
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Viewpoint:
     """A camera at a place, in the scene's local frame. The first pixel's centre is (0, 0)."""
@@ -61,6 +79,8 @@ class Viewpoint:
 
     def ranges_m(self, points_m: Tensor) -> Tensor:
         """[N] distances to points [N, 3]. A product is far faster than `norm` over so few axes."""
+        if fusable(points_m, self.world_from_camera):
+            return torch.from_numpy(lookups.distances(*_rows(points_m), array(self.centre_m)))
         return ((points_m - self.centre_m).square() @ points_m.new_ones(3)).sqrt()
 
     def resized(self, width: int, height: int) -> "Viewpoint":
@@ -68,50 +88,65 @@ class Viewpoint:
         return Viewpoint(self.camera.resized(width, height), self.world_from_camera)
 
     def pixels(self) -> Tensor:
-        """[H, W, 2] column and row of every pixel."""
-        device = self.world_from_camera.device
-        columns = torch.arange(self.camera.width, dtype=torch.float32, device=device)
-        rows = torch.arange(self.camera.height, dtype=torch.float32, device=device)
-        return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+        """[H, W, 2] column and row of every pixel. It is shared: do not write to it."""
+        return _pixel_grid(self.camera.width, self.camera.height, self.world_from_camera.device)
+
+    @cached_property
+    def _ray_steps(self) -> tuple[Tensor, Tensor]:
+        """[2, 3] how a ray changes per column and row, and [3] the ray of the first pixel."""
+        camera, (right, down, forward) = self.camera, self.rotation.T
+        right, down = right / camera.fx, down / camera.fy
+        return torch.stack([right, down]), forward - camera.cx * right - camera.cy * down
 
     def rays(self, pixels: Tensor | None = None) -> Tensor:
         """[..., 3] world step per metre of depth, through pixels [..., 2] or else all of them."""
-        u, v = (self.pixels() if pixels is None else pixels).unbind(-1)
-        x, y = (u - self.camera.cx) / self.camera.fx, (v - self.camera.cy) / self.camera.fy
-        return torch.stack([x, y, torch.ones_like(x)], -1) @ self.rotation.T
+        pixels, (steps, first) = self.pixels() if pixels is None else pixels, self._ray_steps
+        if not fusable(pixels, steps):
+            return pixels.float() @ steps + first
+        rays = lookups.rays_through(array(pixels.float()).ravel(), array(steps), array(first))
+        return torch.from_numpy(rays).view(*pixels.shape[:-1], 3)
 
     def unproject(self, depth_m: Tensor, pixels: Tensor | None = None) -> Tensor:
         """[..., 3] world points at depths [...]."""
-        return self.centre_m + self.rays(pixels) * depth_m[..., None]
+        rays = self.rays(pixels)
+        if not fusable(depth_m, rays):
+            return self.centre_m + rays * depth_m[..., None]
+        depth_m = depth_m.float().expand(np.broadcast_shapes(depth_m.shape, rays.shape[:-1]))
+        if depth_m.shape[depth_m.ndim - rays.ndim + 1 :] != rays.shape[:-1]:
+            rays = rays.expand(*depth_m.shape, 3)
+        points_m = lookups.along_rays(
+            array(rays).ravel(), array(depth_m).ravel(), array(self.centre_m)
+        )
+        return torch.from_numpy(points_m).view(*depth_m.shape, 3)
 
     def project(self, points_m: Tensor) -> tuple[Tensor, Tensor]:
         """Pixels [..., 2] and depths [...]. Points behind the camera land far outside."""
+        camera, pose, shape = self.camera, self.world_from_camera, points_m.shape[:-1]
+        if fusable(points_m, pose):
+            lens = float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
+            pixels, depth_m = lookups.project_points(*_rows(points_m), array(pose), lens)
+            return torch.from_numpy(pixels).view(*shape, 2), torch.from_numpy(depth_m).view(shape)
         x, y, z = ((points_m - self.centre_m) @ self.rotation).unbind(-1)
-        ahead = z > 1e-3
-        u = torch.where(ahead, self.camera.fx * x / z + self.camera.cx, -1e4)
-        v = torch.where(ahead, self.camera.fy * y / z + self.camera.cy, -1e4)
+        ahead = z > lookups.LEAST_DEPTH_M
+        u = torch.where(ahead, camera.fx * x / z + camera.cx, lookups.BEHIND_PX)
+        v = torch.where(ahead, camera.fy * y / z + camera.cy, lookups.BEHIND_PX)
         return torch.stack([u, v], -1), z
 
     def contains(self, pixels: Tensor) -> Tensor:
         """[...] whether pixels [..., 2] lie in the picture."""
+        width, height = self.camera.width, self.camera.height
+        if fusable(pixels):
+            inside = lookups.contains_pixels(array(pixels).ravel(), width, height)
+            return torch.from_numpy(inside).view(pixels.shape[:-1])
         u, v = pixels.unbind(-1)
-        return (
-            (u > -0.5) & (u < self.camera.width - 0.5) & (v > -0.5) & (v < self.camera.height - 0.5)
-        )
+        return (u > -0.5) & (u < width - 0.5) & (v > -0.5) & (v < height - 0.5)
 
     def near_frustum(self, points_m: Tensor) -> Tensor:
         """[N] whether points [N, 3] lie in the picture or within a tenth of it."""
         camera = self.camera
-        left, right = (camera.cx + 0.1 * camera.width, 1.1 * camera.width - camera.cx)
-        top, bottom = (camera.cy + 0.1 * camera.height, 1.1 * camera.height - camera.cy)
-        sides = [
-            [camera.fx, 0, left],
-            [-camera.fx, 0, right],
-            [0, camera.fy, top],
-            [0, -camera.fy, bottom],
-        ]
-        planes = points_m.new_tensor(sides) @ self.camera_from_world[:3]
-        return torch.addmm(planes[:, 3:], planes[:, :3], points_m.T).amin(0) > 0
+        across, down = camera.width // 10, camera.height // 10
+        wider = self.cropped(-across, -down, camera.width + 2 * across, camera.height + 2 * down)
+        return wider.contains(wider.project(points_m)[0])
 
     def cropped(self, left: int, top: int, width: int, height: int) -> "Viewpoint":
         """The same view through a window of its pixels."""
@@ -125,7 +160,12 @@ class Viewpoint:
 def sample(image: Tensor, pixels: Tensor, mode: str = "bilinear") -> Tensor:
     """Read [H, W] or [C, H, W] at pixels [..., 2], repeating its edge: [...] or [C, ...]."""
     height, width = image.shape[-2:]
-    grid = (2 * pixels.reshape(1, 1, -1, 2) + 1) / pixels.new_tensor([width, height]) - 1
-    planes = image.reshape(1, -1, height, width).float()
-    values = functional.grid_sample(planes, grid, mode, "border", align_corners=False)
+    planes = image.reshape(-1, height, width).float()
+    if fusable(image, pixels):
+        values = torch.from_numpy(
+            lookups.sample_planes(array(planes), array(pixels).ravel(), mode == "bilinear")
+        )
+    else:
+        grid = (2 * pixels.reshape(1, 1, -1, 2) + 1) / pixels.new_tensor([width, height]) - 1
+        values = functional.grid_sample(planes[None], grid, mode, "border", align_corners=False)
     return values.reshape((*image.shape[:-2], *pixels.shape[:-1]))

@@ -5,14 +5,17 @@ exponential defeats that. These operations are emitted as LLVM vectors instead, 
 AVX-512 instruction, two AVX2 ones or four NEON ones.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
+
+from thermal4d_ros.render.kernels import OPTIONS
 
 # An intrinsic is called without its first argument, which type checkers cannot follow.
 intrinsic: Callable[..., Any] = extending.intrinsic
@@ -21,6 +24,9 @@ WIDTH = 16
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_ROW = ir.VectorType(ir.FloatType(), 12)
+_LOG2_E = math.log2(math.e)
+_ROOT_HALF_BITS = 0x3F3504F3
 _FAST = ("contract", "arcp", "nsz")
 
 
@@ -143,19 +149,136 @@ def total(_: Any, value: Any) -> Any:
     )
 
 
+def _unary(name: str) -> Any:
+    @intrinsic
+    def apply(_: Any, value: Any) -> Any:
+        full = f"llvm.{name}.v{WIDTH}f32"
+        return _typed(_lanes, (value,), lambda builder, x: _call(builder, full, _FLOATS, x))
+
+    return apply
+
+
+sqrt, rounded, absolute = _unary("sqrt"), _unary("rint"), _unary("fabs")
+
+
+@intrinsic
+def reciprocal(_: Any, value: Any) -> Any:
+    """1 / value, by an estimate and a Newton step where the CPU has them."""
+    return _typed(
+        _lanes,
+        (value,),
+        lambda builder, x: builder.fdiv(_FLOATS([1.0] * WIDTH), x, flags=("fast",)),
+    )
+
+
+@intrinsic
+def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """NaN stays NaN, and a bound that is NaN does not hold."""
+
+    def emit(builder: Any, x: Any, low: Any, high: Any) -> Any:
+        x = builder.select(builder.fcmp_ordered("<", x, low), low, x)
+        return builder.select(builder.fcmp_ordered(">", x, high), high, x)
+
+    return _typed(_lanes, (value, low, high), emit)
+
+
+def _polynomial(builder: Any, x: Any, highest_first: tuple[float, ...]) -> Any:
+    series = _FLOATS([highest_first[0]] * WIDTH)
+    for term in highest_first[1:]:
+        product = builder.fmul(series, x, flags=_FAST)
+        series = builder.fadd(product, _FLOATS([term] * WIDTH), flags=_FAST)
+    return series
+
+
 @intrinsic
 def exp2(_: Any, value: Any) -> Any:
-    """2 to the power of values from -126 to 127, to about one part in a million."""
+    """2 to the power of values from -126 to 127, to three parts in a million."""
 
     def emit(builder: Any, x: Any) -> Any:
-        whole = _call(builder, f"llvm.rint.v{WIDTH}f32", _FLOATS, x)
-        part = builder.fsub(x, whole)
-        # Taylor terms ln(2)ⁿ/n!, highest first; |part| is at most a half.
-        series = _FLOATS([1.540353e-4] * WIDTH)
-        for term in (1.333356e-3, 9.618129e-3, 5.550411e-2, 0.2402265, 0.6931472, 1.0):
-            product = builder.fmul(series, part, flags=_FAST)
-            series = builder.fadd(product, _FLOATS([term] * WIDTH), flags=_FAST)
-        exponent = builder.shl(builder.fptosi(whole, _INTEGERS), _INTEGERS([23] * WIDTH))
+        # Adding 1.5 · 2²³ rounds to a whole number, and leaves that in the lowest bits.
+        magic = _FLOATS([1.5 * 2**23] * WIDTH)
+        shifted = builder.fadd(x, magic)
+        part = builder.fsub(x, builder.fsub(shifted, magic))
+        series = _polynomial(builder, part, (9.582853e-3, 5.590643e-2, 0.2402410, 0.6931242, 1.0))
+        exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _INTEGERS([23] * WIDTH))
         return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
 
     return _typed(_lanes, (value,), emit)
+
+
+@njit(inline="always", **OPTIONS)
+def exp(value: Any) -> Any:
+    """As `exp2`. It saturates, and NaN stays NaN."""
+    return where(value <= value, exp2(clamp(value * _LOG2_E, -126, 126)), value)
+
+
+@intrinsic
+def log2(_: Any, value: Any) -> Any:
+    """Of positive, finite values."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        bits, shift = builder.bitcast(x, _INTEGERS), _INTEGERS([23] * WIDTH)
+        whole = builder.ashr(builder.sub(bits, _INTEGERS([_ROOT_HALF_BITS] * WIDTH)), shift)
+        rest = builder.bitcast(builder.sub(bits, builder.shl(whole, shift)), _FLOATS)
+        one = _FLOATS([1.0] * WIDTH)
+        # ln(rest) is 2 atanh(t), and |t| is at most 0.18.
+        t = builder.fdiv(builder.fsub(rest, one), builder.fadd(rest, one))
+        series = _polynomial(
+            builder, builder.fmul(t, t), tuple(2 * _LOG2_E / n for n in (7, 5, 3, 1))
+        )
+        return builder.fadd(builder.sitofp(whole, _FLOATS), builder.fmul(t, series))
+
+    return _typed(_lanes, (value,), emit)
+
+
+def _at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+@intrinsic
+def store_totals(_: Any, array: Any, offset: Any, values: Any) -> Any:
+    """Write the sums over the lanes of eight vectors, from a flat offset on.
+
+    Folding them into each other takes a third of the work of eight separate sums.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vectors, width = cgutils.unpack_tuple(builder, arguments[2]), WIDTH
+        while width > 1:
+            width //= 2
+            lanes = range(WIDTH * min(len(vectors), 2))
+            halves = [[n for n in lanes if n // width % 2 == side] for side in (0, 1)]
+            pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+            vectors = [builder.fadd(*(_pick(builder, a, b, h) for h in halves)) for a, b in pairs]
+        builder.store(vectors[0], _at(context, builder, array, *arguments[:2], vectors[0].type), 4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, values), generate
+
+
+@intrinsic
+def load_row(_: Any, array: Any, offset: Any) -> Any:
+    """Twelve numbers, a Gaussian's parameters, from a flat offset on. The last lane repeats."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        row = builder.load(_at(context, builder, array, *values, _ROW), align=4)
+        return _pick(builder, row, row, [min(n, _ROW.count - 1) for n in range(WIDTH)])
+
+    return _lanes(array, types.intp), generate
+
+
+@intrinsic
+def store_row(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write the first twelve lanes from a flat offset on."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        row = _pick(builder, values[2], values[2], list(range(_ROW.count)))
+        builder.store(row, _at(context, builder, array, *values[:2], _ROW), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, _lanes), generate

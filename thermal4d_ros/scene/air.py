@@ -67,17 +67,19 @@ class Air(nn.Module):
         """Transmittance [N] from points [N, 3] to a camera, and the value [N] that the air adds."""
         return self.over(viewpoint.ranges_m(points_m))
 
-    def emitted(self, values: Tensor, optics: Tensor, offsets_m: Tensor) -> Tensor:
-        """[N] what solids with optics [N, 4] send towards a camera at offsets [N, 3] from them."""
+    def emitted(
+        self, values: Tensor, optics: Tensor, points_m: Tensor, viewpoint: Viewpoint
+    ) -> Tensor:
+        """[N] what solids with optics [N, 4] at points [N, 3] send towards a camera."""
         return values
 
     def seen(self, params: Tensor, optics: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
         """[N, 12] solids with the tones that reach a camera, from their optics [N, 4]."""
-        rest, tones = params.split([TONE, 1], 1)
-        points_m = params[:, MEAN].detach()
-        values = self.emitted(values_of(tones[:, 0]), optics, viewpoint.centre_m - points_m)
+        points_m, seen = params[:, MEAN].detach(), params.clone()
+        values = self.emitted(values_of(params[:, TONE]), optics, points_m, viewpoint)
         transmittance, path = self(points_m, viewpoint, time_s)
-        return torch.column_stack([rest, tones_of(transmittance * values + path)])
+        seen[:, TONE] = tones_of(transmittance * values + path)
+        return seen
 
     def left(self, tones: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
         """The tones that left points [N, 3], from those [..., N] that reached a camera."""
@@ -100,7 +102,10 @@ class Transmission(Air):
         transmittance, path = self.over(range_m * (_MOST_LOG_EXTINCTION * thicker).exp())
         return transmittance, path + (1 - transmittance) * _MOST_PATH_VALUE * warmer
 
-    def emitted(self, values: Tensor, optics: Tensor, offsets_m: Tensor) -> Tensor:
+    def emitted(
+        self, values: Tensor, optics: Tensor, points_m: Tensor, viewpoint: Viewpoint
+    ) -> Tensor:
+        offsets_m = viewpoint.centre_m - points_m
         # Directional emissivity scales what a surface emits above its reflection of the room.
         return values * (1 + (optics[:, SHEEN] * nn.functional.normalize(offsets_m, dim=1)).sum(1))
 

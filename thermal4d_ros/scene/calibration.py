@@ -95,6 +95,18 @@ class Calibration:
             kind, _, name = key.partition("/")
             self._kinds()[kind].tables[name] = table.cpu().numpy()
 
+    def latest(self) -> "Calibration":
+        """A copy with only each camera's last rows."""
+        twin = Calibration(self.poses._device)
+        for kind, tracks in self._kinds().items():
+            twin._kinds()[kind].tables = {name: t[-1:].copy() for name, t in tracks.tables.items()}
+        return twin
+
+    def drop_faulty(self) -> None:
+        """Forget the rows that are not finite."""
+        for tracks in self._kinds().values():
+            tracks.tables = {n: t[np.isfinite(t).all(1)] for n, t in tracks.tables.items()}
+
     def tensors(self) -> dict[str, Tensor]:
         """What to save."""
         return {

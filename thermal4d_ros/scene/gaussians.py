@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from thermal4d_ros.render import Raster, rasterize
+from thermal4d_ros.render import Raster, rasterize_rows
 from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
 from thermal4d_ros.scene.scale import tones_of, values_of
 
@@ -63,13 +63,17 @@ class Gaussians:
 
     def columns(self) -> dict[str, Tensor]:
         """The fields by name."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def join(cls: type[Table], tables: Sequence[Table]) -> Table:
         """The rows of one or more tables, in order."""
         names = [field.name for field in fields(cls)]
         return cls(**{name: torch.cat([getattr(t, name) for t in tables]) for name in names})
+
+    def to(self: Table, device: torch.device, copy: bool = False) -> Table:
+        """On a device."""
+        return type(self)(*(column.to(device, copy=copy) for column in self.columns().values()))
 
     def as_table(self, kind: type[Table]) -> Table:
         """Without the fields that a base class lacks."""
@@ -88,12 +92,12 @@ class Gaussians:
     @property
     def scales_m(self) -> Tensor:
         """[N, 3] standard deviations."""
-        return self.params[:, LOG_SCALE].exp()
+        return self.params[:, LOG_SCALE].contiguous().exp()
 
     @property
     def opacities(self) -> Tensor:
         """[N]."""
-        return self.params[:, LOGIT].sigmoid()
+        return self.params[:, LOGIT].contiguous().sigmoid()
 
     @property
     def values(self) -> Tensor:
@@ -102,24 +106,13 @@ class Gaussians:
 
     def draw(self, viewpoint: Viewpoint, *extras: Tensor) -> Raster:
         """Rasterize the values, followed by a channel for each extra [N]."""
-        # One split has one backward pass, where five slices would each fill a whole matrix.
-        means_m, quats, log_scales, logits, tones = self.params.split([3, 4, 3, 1, 1], 1)
-        colors = torch.cat([values_of(tones), *(extra[:, None] for extra in extras)], 1)
-        return rasterize(
-            means_m,
-            quats,
-            log_scales.exp(),
-            logits[:, 0].sigmoid(),
-            colors,
-            viewpoint.camera_from_world,
-            viewpoint.camera,
-        )
+        colors = torch.stack([self.values, *extras], 1) if extras else self.values[:, None]
+        return rasterize_rows(self.params, colors, viewpoint.camera_from_world, viewpoint.camera)
 
 
 @dataclass(frozen=True, eq=False)
 class Drawable(Gaussians):
     """What a layer shows at one time. The scene draws all layers in one depth-sorted pass."""
 
-    solid: Tensor  # [N] bool: not gas
     located: Tensor  # [N] bool: its depth was measured and not guessed
     moving: Tensor  # [N] bool

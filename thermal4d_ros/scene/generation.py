@@ -52,7 +52,7 @@ class Generation:
     def flames_at(self, time_s: float) -> Drawable:
         """The flames at a time."""
         located, params = self.transients.located, self.moved(self.transients.params, time_s)
-        return Drawable(params, torch.zeros_like(located), located, torch.ones_like(located))
+        return Drawable(params, located, torch.ones_like(located))
 
     def flames_shown(self, time_s: float) -> Drawable:
         """The flames to draw. Past their life they stand as last seen: time puts no fire out."""

@@ -11,6 +11,7 @@ from torch.nn import functional
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
+from thermal4d_ros.scene.gaussians import LOG_SCALE
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.solids import Solids
@@ -28,8 +29,10 @@ _OVERLAP = 2.5
 
 def areas_m2(surfaces: Solids) -> Tensor:
     """[N] area of surface that each Gaussian stands for."""
-    scales_m = surfaces.scales_m
-    return 2 * torch.pi * scales_m.prod(1) / scales_m.amin(1) * surfaces.opacities / _OVERLAP
+    a, b, c = surfaces.params[:, LOG_SCALE].T.contiguous()
+    return (
+        (a + b + c - a.minimum(b).minimum(c)).exp() * surfaces.opacities * (2 * torch.pi / _OVERLAP)
+    )
 
 
 def surface_emitters(
@@ -37,6 +40,8 @@ def surface_emitters(
 ) -> tuple[Emitter, ...]:
     """Hot surfaces, gathered into cubes that grow until there are few enough."""
     hot = surfaces[surfaces.located & (surfaces.values >= scale.value(hot_k))]
+    if not len(hot):
+        return ()
     edge_m = _CELL_M
     while (found := cells_of(hot.means_m, edge_m))[1] > _MOST_EMITTERS:
         edge_m *= 2
@@ -108,9 +113,8 @@ def occluders(
     """
     if len(near_m) == 0:
         return Occluders()
-    surfaces = surfaces[surfaces.located & (surfaces.pixel_m < _OCCLUDER_M / 2)]
     cells, count = cells_of(surfaces.means_m, _OCCLUDER_M)
-    weights = areas_m2(surfaces)
+    weights = areas_m2(surfaces) * (surfaces.located & (surfaces.pixel_m < _OCCLUDER_M / 2))
     covered = (
         weights.new_zeros(count).index_add_(0, cells, weights) >= _LEAST_COVER * _OCCLUDER_M**2
     )

@@ -1,13 +1,17 @@
 """The units that Gaussians carry."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 from thermal4d_ros.physics.flux import surface_exitance
 from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance, radiance_from_kelvin
+from thermal4d_ros.render.kernels import OPTIONS, Floats, array, fusable
+from thermal4d_ros.render.lanes import WIDTH, absolute, load, log2, sqrt, store, where
 from thermal4d_ros.sensing.frame import Frame
 
 _KNEE_RADIANCE = 1.5  # in the long-wave band: about 10 K at room temperature
@@ -18,9 +22,23 @@ _LEAST_UNITS = 1e-3 / _KNEE_RADIANCE  # of radiance, which must stay positive
 
 def tones_of(values: Tensor) -> Tensor:
     """asinh, which torch does not vectorise on a CPU: this is about ten times as fast."""
+    if fusable(values) and values.dtype == torch.float32:
+        return torch.from_numpy(_asinh(array(values).ravel())).view(values.shape)
     signs = torch.ones_like(values).copysign(values.detach())
     sizes = values * signs
     return signs * (sizes + (sizes * sizes + 1).sqrt()).log()
+
+
+@njit(**OPTIONS)
+def _asinh(values: Floats) -> Floats:
+    tones = np.zeros(-(-len(values) // WIDTH) * WIDTH, np.float32)
+    for i in range(len(values)):
+        tones[i] = values[i]
+    for group in range(len(tones) // WIDTH):
+        x = load(tones, group)
+        size = log2(absolute(x) + sqrt(x * x + 1)) * math.log(2)
+        store(tones, group, where(absolute(x) < 1e18, where(x < 0, 0 - size, size), x))
+    return tones[: len(values)]
 
 
 def values_of(tones: Tensor) -> Tensor:
@@ -61,7 +79,8 @@ class ValueScale:
 
     def value(self, reading: float) -> float:
         """One value from apparent kelvin or counts."""
-        return float(self.values(torch.tensor(reading)))
+        linear = radiance_from_kelvin(reading, self.wavelength_um) if self.radiometric else reading
+        return float(linear - self.zero) / self.unit
 
     def radiance(self, values: Tensor) -> Tensor:
         """Band radiance from the values of a radiometric scene."""

@@ -1,5 +1,6 @@
 """The scene: layers of Gaussians that render and answer queries, at any time."""
 
+import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -12,6 +13,8 @@ from torch import Tensor
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.sources import Emitter, Occluders
+from thermal4d_ros.render import Raster
+from thermal4d_ros.render.conventions import NEAR_M
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
@@ -23,6 +26,7 @@ from thermal4d_ros.scene.history import STAMP_SLACK_S, History
 from thermal4d_ros.scene.movers import Departed, Movers
 from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, probe_surfaces
 from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.shelf import Shelf
 from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
@@ -31,6 +35,7 @@ from thermal4d_ros.sensing.frame import Camera
 Layer = TypeVar("Layer", bound=Solids)
 
 KNOWN_ALPHA = 0.5
+_REACH_SIGMAS = 5.0  # off the axis, a splat is stretched beyond its usual 3.3
 _GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
 
 
@@ -78,6 +83,8 @@ class Scene:
         self.stamp_ns: int | None = None
         """Of the newest frame; None while the scene is empty."""
         self.surfaces = Surfaces.empty(device)
+        """Those that are worked on. `every_surface` has the shelf's too."""
+        self.shelf = Shelf([])
         self.history = History(device)
         self.sightings = Sightings()
         self.sights: list[Sighting] = []
@@ -116,12 +123,28 @@ class Scene:
     def gaussian_counts(self) -> dict[str, int]:
         """How many Gaussians each layer has now."""
         movers, flames = self.newest.movers, self.newest.transients
-        return {"surfaces": len(self.surfaces), "movers": len(movers), "flames": len(flames)}
+        surfaces = len(self.surfaces) + len(self.shelf)
+        return {"surfaces": surfaces, "movers": len(movers), "flames": len(flames)}
 
     @property
     def newest(self) -> Generation:
         """The newest generation of flames and movers."""
         return self.history.at(np.inf) or Generation.empty(self.device)
+
+    def every_surface(self) -> Surfaces:
+        """Near the cameras or not."""
+        return self.shelf.beside(self.surfaces)
+
+    def present(self) -> "Scene":
+        """A copy without the past, which another thread may use while this one is trained."""
+        twin = copy.copy(self)
+        twin.surfaces = self.surfaces.to(self.device, copy=True)
+        twin.air, twin.diffusion = copy.deepcopy((self.air, self.diffusion))
+        twin.history, twin.sightings = History(self.device), Sightings([*self.sightings.items])
+        twin.calibration = self.calibration.latest()
+        if self.stamp_ns is not None:
+            twin.history.append(self.newest)
+        return twin
 
     def time_s(self, stamp_ns: int | None = None) -> float:
         """Seconds from the origin to a stamp, or to the newest frame."""
@@ -171,11 +194,10 @@ class Scene:
         generation = self.history.at(time_s)
         if generation is None:
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
-        solids = self.surfaces, self.movers_at(generation, time_s)
+        shelved = self.shelf.keeping(self.shelf.in_sight(viewpoint, at_any_range=True))
+        solids = shelved.beside(self.surfaces), self.movers_at(generation, time_s)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
-        content = Drawable.join([*layers, generation.flames_shown(time_s)])
-        values, moving = content.draw(viewpoint, content.moving.float()).colors
-        depth_m, covered = solid_depth(content, viewpoint)
+        values, moving, depth_m, covered = _draw(layers, generation.flames_shown(time_s), viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
         if generation.forgotten:
             # Surfaces alone would show no fire where there may have been one.
@@ -205,7 +227,7 @@ class Scene:
         )
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
         seen = self.sightings.seen(local_m, by_s)
-        on_surface = probe_surfaces(self.surfaces, self.basis.scale, local_m, by_s.float())
+        on_surface = probe_surfaces(self.every_surface(), self.basis.scale, local_m, by_s.float())
         hot_surfaces, shade = self.radiators() if self.radiometric else ((), Occluders())
         changing = self.surfaces.reread.any()
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
@@ -264,6 +286,7 @@ class Scene:
     def _hot_surfaces(self, time_s: float) -> tuple[Emitter, ...]:
         """A forecast may raise them and add to them, and never takes any away."""
         surfaces, scale = self.surfaces, self.basis.scale
+        surfaces = surfaces[surfaces.reread | self.is_hot(surfaces)]
         was = self.is_hot(surfaces.at(surfaces.seen_s.clamp(max=time_s), scale))
         warmest = surfaces.at(surfaces.warmest_s(time_s), scale)
         return self._hot(warmest[was]) + self._hot(warmest[~was & self.is_hot(warmest)])
@@ -289,9 +312,41 @@ class Scene:
         save_scene(self, Path(folder))
 
 
-def solid_depth(content: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
-    """[H, W] depth of the solids, NaN where unknown or guessed, and where any solid is."""
-    solids = content[content.solid]
-    raster = solids.draw(viewpoint, solids.located.float())
+def _draw(
+    layers: list[Drawable], flames: Drawable, viewpoint: Viewpoint
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """[H, W] the values and the moving share of everything, then `solid_depth` of the solids."""
+    solids = Drawable.join(layers)
+    raster = solids.draw(viewpoint, solids.located.float(), solids.moving.float())
+    planes = raster.colors[::2].clone()
+    # Only where flame may show is everything drawn again, sorted together.
+    if window := _window_round(flames, viewpoint):
+        left, top, right, bottom = window
+        content, crop = Drawable.join([solids, flames]), (left, top, right - left, bottom - top)
+        raster_with = content.draw(viewpoint.cropped(*crop), content.moving.float())
+        planes[:, top:bottom, left:right] = raster_with.colors
+    return planes[0], planes[1], *_depth_of(raster)
+
+
+def _window_round(table: Drawable, viewpoint: Viewpoint) -> tuple[int, int, int, int] | None:
+    """Left, top, right and bottom of the pixels that Gaussians may reach, if there are any."""
+    camera, (pixels, depth_m) = viewpoint.camera, viewpoint.project(table.means_m)
+    if not (ahead := depth_m > NEAR_M).any():
+        return None
+    reach_px = (table.scales_m.amax(1) / depth_m * camera.fx * _REACH_SIGMAS + 4)[:, None]
+    ends = torch.stack([(pixels - reach_px)[ahead].amin(0), (pixels + reach_px)[ahead].amax(0)])
+    size = ends.new_tensor([camera.width, camera.height])
+    left, top, right, bottom = (
+        ends.nan_to_num(0.0).clamp(min=0).minimum(size).int().flatten().tolist()
+    )
+    return (left, top, right, bottom) if left < right and top < bottom else None
+
+
+def solid_depth(solids: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
+    """[H, W] depth of solids, NaN where unknown or guessed, and where any solid is."""
+    return _depth_of(solids.draw(viewpoint, solids.located.float()))
+
+
+def _depth_of(raster: Raster) -> tuple[Tensor, Tensor]:
     depth_m = torch.where(raster.colors[1] >= KNOWN_ALPHA, raster.depth_m / raster.alpha, torch.nan)
     return depth_m, raster.alpha >= KNOWN_ALPHA

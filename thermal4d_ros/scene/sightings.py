@@ -12,6 +12,7 @@ _MOST = 2048
 _DEPTH_SLACK = 1.05
 _DEPTH_SLACK_M = 0.05
 _NEW_SHARE = 0.004
+_COMPARED = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +44,11 @@ class Sightings:
         ends_m = sighting.viewpoint.unproject(sighting.depth_m)[::2, ::2].flatten(0, 1)
         points_m = torch.cat([ends_m, (ends_m + sighting.viewpoint.centre_m) / 2])
         new = points_m.isfinite().all(1)
-        for old in self.items[-16:]:
-            new &= ~old.covers(points_m)
-        if new.float().mean() > _NEW_SHARE:
+        least, points_m = _NEW_SHARE * len(new), points_m[new]
+        for old in self.items[:-_COMPARED:-1]:
+            if len(points_m) > least:
+                points_m = points_m[~old.covers(points_m)]
+        if len(points_m) > least:
             self.items.append(sighting)
         if len(self.items) > _MOST:
             # Forgetting only turns seen into unknown, and neighbours overlap nearly wholly.

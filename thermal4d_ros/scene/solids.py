@@ -35,5 +35,4 @@ class Solids(Gaussians):
 
     def drawable(self) -> Drawable:
         """As the scene draws them."""
-        solid = torch.ones_like(self.located)
-        return Drawable(self.params, solid, self.located, ~solid)
+        return Drawable(self.params, self.located, torch.zeros_like(self.located))

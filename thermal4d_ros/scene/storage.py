@@ -68,7 +68,7 @@ def _save(scene: Scene, folder: Path) -> None:
         views[f"{index}.depth_m"] = sighting.depth_m
     view_notes = [(s.time_s, asdict(s.viewpoint.camera)) for s in sightings]
     files = {
-        "surfaces": write_tensors(model, scene.surfaces.columns(), None).name,
+        "surfaces": write_tensors(model, scene.every_surface().columns(), None).name,
         "sightings": write_tensors(model, views, view_notes).name,
         "calibration": write_tensors(model, scene.calibration.tensors(), None).name,
         "departed": write_tensors(model, scene.departed.columns(), None).name,

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.therhilo_layers import ConvFfn, HiLoAttention, Residual, TokenMerging
 
 _PATCH_PX = 16
@@ -130,4 +131,4 @@ def levels(picture: Tensor) -> Tensor:
     excess = picture - picture.nanmedian()
     # The median is zero in a picture that is mostly one count.
     contrast = excess.abs().nanmedian().maximum(0.01 * excess.abs().nanmean())
-    return (excess / contrast).asinh().nan_to_num(0.0)
+    return tones_of(excess / contrast).nan_to_num(0.0)

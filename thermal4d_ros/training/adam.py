@@ -1,19 +1,23 @@
 """Adam on the rows of a parameter matrix, so that only visible Gaussians cost anything."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
 
-from thermal4d_ros.render.projection import OPTIONS, Floats
+from thermal4d_ros.render.kernels import NO_ALLOCATION, OPTIONS, Floats, array, fusable
+from thermal4d_ros.render.lanes import WIDTH, absolute, load, load_row, sqrt, store_row, where
 from thermal4d_ros.scene.gaussians import COLUMNS, MEAN, TONE
 
 _BETAS = 0.8, 0.99  # short memories: a Gaussian gets tens of steps here, not thousands
 STATE_COLUMNS = 2 * COLUMNS + 1
 """Both moments and the number of steps."""
+_STEPS = np.arange(1, 1025)
+_CORRECTIONS = (np.sqrt(1 - _BETAS[1] ** _STEPS) / (1 - _BETAS[0] ** _STEPS)).astype(np.float32)
+_LANES = np.arange(WIDTH, dtype=np.float32)
 
 
 class Rates(NamedTuple):
@@ -24,6 +28,10 @@ class Rates(NamedTuple):
     log_scale: float
     logit: float
     tone: float
+
+    def columns(self) -> list[float]:
+        """One for each column of the parameters."""
+        return [self.mean] * 3 + [self.quat] * 4 + [self.log_scale] * 3 + [self.logit, self.tone]
 
     def times(self, pace: float) -> "Rates":
         """All rates, scaled."""
@@ -45,11 +53,8 @@ def adam_step(
     params: Tensor, gradient: Tensor, state: Tensor, rates: Rates, size_m: Tensor
 ) -> Tensor:
     """New params [N, 12], with the state [N, 25] updated in place. Sizes are [N]."""
-    columns = (
-        [rates.mean] * 3 + [rates.quat] * 4 + [rates.log_scale] * 3 + [rates.logit, rates.tone]
-    )
-    step = step_in_torch if params.is_cuda else step_fused
-    return step(params.detach(), gradient, state, params.new_tensor(columns), size_m)
+    step = step_fused if fusable(state) and state.is_contiguous() else step_in_torch
+    return step(params.detach(), gradient, state, params.new_tensor(rates.columns()), size_m)
 
 
 def step_in_torch(
@@ -66,27 +71,34 @@ def step_fused(
 ) -> Tensor:
     """The same in one pass over a CPU's memory."""
     stepped = params.clone(memory_format=torch.contiguous_format)
-    inputs = (tensor.detach().contiguous().numpy() for tensor in (gradient, rates, size_m))
-    _step_rows(stepped.numpy(), state.numpy(), *inputs)
+    _step_rows(*map(array, (stepped, state, gradient, rates, size_m)))
     return stepped
 
 
-@njit(**OPTIONS)
+@njit(inline="always", **OPTIONS)
+def row_update(gradient: Any, state: Floats, row: int, rates: Floats, size_m: float) -> Any:
+    """What to take off one Gaussian's parameters, in lanes. Its row of the state is updated."""
+    at, steps = row * STATE_COLUMNS, state[row, -1]
+    gradient = where(absolute(gradient) < np.inf, gradient, 0)
+    first = load_row(state, at) * _BETAS[0] + gradient * (1 - _BETAS[0])
+    second = load_row(state, at + COLUMNS) * _BETAS[1] + gradient * gradient * (1 - _BETAS[1])
+    # What decays for ever would reach the denormal numbers, on which a CPU is very slow.
+    first, second = where(absolute(first) < 1e-20, 0, first), where(second < 1e-32, 0, second)
+    store_row(state, at, first)
+    store_row(state, at + COLUMNS, second)
+    state[row, -1] = steps + 1
+    rate = load_row(rates, 0) * where(load(_LANES, 0) < 3, size_m, 1)
+    correction = _CORRECTIONS[min(int(steps), len(_CORRECTIONS) - 1)]
+    return rate * correction * first / (sqrt(second) + 1e-12)
+
+
+@njit(**NO_ALLOCATION)
 def _step_rows(
     params: Floats, state: Floats, gradient: Floats, rates: Floats, size_m: Floats
 ) -> None:
-    fast, slow = np.float32(_BETAS[0]), np.float32(_BETAS[1])
-    one, least = np.float32(1), np.float32(1e-12)
     for row in range(len(params)):
-        steps = state[row, -1] = state[row, -1] + one
-        correction = np.sqrt(one - slow**steps) / (one - fast**steps)
-        for k in range(COLUMNS):
-            slope = gradient[row, k] if np.isfinite(gradient[row, k]) else np.float32(0)
-            first = state[row, k] = fast * state[row, k] + (one - fast) * slope
-            second = slow * state[row, COLUMNS + k] + (one - slow) * slope * slope
-            state[row, COLUMNS + k] = second
-            rate = rates[k] * size_m[row] if k < 3 else rates[k]
-            params[row, k] -= rate * correction * first / (np.sqrt(second) + least)
+        update = row_update(load_row(gradient, row * COLUMNS), state, row, rates, size_m[row])
+        store_row(params, row * COLUMNS, load_row(params, row * COLUMNS) - update)
 
 
 def pull_on_means(state: Tensor) -> Tensor:

@@ -1,12 +1,19 @@
-"""Small image and volume filters in torch, written with shifts, which beat pooling on a CPU."""
-
-from collections.abc import Callable
+"""Small image and volume filters."""
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from thermal4d_ros.render.kernels import array, fusable
+from thermal4d_ros.training.filter_kernels import MAXIMUM, MEAN, MINIMUM, sweep
+
+_COMBINE = {
+    MAXIMUM: lambda a, b, c: a.maximum(b).maximum(c),
+    MINIMUM: lambda a, b, c: a.minimum(b).minimum(c),
+    MEAN: lambda a, b, c: (a + b).add_(c).mul_(1 / 3),
+}
 
 
 def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -16,26 +23,30 @@ def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return padded.narrow(dim, 0, size), padded.narrow(dim, 2, size)
 
 
-def _sweep(x: Tensor, combine: Callable[..., Tensor], passes: int, dims: int) -> Tensor:
+def _sweep(x: Tensor, kind: int, passes: int, dims: int) -> Tensor:
+    if fusable(x) and x.dtype in (torch.float32, torch.bool) and x.numel():
+        sizes = (1, 1, *x.shape[-dims:])[-3:]
+        flat = array(x.view(torch.uint8) if x.dtype == torch.bool else x).ravel()
+        return torch.from_numpy(sweep(flat, sizes, kind, passes)).view(x.dtype).view(x.shape)
     for _ in range(passes):
         for dim in range(-dims, 0):
-            x = combine(x, *neighbours(x, dim))
+            x = _COMBINE[kind](x, *neighbours(x, dim))
     return x
 
 
 def dilate(x: Tensor, radius: int = 1, dims: int = 2) -> Tensor:
     """The maximum over a square, or cube, in the last dimensions. Masks work too."""
-    return _sweep(x, lambda a, b, c: a.maximum(b).maximum(c), radius, dims)
+    return _sweep(x, MAXIMUM, radius, dims)
 
 
 def erode(x: Tensor, radius: int = 1, dims: int = 2) -> Tensor:
     """The minimum over a square, or cube."""
-    return _sweep(x, lambda a, b, c: a.minimum(b).minimum(c), radius, dims)
+    return _sweep(x, MINIMUM, radius, dims)
 
 
 def blur(x: Tensor, passes: int = 1, dims: int = 2) -> Tensor:
     """Box blurs of width 3; each adds a variance of 2/3 along every axis."""
-    return _sweep(x, lambda a, b, c: (a + b).add_(c).mul_(1 / 3), passes, dims)
+    return _sweep(x, MEAN, passes, dims)
 
 
 def blur_weighted(x: Tensor, weights: Tensor, passes: int, dims: int = 2) -> Tensor:
@@ -45,16 +56,21 @@ def blur_weighted(x: Tensor, weights: Tensor, passes: int, dims: int = 2) -> Ten
 
 def resize(x: Tensor, width: int, height: int, mode: str = "area") -> Tensor:
     """[H, W] to [height, width]."""
+    if x.shape == (height, width):
+        return x.float()
     return functional.interpolate(x[None, None].float(), (height, width), mode=mode)[0, 0]
 
 
 def components(mask: Tensor) -> tuple[Tensor, int]:
     """[H, W] labels of a mask's connected parts, 0 outside it, and the number of labels."""
-    count, labels = cv2.connectedComponents(mask.cpu().numpy().astype(np.uint8))
-    return torch.tensor(labels, dtype=torch.long, device=mask.device), count
+    count, labels = cv2.connectedComponents(array(mask.cpu()).view(np.uint8))
+    return torch.from_numpy(labels).to(mask.device).long(), count
 
 
-def share_by_label(labels: Tensor, count: int, mask: Tensor) -> Tensor:
-    """[H, W] the share of each pixel's component that lies in a mask."""
-    hits = torch.bincount(labels[mask], minlength=count)
-    return (hits / torch.bincount(labels.flatten(), minlength=count).clamp(min=1))[labels]
+def covered_parts(labels: Tensor, count: int, mask: Tensor, least_share: float) -> Tensor:
+    """[H, W] the components of which more than a share lies in a mask."""
+    rows = labels.flatten().nonzero()[:, 0]
+    own = labels.take(rows)
+    hits = torch.bincount(own, mask.take(rows).float(), count)
+    covered = hits > least_share * torch.bincount(own, minlength=count)
+    return torch.zeros_like(mask).put_(rows, covered[own])

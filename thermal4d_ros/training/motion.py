@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.scale import tones_of
-from thermal4d_ros.training.filters import components, dilate, erode, share_by_label
+from thermal4d_ros.training.filters import components, covered_parts, dilate, erode
 from thermal4d_ros.training.observation import Backdrop, Observation
 
 _LONGEST_GAP_S = 0.6  # across a longer one, a change says nothing about motion
@@ -53,13 +53,38 @@ def _bounds(observation: Observation, slack_px: float) -> Tensor:
     )
 
 
+def _moved_from(
+    last: Observation, observation: Observation, pixels: Tensor, fiery: Tensor
+) -> tuple[Tensor, Tensor]:
+    """[H, W] where no depth explains a picture by the last one, and where that can be told.
+
+    At the surfaces' own depth the pixels lie at `pixels` [H, W, 2] in the last picture. Other
+    depths are tried only where that fails, and where the picture is `fiery` [H, W].
+    """
+    viewpoint, tones, bounds = observation.viewpoint, observation.tones, _bounds(last, 0.5)
+    low, high = sample(bounds, pixels)
+    doubted = fiery | (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
+    rows = doubted.flatten().nonzero()[:, 0]
+    tried_m = tones.new_tensor([[1.0], [2], [100]]) * _NEAREST_M
+    points_m = viewpoint.unproject(tried_m, viewpoint.pixels().flatten(0, 1)[rows])
+    pixels = torch.cat([pixels.flatten(0, 1)[rows][None], last.viewpoint.project(points_m)[0]])
+    (low, high), tones = sample(bounds, pixels), tones.flatten()[rows]
+    changed, compared = torch.zeros_like(fiery), torch.ones_like(fiery)
+    changed.view(-1)[rows] = (tones > high.amax(0) + _CHANGE_TONE) | (
+        tones < low.amin(0) - _CHANGE_TONE
+    )
+    shown = last.viewpoint.contains(pixels) & (sample(last.valid, pixels) > 0.99)
+    compared.view(-1)[rows] = shown.all(0)
+    return changed, compared
+
+
 def _fill(mask: Tensor, radius: int) -> Tensor:
     """Close gaps up to twice the radius wide, and fill holes of any size."""
     closed = erode(dilate(mask, radius), radius)
     labels, count = components(~closed)
-    edge = torch.ones_like(mask)
-    edge[1:-1, 1:-1] = False
-    return closed | (share_by_label(labels, count, edge) == 0)
+    enclosed = mask.new_ones(count)
+    enclosed[torch.cat([labels[0], labels[-1], labels[:, 0], labels[:, -1]])] = False
+    return closed | enclosed.take(labels)
 
 
 class MotionFinder:
@@ -108,17 +133,18 @@ class MotionFinder:
             flicker_s, previous = self._flicker_s(observation, backdrop, track), track.last
         # A flame's core is too thick to flicker. The dim part of a fire, such as its pan, stays.
         labels, count = components(fiery | observation.clipped)
+        rows = labels.flatten().nonzero()[:, 0]
         peaks = values.new_zeros(count).scatter_reduce_(
-            0, labels.flatten(), values.flatten(), "amax"
+            0, labels.take(rows), values.take(rows), "amax"
         )
-        burning = share_by_label(labels, count, dilate(flicker_s > 0)) > _LEAST_FLICKERING
-        core = burning & (labels > 0) & (values > _CORE_SHARE * peaks[labels])
+        burning = covered_parts(labels, count, dilate(flicker_s > 0), _LEAST_FLICKERING)
+        core = burning & (values > _CORE_SHARE * peaks.take(labels))
         flickering = _fill((flicker_s > 0) | dilate(core), reach)
 
         # The inside of a warm body does not change as it moves; its outline does.
         body = dilate(erode(warmer & ~dilate(fiery, 2 * reach)))
         labels, count = components(body)
-        body &= share_by_label(labels, count, flickering) > 0.2
+        body &= covered_parts(labels, count, flickering, 0.2)
         zone = dilate(flickering | body) & observation.valid
 
         if not observation.shares_pose(track.last):
@@ -143,33 +169,24 @@ class MotionFinder:
     def _flicker_s(self, observation: Observation, backdrop: Backdrop, track: _Track) -> Tensor:
         """Mark the pixels that no still surface, at any depth, could have changed so much."""
         last, viewpoint, tones = track.last, observation.viewpoint, observation.tones
+        fiery = observation.values >= self._flame_value
         if observation.shares_pose(last):
             (low, high), carried_s, compared = _bounds(last, 0.1), track.flicker_s, last.valid
+            changed = (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
+            if track.same_pose:
+                # At a high frame rate little changes from one picture to the next.
+                least = torch.stack([earlier.tones for earlier in track.same_pose]).amin(0)
+                changed |= tones > least + _WARMER_TONE
         else:
             known_m = backdrop.measured_depth_m.nan_to_num(4 * _NEAREST_M)
-            tried_m = [torch.full_like(known_m, _NEAREST_M * n) for n in (1, 2, 100)]
-            pixels, _ = last.viewpoint.project(
-                viewpoint.unproject(torch.stack([known_m, *tried_m]))
-            )
-            low, high = sample(_bounds(last, 0.5), pixels)
-            low, high = low.amin(0), high.amax(0)
-            carried_s = sample(track.flicker_s, pixels[0], "nearest")
-            compared = (last.viewpoint.contains(pixels) & (sample(last.valid, pixels) > 0.99)).all(
-                0
-            )
-        changed = (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
-        if track.same_pose and observation.shares_pose(last):
-            # At a high frame rate little changes from one picture to the next.
-            least = torch.stack([earlier.tones for earlier in track.same_pose]).amin(0)
-            changed |= tones > least + _WARMER_TONE
+            pixels, _ = last.viewpoint.project(viewpoint.unproject(known_m))
+            carried_s = sample(track.flicker_s, pixels, "nearest")
+            changed, compared = _moved_from(last, observation, pixels, fiery)
         # What enters the picture hot enough to be flame has no past to prove it still.
-        changed = (
-            torch.where(compared, changed, observation.values >= self._flame_value)
-            & observation.valid
-        )
+        changed = ((compared & changed) | (~compared & fiery)) & observation.valid
         # Lone pixels are noise, or the aliased edge of something hot.
         labels, count = components(dilate(changed))
-        changed &= torch.bincount(labels[changed], minlength=count)[labels] >= 4
+        changed &= torch.bincount(labels[changed], minlength=count).ge(4).take(labels)
         remaining_s = (carried_s - (observation.time_s - last.time_s)).clamp(min=0)
         return torch.where(changed, _FLICKER_MEMORY_S, remaining_s)
 

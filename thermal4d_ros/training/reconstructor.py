@@ -1,5 +1,6 @@
 """The online algorithm: frames in, a scene that is always ready to answer."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -9,15 +10,16 @@ import torch
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.model import AtmosphereConfig
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.render import rasterize
-from thermal4d_ros.render.device import budget_threads, choose_device, seeded
+from thermal4d_ros.render.device import budget_threads, choose_device, keep_freed_memory, seeded
 from thermal4d_ros.scene.air import Air, Attenuation, Transmission
 from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.scene import Basis, Scene
-from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.scene.shelf import Shelf
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.lens import shrink
 from thermal4d_ros.training.calibration.calibrator import Calibrator, corrected
 from thermal4d_ros.training.flames.blobs import flame_pixels
 from thermal4d_ros.training.flames.fire_memory import FireMemory
@@ -30,6 +32,7 @@ from thermal4d_ros.training.movers.targets import Target, covered
 from thermal4d_ros.training.movers.trainer import MoverTrainer
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.refinement import Refinement
+from thermal4d_ros.training.rollback import Rollback, check_finite
 from thermal4d_ros.training.sights import sightings_of
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
@@ -61,6 +64,7 @@ class Reconstructor:
         flow: FlowEstimator = dis_flow,
     ) -> None:
         self._config = config = config or Config()
+        keep_freed_memory()
         self._has_floor = has_floor
         self._flow = flow
         self.scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
@@ -74,6 +78,7 @@ class Reconstructor:
                 self.scene.diffusion = Diffusion().to(self.scene.device)
         self._comparison = Comparison(config.losses, self.scene.device)
         self.scene.history.folder = Path(history_dir) if history_dir else None
+        self._rollback = Rollback(self.scene)
         self._start_stages()
 
     def add_frames(
@@ -86,12 +91,19 @@ class Reconstructor:
             steps: of the optimiser; by default `training.steps_per_frame`.
             skipped: the set just before, if it was not added. Flame changes too fast for its
                 motion to be followed over a gap.
+
+        If the set makes the model NaN or memory runs out, it is undone and a warning is logged.
         """
+        steps = self._config.training.steps_per_frame if steps is None else steps
+        if raws := self._observe(frames):
+            glimpses = self._observe(skipped) if self.scene.stamp_ns is not None else []
+            with self._rollback.net(self._start_stages):
+                self._learn(self._split(raws, glimpses), steps)
+                self.scene.stamp_ns = max(frame.stamp_ns for frame in frames)
+
+    def _learn(self, motions: list[Motion], steps: int) -> None:
+        """The whole algorithm, for one set."""
         scene, config = self.scene, self._config
-        steps = config.training.steps_per_frame if steps is None else steps
-        motions = self._split(frames, skipped)
-        if not motions:
-            return
         observations = [motion.observation for motion in motions]
         birth_s, interval_s = self._birth_s(observations)
 
@@ -103,8 +115,7 @@ class Reconstructor:
             self._surfaces.retract(motion.observation, motion.unsettled & ~target.usable)
         if self._surfaces.keyframes.due(observations):
             self._surfaces.add_keyframes([self._surfaces_in(t, movers, birth_s) for t in targets])
-        for blob in blobs:
-            self._surfaces.make_way(blob)
+        self._surfaces.make_way(blobs, birth_s)
 
         transients, fires = self._flames.seed(blobs, birth_s)
         lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
@@ -112,16 +123,17 @@ class Reconstructor:
             birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
         )
         flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
-        scene.history.append(
-            train_generation(generation, motions, flame_steps, scene.basis.scale, config.flames)
+        trained = train_generation(
+            generation, motions, flame_steps, scene.basis.scale, config.flames
         )
         self._surfaces.train(steps - flame_steps)
 
         sights = [sightings_of(motion, generation) for motion in motions]
-        scene.sights = [nearest for nearest, _ in sights]
+        check_finite(scene, trained)
+        scene.history.append(trained)
+        scene.sights, scene.refined_steps = [nearest for nearest, _ in sights], 0
         for _, farthest in sights:
             scene.sightings.add(farthest)
-        scene.stamp_ns, scene.refined_steps = max(frame.stamp_ns for frame in frames), 0
 
     def refine(
         self,
@@ -135,6 +147,8 @@ class Reconstructor:
         whole, and the same call resumes, on a saved copy too.
         """
         sets = [observations for frames in frame_sets if (observations := self._observe(frames))]
+        scene = self.scene
+        scene.surfaces, scene.shelf = scene.every_surface(), Shelf([])
         refinement = Refinement(self.scene, sets, self._config, self._comparison)
         try:
             for _ in refinement.steps(steps):
@@ -143,12 +157,9 @@ class Reconstructor:
             refinement.finish(self.scene.history.folder)
             self._start_stages()
 
-    def _split(self, frames: Sequence[Frame], skipped: Sequence[Frame]) -> list[Motion]:
+    def _split(self, raws: list[Observation], glimpses: list[Observation]) -> list[Motion]:
         """Correct each picture's pose, gain and offset, and find what moves in it."""
-        raws = self._observe(frames)
-        if not raws:
-            return []
-        glimpses = self._observe(skipped) if self.scene.stamp_ns is not None else []
+        self._surfaces.recall(raws)
         for seen in (glimpses, raws):
             self._surfaces.doubt(self._calibrator.align(seen, self._surfaces.keyframes.items))
         views = self._calibrator.correct(raws)
@@ -178,7 +189,13 @@ class Reconstructor:
             self._start_stages()
         if any(frame.radiometric != scene.radiometric for frame in frames):
             raise InputError("a scene cannot mix frames in kelvin with frames in plain counts")
-        return [Observation.of(frame, scene) for frame in frames]
+        return [Observation.of(self._shrunk(frame), scene) for frame in frames]
+
+    def _shrunk(self, frame: Frame) -> Frame:
+        """By a whole factor, which blurs every pixel alike."""
+        most = self._config.training.max_pixels or frame.image.size
+        factor = math.ceil(math.sqrt(frame.image.size / most))
+        return shrink(frame, frame.camera.width // factor, self._config.wavelength_um)
 
     def _surfaces_in(
         self, target: Target, movers: Movers, time_s: float
@@ -199,6 +216,7 @@ class Reconstructor:
 
     def _start_stages(self) -> None:
         scene, config = self.scene, self._config
+        self._rollback.mark()
         floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
         fiery_value = flame_value if scene.radiometric else float("inf")
@@ -218,13 +236,3 @@ def _air(config: AtmosphereConfig, device: torch.device) -> Air | None:
     if config.layers:
         return Attenuation(config.extinction_per_m, config.layers, config.width).to(device)
     return Air(config.extinction_per_m).to(device)
-
-
-def warm_up(config: Config) -> None:
-    """Compile or load the kernels, so that the first frame does not wait for them."""
-    budget_threads(config.threads)
-    pose = torch.eye(4, device=choose_device(config.device), requires_grad=True)
-    one = pose.new_ones(1, 4)
-    camera = Camera("warm_up", 16, 16, 4.0, 4.0, 7.5, 7.5)
-    raster = rasterize(one[:, :3], one, one[:, :3], one[:, 0], one[:, :1], pose, camera)
-    raster.alpha.sum().backward()

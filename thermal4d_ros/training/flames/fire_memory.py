@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from thermal4d_ros.hazard.sources import Emitter
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.motion import Motion
 
-_MOST = 32
+_MOST = 256
 _PUFFS_S = 1.0
 _FLARE = 1.8  # more than a puff: such a rise is taken at once, not averaged in
 
@@ -56,18 +57,27 @@ class FireMemory:
         self._flame_value = flame_value
         self._known = list(scene.newest.emitters + scene.newest.remembered)
 
+    def _in_view(self, motions: Sequence[Motion]) -> list[bool]:
+        """Which known fires have their centre in a picture, all in one go."""
+        centres_m = np.reshape([fire.position_m for fire in self._known], (-1, 3))
+        points_m = motions[0].behind.new_tensor(centres_m - self._scene.origin_m)
+        views = [motion.observation.viewpoint for motion in motions]
+        return torch.stack([v.contains(v.project(points_m)[0]) for v in views]).any(0).tolist()
+
     def update(
         self, found: Sequence[Emitter], motions: Sequence[Motion], elapsed_s: float
     ) -> tuple[tuple[Emitter, ...], tuple[Emitter, ...]]:
         """The fires in view, and those out of it."""
         fires, known, away = list(found), list(found), []
         unmatched = list(range(len(found)))
-        for old in self._known:
+        in_view = self._in_view(motions)
+        for old, visible in zip(self._known, in_view, strict=True):
             index = next((i for i in unmatched if _same_fire(old, found[i])), None)
             if index is None:
                 merged = any(_same_fire(old, fire) and fire.power_w > old.power_w for fire in found)
-                if not merged and not any(
-                    _seen_out(old, m, self._scene, self._flame_value) for m in motions
+                if not merged and not (
+                    visible
+                    and any(_seen_out(old, m, self._scene, self._flame_value) for m in motions)
                 ):
                     away.append(old)
                 continue

@@ -25,6 +25,7 @@ _SIGMA_PER_EDGE = 0.6
 _LEAST_ALPHA = 0.01
 _NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
 _MEMORY_S = 0.25
+_FLOW_SIDE_PX, _FINE_GAUSSIANS = 200, 16_000
 
 _Volume = tuple[Grid, Tensor]  # [1, X, Y, Z] extinction of a flame in the last set of frames
 
@@ -87,10 +88,14 @@ class FlameSeeder:
         views = [(Projector(motion, hull), mask) for motion, mask in blob.views]
         views = [(projector, mask) for projector, mask in views if projector.clear.any()]
         projectors = [projector for projector, _ in views]
+        # Flow need be no finer than the voxels that it is read at.
+        side_px = _FLOW_SIDE_PX * min(1, flames.max_gaussians / _FINE_GAUSSIANS) ** (1 / 3)
         flows = [
-            (projector.motion.observation.viewpoint, flow, projector.clear)
+            (flow, projector.clear)
             for projector, mask in views
-            if (flow := measure_flow(projector.motion, mask, projector.range_m, self._flow))
+            if (
+                flow := measure_flow(projector.motion, mask, projector.range_m, side_px, self._flow)
+            )
         ]
         seen_m_s, confidence = fuse_flows(hull.points_m, flows)
 
@@ -114,7 +119,7 @@ class FlameSeeder:
         width_m = max(
             edge_m, float(12 * (weights @ (means_m - weights @ means_m) ** 2).min()) ** 0.5
         )
-        interval_s = max((flow.interval_s for _, flow, _ in flows), default=0.0)
+        interval_s = max((flow.interval_s for flow, _ in flows), default=0.0)
         confidence = confidence[kept] * rate_confidence(interval_s, width_m)
         # Gas is flame where a layer as thick as the flame would read above the threshold.
         reads = source_value * extinction * width_m

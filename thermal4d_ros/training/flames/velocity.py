@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.training.flames.flow import Flow
 
 _DAMPING = 0.1
@@ -20,7 +20,7 @@ class Fused(NamedTuple):
     confidence: Tensor  # [N]
 
 
-def fuse_flows(points_m: Tensor, views: Sequence[tuple[Viewpoint, Flow, Tensor]]) -> Fused:
+def fuse_flows(points_m: Tensor, views: Sequence[tuple[Flow, Tensor]]) -> Fused:
     """Least squares over cameras, each with its flow and the [N] points that it sees.
 
     A camera fixes both components across its ray. The fire paper uses only the one along the
@@ -29,7 +29,8 @@ def fuse_flows(points_m: Tensor, views: Sequence[tuple[Viewpoint, Flow, Tensor]]
     normal = points_m.new_zeros(len(points_m), 3, 3)
     measured, trust, count = torch.zeros_like(points_m), *points_m.new_zeros(2, len(points_m))
     identity = torch.eye(3, device=points_m.device)
-    for viewpoint, flow, clear in views:
+    for flow, clear in views:
+        viewpoint = flow.viewpoint
         pixels, depth_m = viewpoint.project(points_m)
         du, dv, mismatch = sample(torch.cat([flow.pixels_per_s, flow.mismatch[None]]), pixels)
         slopes = torch.stack([du / viewpoint.camera.fx, dv / viewpoint.camera.fy], 1)

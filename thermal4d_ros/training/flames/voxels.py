@@ -120,7 +120,9 @@ def carve(blob: Blob, most_voxels: int) -> Hull | None:
         pixels.new_tensor([[blob.depth_m - half_m], [blob.depth_m + half_m]]), pixels
     )
     least_m = _LEAST_EDGE_PX * pixel_m
-    rough = carved(Grid.round(ends_m.flatten(0, 1), least_m, _COARSE_VOXELS, least_m))
+    rough = carved(
+        Grid.round(ends_m.flatten(0, 1), least_m, min(_COARSE_VOXELS, most_voxels // 4), least_m)
+    )
     if len(rough.rows) == 0:
         return None
     fine = carved(Grid.round(rough.points_m, rough.grid.edge_m, most_voxels, least_m))

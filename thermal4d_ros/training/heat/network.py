@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from thermal4d_ros.physics.heat_balance import effective_s, loss_w_m2_k
 from thermal4d_ros.scene.air import encoded, perceptron
-from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.scale import ValueScale, tones_of
 from thermal4d_ros.scene.surfaces import NOISE_K, Surfaces
 
 _PLACE_OCTAVES, _LONGEST_M = 5, 32.0
@@ -48,7 +48,7 @@ class HeatNetwork(nn.Module):
         ambient_k, latest_k = self._scale.ambient_k, self._scale.image(surfaces.values)[:, None]
         ages_s, oldest_k = surfaces.read_s[:, -1:] - surfaces.read_s, surfaces.changes_k[:, :1]
         span_s = ages_s[:, :1].clamp(min=1)
-        looks = torch.cat([latest_k - ambient_k, oldest_k], 1).div(_TEN_K / 3).asinh()
+        looks = tones_of(torch.cat([latest_k - ambient_k, oldest_k], 1) / (_TEN_K / 3))
         place = encoded(surfaces.means_m / _LONGEST_M, _PLACE_OCTAVES)
         features = torch.cat([place, looks, (span_s / 600).log() / 3], 1)
         times = encoded(surfaces.read_s[..., None] / _LONGEST_S, _TIME_OCTAVES)

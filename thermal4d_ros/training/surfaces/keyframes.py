@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from thermal4d_ros.config.model import SurfacesConfig
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.surfaces import VISIT_S
 from thermal4d_ros.training.observation import Observation
@@ -69,9 +70,9 @@ def separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
 class Keyframes:
     """Oldest first."""
 
-    def __init__(self, most: int, seed: int) -> None:
+    def __init__(self, config: SurfacesConfig, seed: int) -> None:
         self.items: list[Keyframe] = []
-        self._most = most
+        self._most, self._gap_s = config.max_keyframes, config.keyframe_gap_s
         self._sets_waited = 0
         self._random = random.Random(seed)
 
@@ -81,6 +82,11 @@ class Keyframes:
     def due(self, observations: list[Observation]) -> bool:
         """Count a set, and say whether a camera has moved or waited enough for a keyframe."""
         self._sets_waited += 1
+        if (
+            self.items
+            and abs(observations[0].time_s - self.items[-1].observation.time_s) < self._gap_s
+        ):
+            return False
         return self._sets_waited >= _INTERVAL_SETS or any(
             not (own := self._of(o.name)) or own[-1].is_left_by(o, _STEP, _INTERVAL_S)
             for o in observations

@@ -10,8 +10,9 @@ from torch import Tensor
 from thermal4d_ros.config import Config
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.scene.air import Transmission
-from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, TONE, halves
+from thermal4d_ros.render.kernels import array, fusable, spread
+from thermal4d_ros.scene.air import Air, Transmission
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, halves
 from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.solids import EMISSIVITY, OPTICS, SHEEN
@@ -27,17 +28,18 @@ from thermal4d_ros.training.adam import (
     steps_taken,
 )
 from thermal4d_ros.training.filters import dilate, erode
+from thermal4d_ros.training.losses import corner_weights, robust, tone_errors
 from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.surfaces import fused_step as fused
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
 from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _EMISSIVITY_RATE, _SHEEN_RATE, _NETWORK_RATE = 5e-4, 2e-3, 4e-3
 _MOST_SHEEN = 0.2
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage
-_ALPHA_WEIGHT = 0.05
 _FAINT = 0.05
 _HIDDEN_PULL = 0.3  # about the pixels that a Gaussian covers
-_MOST_SIGMA_PX = 12.0
 _SPLIT_SHARE = 0.01
 _SETTLED_STEPS = 10
 
@@ -64,6 +66,54 @@ class SurfaceOptimiser:
             state = torch.cat([state, state.new_zeros(len(new), self._columns)])
         self._scene.surfaces, self._state = surfaces, state
 
+    def learn(self, keyframe: Keyframe, corner_weight: float = 0.0) -> tuple[Tensor, Tensor]:
+        """Take one step on a keyframe. Returns the values and alpha [H, W] that it started from."""
+        scene, observation, viewpoint = self._scene, keyframe.observation, keyframe.viewpoint
+        plain = scene.diffusion is None and (scene.air is None or type(scene.air) is Air)
+        if plain and not corner_weight and fusable(self._state):
+            return self._learn_fused(keyframe)
+        rows, surfaces = self.trainable([viewpoint])
+        raster = scene.seen(surfaces, viewpoint, observation.time_s).draw(viewpoint)
+        values = scene.diffused(raster.colors[0])
+        loss = robust(tone_errors(values, observation.tones, observation.clipped), fused.KNEE)
+        if corner_weight:
+            loss = loss * (1 + corner_weight * corner_weights(values))
+        ((loss + self.shape_loss(raster, keyframe.depth_m)) * keyframe.still).sum().backward()
+        self.step(rows, surfaces, [observation])
+        return values.detach(), raster.alpha.detach()
+
+    def _learn_fused(self, keyframe: Keyframe) -> tuple[Tensor, Tensor]:
+        scene, observation, viewpoint = self._scene, keyframe.observation, keyframe.viewpoint
+        surfaces = scene.surfaces
+        rows = torch.from_numpy(array(viewpoint.near_frustum(surfaces.means_m)).nonzero()[0])
+        params = surfaces.at(observation.time_s, scene.basis.scale).params.index_select(0, rows)
+        shown = params[:, TONE].contiguous()
+        values, gains = shown.sinh(), shown.cosh()
+        if scene.air:
+            transmittance, path = scene.air(params[:, MEAN], viewpoint, observation.time_s)
+            values, gains = transmittance * values + path, transmittance * gains
+        weight = self._config.surfaces.depth_weight
+        d_params, d_values, drawn, alpha = fused.gradients(params, values, keyframe, weight)
+
+        tones, pixel_m, read_s = (
+            column.index_select(0, rows)
+            for column in (surfaces.params[:, TONE], surfaces.pixel_m, surfaces.read_s[:, -1])
+        )
+        least, most = self._tone_range(params[:, MEAN], read_s, observation)
+        low, high = (
+            least.nan_to_num(torch.inf).minimum(tones),
+            most.nan_to_num(-torch.inf).maximum(tones),
+        )
+        columns = torch.stack(
+            [torch.from_numpy(d_values) * gains, pixel_m, pixel_m.log(), low, high]
+        )
+        tables, rates = (
+            (surfaces.params.numpy(), self._state.numpy()),
+            torch.tensor(_RATES.columns()),
+        )
+        spread(fused.update, *tables, array(rows), d_params, array(columns), array(rates))
+        return drawn, alpha
+
     def trainable(self, viewpoints: Sequence[Viewpoint]) -> tuple[Tensor, Surfaces]:
         """The rows that any of the cameras may see, and a copy of them that gathers gradients."""
         surfaces = self._scene.surfaces
@@ -76,10 +126,10 @@ class SurfaceOptimiser:
 
     def shape_loss(self, raster: Raster, depth_m: Tensor | None) -> Tensor:
         """[H, W] for being transparent, and for leaving a depth [H, W] that is NaN if unknown."""
-        loss = _ALPHA_WEIGHT * (1 - raster.alpha)
+        loss = fused.ALPHA_WEIGHT * (1 - raster.alpha)
         if depth_m is None:
             return loss
-        ratio = raster.depth_m / raster.alpha.clamp(min=0.1) / depth_m.nan_to_num(1.0)
+        ratio = raster.depth_m / raster.alpha.clamp(min=fused.LEAST_ALPHA) / depth_m.nan_to_num(1.0)
         weight = self._config.surfaces.depth_weight * depth_m.isfinite()
         return loss + weight * ((ratio - 1).abs() / WRONG_DEPTH).log1p() * WRONG_DEPTH
 
@@ -116,13 +166,11 @@ class SurfaceOptimiser:
         # would take it at its word.
         low = high = before[:, TONE]
         for observation in observations:
-            least, most = self._tone_range(copy, observation)
+            least, most = self._tone_range(copy.means_m, copy.read_s[:, -1], observation)
             low, high = low.fmin(least), high.fmax(most)
         params[:, TONE].clamp_(low, high)
-        params[:, LOG_SCALE].clamp_(
-            (0.05 * pixel_m).log()[:, None], (_MOST_SIGMA_PX * pixel_m).log()[:, None]
-        )
-        params[:, LOGIT].clamp_(max=6)
+        params[:, LOG_SCALE].clamp_(*((px * pixel_m).log()[:, None] for px in fused.SIGMA_PX))
+        params[:, LOGIT].clamp_(max=fused.MOST_LOGIT)
         surfaces.params.index_copy_(0, rows, params)
         self._state.index_copy_(0, rows, state)
 
@@ -143,15 +191,15 @@ class SurfaceOptimiser:
             optics[:, SHEEN].clamp_(-_MOST_SHEEN, _MOST_SHEEN)
         return optics
 
-    def _tone_range(self, surfaces: Surfaces, observation: Observation) -> Tensor:
-        """[2, N] the least and most that a picture shows round surfaces, less the air."""
+    def _tone_range(self, means_m: Tensor, read_s: Tensor, observation: Observation) -> Tensor:
+        """[2, N] the least and most that a picture shows round means [N, 3], less the air."""
         viewpoint, tones, time_s = observation.viewpoint, observation.tones, observation.time_s
-        pixels, _ = viewpoint.project(surfaces.means_m)
+        pixels, _ = viewpoint.project(means_m)
         bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
         if air := self._scene.air:
-            bounds = air.left(bounds, surfaces.means_m, viewpoint, time_s)
+            bounds = air.left(bounds, means_m, viewpoint, time_s)
         # A tone is that of the latest visit. An earlier one's pictures only correct its readings.
-        return torch.where(surfaces.read_s[:, -1] < time_s + VISIT_S, bounds, torch.nan)
+        return bounds + torch.where(read_s < time_s + VISIT_S, 0, torch.nan)
 
     def split(self) -> None:
         """Halve the Gaussians that are pulled hardest, this way and that, along their length."""
@@ -178,4 +226,5 @@ class SurfaceOptimiser:
             distance_m = torch.where(hidden, 1000 * distance_m, distance_m)
             distance_m = torch.where(self._scene.is_hot(surfaces), distance_m / 1e6, distance_m)
             keep[torch.where(keep, distance_m, -1).topk(excess).indices] = False
-        self.edit(keep)
+        if not keep.all():
+            self.edit(keep)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import blur, blur_weighted, erode
 from thermal4d_ros.training.surfaces.patches import Picture
 
@@ -20,7 +21,7 @@ def _lines(picture: Picture) -> Tensor:
     """[N, 3] normals of the planes through the camera and each line, as long as its arc."""
     still, tones = picture.tones.isfinite(), picture.tones.nan_to_num(0.0)
     detail = (blur(tones) - blur_weighted(tones, still.float(), 8)) * erode(still)
-    grey = (128 + 40 * (detail / _FAINT_TONE).asinh()).clamp(0, 255).byte()
+    grey = (128 + 40 * tones_of(detail / _FAINT_TONE)).clamp(0, 255).byte()
     found = cv2.createLineSegmentDetector(scale=1.0).detect(grey.cpu().numpy())[0]
     ends = tones.new_tensor([] if found is None else found).view(-1, 2, 2)
     first, last = functional.normalize(picture.viewpoint.rays(ends), dim=-1).unbind(1)

@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.render.kernels import array, fusable, spread
 from thermal4d_ros.training.filters import blur, blur_weighted, dilate, erode, neighbours, resize
 from thermal4d_ros.training.observation import floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.sweep_kernels import (
+    DETAIL_SHARE,
+    add_costs,
+    best_paths,
+    least_and_margin,
+)
 
-_MOST_PIXELS = 50_000  # larger pictures are swept at a lower resolution
-_PLANES = 48
+_PLANES, _RIVAL_PLANES = 48, 3
 _FAR_OVER_NEAR = 64.0
 _NOISE = 0.008  # tones; 80 mK
 _UNSEEN_COST = 0.5
@@ -45,40 +52,36 @@ def _features(keyframe: Keyframe, viewpoint: Viewpoint) -> Tensor:
     return torch.where(still, torch.stack([tones, detail]), torch.nan)
 
 
-def _warp(features: Tensor, source: Viewpoint, target: Viewpoint, inverse_depth: Tensor) -> Tensor:
-    """[C, D, h, w] the source as the target would see it at inverse depths [D, h or 1, w or 1]."""
-    camera = source.camera
-    # Straight to grid_sample's coordinates, for a picture with a border of NaN.
-    width, height = camera.width + 2, camera.height + 2
-    to_grid = (
-        features.new_tensor(
-            [
-                [2 * camera.fx / width, 0, (2 * camera.cx + 3) / width - 1],
-                [0, 2 * camera.fy / height, (2 * camera.cy + 3) / height - 1],
-                [0, 0, 1],
-            ]
-        )
-        @ source.rotation.T
-    )
-    x, y, z = (target.rays() @ to_grid.T).movedim(-1, 0).contiguous()
-    dx, dy, dz = to_grid @ (target.centre_m - source.centre_m)
-    scale = (z + inverse_depth * dz).clamp_(min=1e-6).reciprocal_()
-    grid = torch.stack([(x + inverse_depth * dx) * scale, (y + inverse_depth * dy) * scale], -1)
-    padded = functional.pad(features, (1, 1, 1, 1), value=torch.nan).expand(len(grid), -1, -1, -1)
-    return functional.grid_sample(padded, grid, padding_mode="border", align_corners=False).movedim(
-        1, 0
-    )
+class _Partner:
+    """Another picture, and where in it the pixels of a target land."""
+
+    def __init__(self, features: Tensor, source: Viewpoint, target: Viewpoint) -> None:
+        self.features = functional.pad(features, (1, 2, 1, 2), value=torch.nan)
+        """[2, H + 3, W + 3] in a border of NaN."""
+        camera = source.camera
+        lens = [[camera.fx, 0, camera.cx + 1], [0, camera.fy, camera.cy + 1], [0, 0, 1]]
+        to_pixels = features.new_tensor(lens) @ source.rotation.T
+        self.rays = to_pixels @ target.rays().flatten(0, 1).T
+        """[3, P] homogeneous pixels at infinite depth."""
+        self.shift = to_pixels @ (target.centre_m - source.centre_m)
+        """[3] what a unit of inverse depth adds to them."""
+
+    def warp(self, inverse_depth: Tensor) -> Tensor:
+        """[2, D, P] its features as the target would see them at inverse depths [D, P]."""
+        x, y, z = self.rays[:, None] + inverse_depth * self.shift[:, None, None]
+        return sample(self.features, torch.stack([x, y], -1) / z.clamp(min=1e-6)[..., None])
 
 
 class _Matcher:
     """Costs of depths for one keyframe."""
 
-    def __init__(self, keyframe: Keyframe, partners: Sequence[Keyframe]) -> None:
-        self.viewpoint = keyframe.coarse(_MOST_PIXELS)
+    def __init__(self, keyframe: Keyframe, partners: Sequence[Keyframe], most_pixels: int) -> None:
+        self.viewpoint = keyframe.coarse(most_pixels)
         self.features = _features(keyframe, self.viewpoint)
-        views = [partner.coarse(_MOST_PIXELS) for partner in partners]
-        self._sources = [
-            (_features(k, view), view) for k, view in zip(partners, views, strict=True)
+        views = [partner.coarse(most_pixels) for partner in partners]
+        self._partners = [
+            _Partner(_features(k, view), view, self.viewpoint)
+            for k, view in zip(partners, views, strict=True)
         ]
         # A small shift changes a pixel in proportion to the contrast round it.
         tones = self.features[0].nan_to_num(0.0)
@@ -86,23 +89,22 @@ class _Matcher:
         self._tolerance = torch.stack([3 * _NOISE + 0.2 * contrast, _NOISE + 0.1 * contrast])
 
     def costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
-        """[D, h, w] from 0 to 1, and where any partner had a pixel to compare."""
-        # A few planes at a time stay in a CPU's cache.
-        parts = inverse_depth.split(_PLANES if inverse_depth.is_cuda else 4)
-        costs, compared = zip(*map(self._costs, parts), strict=True)
-        return torch.cat(costs), torch.cat(compared)
-
-    def _costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
-        total = self.features.new_zeros(len(inverse_depth), *self.features.shape[1:])
-        count = torch.zeros_like(total)
-        for features, source in self._sources:
-            errors = _warp(features, source, self.viewpoint, inverse_depth)
-            errors = errors.sub_(self.features[:, None]).abs_()
-            errors = errors.div_(errors + self._tolerance[:, None])
-            cost = torch.lerp(errors[0], errors[1], 0.6)
+        """[D, h, w] from 0 to 1, and how many partners had a pixel to compare."""
+        shape = len(inverse_depth), *self.features.shape[1:]
+        inverse_depth = inverse_depth.expand(shape).flatten(1).contiguous()
+        own, tolerance = self.features.flatten(1), self._tolerance.flatten(1)
+        total, count = own.new_zeros(2, *inverse_depth.shape)
+        for partner in self._partners:
+            if fusable(own):
+                inputs = partner.features.movedim(0, -1), partner.rays, partner.shift, inverse_depth
+                spread(add_costs, *map(array, (*inputs, own, tolerance, total, count)))
+                continue
+            errors = (partner.warp(inverse_depth) - own[:, None]).abs_()
+            errors = errors.div_(errors + tolerance[:, None])
+            cost = torch.lerp(errors[0], errors[1], DETAIL_SHARE)
             count += cost == cost
             total += cost.nan_to_num_(0.0)
-        return (total + 0.01 * _UNSEEN_COST) / (count + 0.01), count > 0
+        return total.add_(0.01 * _UNSEEN_COST).div_(count + 0.01).view(shape), count.view(shape)
 
 
 def _nearest_m(keyframe: Keyframe, partners: Sequence[Keyframe]) -> float:
@@ -117,36 +119,45 @@ def _nearest_m(keyframe: Keyframe, partners: Sequence[Keyframe]) -> float:
 
 
 def _smooth_along(costs: Tensor, jump_costs: Tensor) -> Tensor:
-    """Sum of the best paths down and up the first axis of costs [A, B, D]."""
-    both = torch.stack([costs, costs.flip(0)], 1)
+    """Sum of the best paths down and up the second axis of costs [D, A, B]."""
+    if fusable(costs):
+        paths = best_paths(array(costs), array(jump_costs), np.float32(_SLOPE_COST))
+        return torch.from_numpy(paths)
+    both = torch.stack([costs, costs.flip(1)]).permute(2, 0, 3, 1).contiguous()
     jumps = torch.stack([jump_costs, jump_costs.roll(-1, 0).flip(0)], 1)[..., None]
     for row in range(1, len(both)):
         before = both[row - 1] - both[row - 1].amin(-1, keepdim=True)
         best = torch.minimum(*neighbours(before, -1)).add_(_SLOPE_COST)
         both[row] += best.minimum(before).minimum(jumps[row])
-    return both[:, 0] + both[:, 1].flip(0)
+    return (both[:, 0] + both[:, 1].flip(0)).movedim(-1, 0)
 
 
 def _smooth(costs: Tensor, tones: Tensor) -> Tensor:
-    """[h, w, D] from costs [D, h, w]. Depth jumps more cheaply where the picture has an edge."""
-    costs = costs.movedim(0, -1)
+    """[D, h, w] from such costs. Depth jumps more cheaply where the picture has an edge."""
 
     def jump_costs(dim: int) -> Tensor:
         step = (tones - tones.roll(1, dim)).abs().nan_to_num(0.0)
         return _SLOPE_COST + _JUMP_COST / (1 + step / (8 * _NOISE))
 
-    across = _smooth_along(costs.transpose(0, 1), jump_costs(1).T).transpose(0, 1)
-    return (_smooth_along(costs, jump_costs(0)) + across) / 4
+    across = _smooth_along(costs.mT, jump_costs(1).T).mT
+    return _smooth_along(costs, jump_costs(0)).add_(across).mul_(0.25)
 
 
-def _least(costs: Tensor) -> tuple[Tensor, Tensor]:
-    """Index [...] of the least of costs [..., D], and the same between entries by a parabola."""
-    index = costs.argmin(-1)
-    around = (index[..., None] + torch.arange(-1, 2, device=index.device)).clamp(
-        0, costs.shape[-1] - 1
-    )
-    before, least, after = costs.gather(-1, around).unbind(-1)
-    return index, index + 0.5 * (before - after) / (before + after - 2 * least).clamp(min=1e-6)
+def _least(costs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """[h, w] from costs [D, h, w]: the index of the least, the same between entries by a parabola,
+    and its lead over any that is not near it."""
+    if fusable(costs):
+        found = least_and_margin(array(costs.flatten(1)), _RIVAL_PLANES)
+        index, margin = (torch.from_numpy(part).view(costs.shape[1:]) for part in found)
+        index = index.long()
+    else:
+        least, index = costs.min(0)
+        apart = (torch.arange(len(costs), device=index.device)[:, None, None] - index).abs()
+        margin = costs.masked_fill(apart <= _RIVAL_PLANES, torch.inf).amin(0) - least
+    around = torch.stack([index - 1, index, index + 1]).clamp(0, len(costs) - 1)
+    before, least, after = costs.gather(0, around)
+    offset = 0.5 * (before - after) / (before + after - 2 * least).clamp(min=1e-6)
+    return index, index + offset, margin
 
 
 def _relax(planes: Tensor, weights: Tensor, passes: int) -> Tensor:
@@ -162,9 +173,12 @@ def _relax(planes: Tensor, weights: Tensor, passes: int) -> Tensor:
 
 
 def estimate_depth(
-    keyframe: Keyframe, partners: Sequence[Keyframe], floor_z_m: float | None
+    keyframe: Keyframe, partners: Sequence[Keyframe], floor_z_m: float | None, most_pixels: int
 ) -> Depth:
-    """Depth at every pixel, from the partners, the robot's own depth sensor and the floor."""
+    """Depth at every pixel, from the partners, the robot's own depth sensor and the floor.
+
+    A picture of more than `most_pixels` is swept at a lower resolution.
+    """
     sensed_m, camera = keyframe.observation.sensor_depth_m, keyframe.viewpoint.camera
     if not partners and sensed_m is None:
         guess_m = floor_depth_m(keyframe.viewpoint, floor_z_m).clamp(max=5 * keyframe.range_m)
@@ -182,7 +196,7 @@ def estimate_depth(
     far_m = max(_WIDE_FAR_BASELINES * baseline_m, 4 * near_m) if wide else near_m * _FAR_OVER_NEAR
     first = far_m**-0.5
     step = (near_m**-0.5 - first) / (_PLANES - 1)
-    numbers = torch.arange(_PLANES, device=keyframe.still.device)[:, None, None]
+    numbers = torch.arange(float(_PLANES), device=keyframe.still.device)[:, None, None]
 
     def inverse_depth(planes: Tensor) -> Tensor:
         return (first + step * planes) ** 2
@@ -190,7 +204,7 @@ def estimate_depth(
     def plane_of(depth_m: Tensor) -> Tensor:
         return (depth_m**-0.5 - first) / step
 
-    matcher = _Matcher(keyframe, partners)
+    matcher = _Matcher(keyframe, partners, most_pixels)
     size = matcher.viewpoint.camera.width, matcher.viewpoint.camera.height
     matches, compared = matcher.costs(inverse_depth(numbers))
     matches = blur(matches)
@@ -210,13 +224,9 @@ def estimate_depth(
         hits = resize(sensed_m.isfinite(), *size)
         sensed = resize(plane_of(sensed_m).nan_to_num(0.0), *size) / hits
         costs += ((numbers - sensed).abs().clamp(max=3) / 2).nan_to_num(0.0)
-    smoothed = _smooth(costs, matcher.features[0])
-    index, planes = _least(smoothed)
-
-    rivals = smoothed.masked_fill((numbers.flatten() - index[..., None]).abs() <= 3, torch.inf)
-    margin = rivals.amin(-1) - smoothed.amin(-1)
+    index, planes, margin = _least(_smooth(costs, matcher.features[0]))
     match = matches.gather(0, index[None])[0]
-    located = compared.gather(0, index[None])[0]
+    located = compared.gather(0, index[None])[0] > 0
     trusted = located & (margin > _TRUSTED_MARGIN) & (match < _TRUSTED_COST)
 
     # A second, finer sweep follows the surface just found, so slopes match as well as walls.
@@ -224,7 +234,7 @@ def estimate_depth(
     planes = _relax(planes, weights, 4)
     offsets = torch.linspace(-1, 1, 9, device=planes.device)[:, None, None]
     fine = blur(matcher.costs(inverse_depth(planes + offsets))[0], 3) + 0.01 * offsets**2
-    planes = _relax(planes + (_least(fine.movedim(0, -1))[1] - 4) / 4, weights, 2)
+    planes = _relax(planes + (_least(fine)[1] - 4) / 4, weights, 2)
     on_floor = ((planes - floor).abs() < 0.5) & (floor > 0)
     planes = torch.where(on_floor, floor, planes.clamp(min=0))
 

@@ -1,5 +1,7 @@
 """Growing, pruning and optimising the surfaces from keyframes."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from thermal4d_ros.training.calibration.calibrator import refit_offset
 from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.flames.blobs import Blob
 from thermal4d_ros.training.heat.tracker import HeatTracker
-from thermal4d_ros.training.losses import corner_weights, robust, tone_errors
+from thermal4d_ros.training.losses import tone_errors
 from thermal4d_ros.training.observation import Backdrop, Observation, floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
@@ -28,8 +30,8 @@ from thermal4d_ros.training.surfaces.pruning import (
 from thermal4d_ros.training.surfaces.seeding import seed_surfaces
 from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surfaces.survey import Survey
+from thermal4d_ros.training.surfaces.working_set import recall, shelve
 
-_KNEE = 0.01
 _CHANGED_TONE = 0.6
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
 _WORTH_SWEEPING = 0.03  # share of the picture
@@ -50,7 +52,7 @@ class SurfaceTrainer:
         floor_z_m: float | None,
         monocular: MonocularDepth | None,
     ) -> None:
-        self.keyframes = Keyframes(config.surfaces.max_keyframes, config.seed)
+        self.keyframes = Keyframes(config.surfaces, config.seed)
         self._scene = scene
         self._config = config
         self._floor_z_m = floor_z_m
@@ -59,9 +61,15 @@ class SurfaceTrainer:
         self._heat = HeatTracker(scene, config)
         self._unswept: list[Keyframe] = []
         self._swept: dict[str, Keyframe] = {}
+        self._grown_s: dict[str, float] = {}
         self._first: dict[str, Keyframe] = {}
         self._sets_at_rest = 0
+        self._made_way_s = -math.inf
         self._survey = Survey(floor_z_m)
+
+    def recall(self, observations: list[Observation]) -> None:
+        """Take what some cameras may see off the shelf."""
+        recall(self._scene, self.optimiser, [o.viewpoint for o in observations])
 
     def doubt(self, keyframes: list[Keyframe]) -> None:
         """Have depth measured again where it came from poses that have since been corrected."""
@@ -107,12 +115,24 @@ class SurfaceTrainer:
         if self._survey.covers(newest):
             self._grow_together(newest)
         else:
-            for keyframe in newest + [k for k in waiting if k in self.keyframes.items]:
+            for keyframe in self._in_turn(newest) + [
+                k for k in waiting if k in self.keyframes.items
+            ]:
                 self._grow(keyframe, newest)
         # Cameras that stand still soon show no more detail, and splitting would go on for ever.
         if self._sets_at_rest < _SPLITS_AT_REST:
             self.optimiser.split()
+        shelve(self._scene, self.optimiser, self.keyframes, newest, self._config)
         self.optimiser.prune(newest[0].viewpoint)
+        self._made_way_s = -math.inf
+
+    def _in_turn(self, newest: list[Keyframe]) -> list[Keyframe]:
+        """Those to seed from. Where keyframes are rationed, the camera that has waited longest."""
+        if not self._config.surfaces.keyframe_gap_s:
+            return newest
+        keyframe = min(newest, key=lambda k: self._grown_s.get(k.observation.name, -math.inf))
+        self._grown_s[keyframe.observation.name] = keyframe.observation.time_s
+        return [keyframe]
 
     def _keyframe(self, observation: Observation, still: Tensor, backdrop: Backdrop) -> Keyframe:
         depth_m = observation.sensor_depth_m
@@ -209,9 +229,9 @@ class SurfaceTrainer:
         """Sweep a keyframe against its partners."""
         observation = keyframe.observation
         # Without kelvin nothing is taken to heat or cool, and stamps may be made up.
-        any_visit = not self._scene.radiometric
+        any_visit, pixels = not self._scene.radiometric, self._config.surfaces.sweep_pixels
         partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit)
-        depth = estimate_depth(keyframe, partners, self._floor_z_m)
+        depth = estimate_depth(keyframe, partners, self._floor_z_m, pixels)
         if partners or observation.sensor_depth_m is not None:
             self._swept[observation.name] = keyframe
         else:
@@ -221,7 +241,7 @@ class SurfaceTrainer:
             keyframe.range_m = float(depth.depth_m[depth.trusted].median())
             keyframe.guessed = False
             partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit) or partners
-            depth = estimate_depth(keyframe, partners, self._floor_z_m)
+            depth = estimate_depth(keyframe, partners, self._floor_z_m, pixels)
         return self._hold_to(keyframe, depth)
 
     def _hold_to(self, keyframe: Keyframe, depth: Depth) -> Depth:
@@ -234,11 +254,14 @@ class SurfaceTrainer:
         keyframe.depth_m = torch.where(held, depth.depth_m, torch.nan)
         return depth
 
-    def make_way(self, fire: Blob) -> None:
-        """Drop the surfaces that a flame shows to be false."""
-        false = contradicted(self._scene.surfaces, fire)
-        if false.any():
-            self.optimiser.edit(~false)
+    def make_way(self, fires: list[Blob], time_s: float) -> None:
+        """Drop the surfaces that flames show to be false, after each keyframe and as often."""
+        if abs(time_s - self._made_way_s) < self._config.surfaces.keyframe_gap_s:
+            return
+        for fire in fires:
+            self._made_way_s, false = time_s, contradicted(self._scene.surfaces, fire)
+            if false.any():
+                self.optimiser.edit(~false)
 
     def train(self, steps: int) -> None:
         """Take steps on keyframes."""
@@ -246,19 +269,10 @@ class SurfaceTrainer:
             self._step(self.keyframes.draw(_RECENT_SHARE))
 
     def _step(self, keyframe: Keyframe) -> None:
-        observation, viewpoint = keyframe.observation, keyframe.viewpoint
         if keyframe.draws % _REVISE_EVERY == 0:
-            self._heat.revise((observation, keyframe.still))
+            self._heat.revise((keyframe.observation, keyframe.still))
         keyframe.draws += 1
-        rows, surfaces = self.optimiser.trainable([viewpoint])
-        raster = self._scene.seen(surfaces, viewpoint, observation.time_s).draw(viewpoint)
-        values = self._scene.diffused(raster.colors[0])
-        loss = robust(tone_errors(values, observation.tones, observation.clipped), _KNEE)
         weight = self._config.losses.harris_weight * max(0, 1 - keyframe.draws / _HARRIS_DRAWS)
-        if weight:
-            loss = loss * (1 + weight * corner_weights(values))
-        loss = loss + self.optimiser.shape_loss(raster, keyframe.depth_m)
-        (loss * keyframe.still).sum().backward()
-        self.optimiser.step(rows, surfaces, [observation])
+        values, alpha = self.optimiser.learn(keyframe, weight)
         if self._config.calibration.shading and not self._scene.radiometric:
-            refit_offset(keyframe, self._scene, values.detach(), raster.alpha > 0.9)
+            refit_offset(keyframe, self._scene, values, alpha > 0.9)

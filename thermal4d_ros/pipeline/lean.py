@@ -1,0 +1,31 @@
+"""The settings with which a CPU keeps up with the cameras."""
+
+import os
+from typing import Any
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.render.device import choose_device
+
+LEAN: dict[str, dict[str, Any]] = {
+    "training": {"max_pixels": 40_000, "live_steps_per_frame": 1},
+    "calibration": {"poses": False},
+    "surfaces": {"keyframe_gap_s": 0.5, "sweep_pixels": 8000, "working_gaussians": 25_000},
+    "movers": {"max_gaussians": 1500},
+    "flames": {"max_gaussians": 2000},
+}
+_MOST_THREADS = 4
+
+
+def for_live(config: Config) -> Config:
+    """With the lean settings in place of those that were not given, if they apply."""
+    lean = config.training.lean
+    if not (choose_device(config.device).type == "cpu" if lean is None else lean):
+        return config
+    changes: dict[str, Any] = {}
+    for name, settings in LEAN.items():
+        section = getattr(config, name)
+        unset = {key: settings[key] for key in settings.keys() - section.model_fields_set}
+        changes[name] = section.model_copy(update=unset)
+    # The detector and the outputs need a core, and a thread that waits for one stalls the others.
+    spare = min(max(len(os.sched_getaffinity(0)) - 1, 1), _MOST_THREADS)
+    return config.model_copy(update=changes | {"threads": config.threads or spare})

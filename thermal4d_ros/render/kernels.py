@@ -1,0 +1,59 @@
+"""What the CPU kernels share: options, threads, and the choice between one and its twin."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int32]
+
+OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "arcp", "nsz"},
+}
+NO_ALLOCATION = OPTIONS | {"_nrt": False}
+"""For inner loops, which Numba would else fill with atomic reference counts."""
+TWINS_ONLY = False
+"""Tests set it, to run on a CPU what a GPU would."""
+
+
+def fusable(*tensors: Tensor) -> bool:
+    """Whether a kernel may stand in for torch: on a CPU, and with no gradient to carry."""
+    for tensor in tensors:
+        if not tensor.is_cpu or (tensor.requires_grad and torch.is_grad_enabled()):
+            return False
+    return not TWINS_ONLY
+
+
+def array(tensor: Tensor) -> NDArray[Any]:
+    """For a kernel to read. Always contiguous, so that each is compiled once."""
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
+
+
+class _Budget(threading.local):
+    threads = 1
+
+
+budget = _Budget()
+"""How many threads the calling thread's kernels may use."""
+_helpers = ThreadPoolExecutor(64, "kernel")
+
+
+def spread(kernel: Callable[..., None], *arguments: Any, worthwhile: bool = True) -> None:
+    """Call `kernel(part, parts, *arguments)` for every part, each on a thread.
+
+    Numba's own threads can abort the process when two callers use them at once.
+    """
+    parts = budget.threads if worthwhile else 1
+    others = [_helpers.submit(kernel, part, parts, *arguments) for part in range(1, parts)]
+    kernel(0, parts, *arguments)
+    for other in others:
+        other.result()

@@ -1,0 +1,122 @@
+"""Numba twins of the projections and lookups in `geometry`, which torch does not vectorise."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from thermal4d_ros.render.kernels import OPTIONS, Floats
+
+BEHIND_PX = -1e4
+LEAST_DEPTH_M = 1e-3
+
+
+@njit(**OPTIONS)
+def project_points(
+    flat: Floats,  # N points, each the first three numbers of a row
+    spacing: int,
+    pose: Floats,  # [4, 4] world_from_camera
+    lens: tuple[float, float, float, float],  # fx, fy, cx, cy
+) -> tuple[Floats, Floats]:
+    """Pixels [N, 2] and depths [N]."""
+    count = (len(flat) + spacing - 3) // spacing
+    pixels, depth_m = np.empty(2 * count, np.float32), np.empty(count, np.float32)
+    fx, fy = np.float32(lens[0]), np.float32(lens[1])
+    cx, cy = np.float32(lens[2]), np.float32(lens[3])
+    (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = pose[0], pose[1], pose[2]
+    behind, one, two = np.float32(BEHIND_PX), np.uint64(1), np.uint64(2)
+    for i in range(count):
+        at = np.uint64(spacing * i)
+        x, y, z = flat[at] - x0, flat[at + one] - y0, flat[at + two] - z0
+        depth_m[i] = depth = x * xz + y * yz + z * zz
+        ahead = depth > np.float32(LEAST_DEPTH_M)
+        pixels[2 * i] = fx * (x * xx + y * yx + z * zx) / depth + cx if ahead else behind
+        pixels[2 * i + 1] = fy * (x * xy + y * yy + z * zy) / depth + cy if ahead else behind
+    return pixels.reshape(count, 2), depth_m
+
+
+@njit(**OPTIONS)
+def distances(flat: Floats, spacing: int, centre_m: Floats) -> Floats:
+    """[N] from such points to a place [3]."""
+    found, (x0, y0, z0) = np.empty((len(flat) + spacing - 3) // spacing, np.float32), centre_m
+    for i in range(len(found)):
+        at = np.uint64(spacing * i)
+        x, y, z = flat[at] - x0, flat[at + np.uint64(1)] - y0, flat[at + np.uint64(2)] - z0
+        found[i] = x * x + y * y + z * z
+    return np.sqrt(found)
+
+
+@njit(**OPTIONS)
+def rays_through(pixels: Floats, steps: Floats, first: Floats) -> Floats:
+    """[3N] from pixels [2N], the steps [2, 3] per column and row, and the first pixel's [3]."""
+    rays = np.empty(len(pixels) // 2 * 3, np.float32)
+    (ux, uy, uz), (vx, vy, vz), (x, y, z) = steps[0], steps[1], first
+    for i in range(len(pixels) // 2):
+        u, v = pixels[2 * i], pixels[2 * i + 1]
+        rays[3 * i] = x + u * ux + v * vx
+        rays[3 * i + 1] = y + u * uy + v * vy
+        rays[3 * i + 2] = z + u * uz + v * vz
+    return rays
+
+
+@njit(**OPTIONS)
+def along_rays(rays: Floats, depth_m: Floats, centre_m: Floats) -> Floats:
+    """[3KN] points at depths [KN] along rays [3N]."""
+    count, (x, y, z) = len(rays) // 3, centre_m
+    points_m = np.empty(3 * len(depth_m), np.float32)
+    for first in range(0, len(depth_m), max(count, 1)):
+        depths, out = depth_m[first:], points_m[3 * first :]
+        for i in range(count):
+            out[3 * i] = x + depths[i] * rays[3 * i]
+            out[3 * i + 1] = y + depths[i] * rays[3 * i + 1]
+            out[3 * i + 2] = z + depths[i] * rays[3 * i + 2]
+    return points_m
+
+
+@njit(**OPTIONS)
+def contains_pixels(pixels: Floats, width: int, height: int) -> NDArray[np.bool_]:
+    """[N] from pixels [2N]."""
+    inside = np.empty(len(pixels) // 2, np.bool_)
+    low, right, bottom = np.float32(-0.5), np.float32(width - 0.5), np.float32(height - 0.5)
+    for i in range(len(inside)):
+        u, v = pixels[2 * i], pixels[2 * i + 1]
+        inside[i] = (u > low) & (u < right) & (v > low) & (v < bottom)
+    return inside
+
+
+@njit(inline="always", **OPTIONS)
+def within(place: np.float32, last: np.float32) -> np.float32:
+    """A coordinate held to 0 and `last`. NaN becomes 0."""
+    place = place if place > 0 else np.float32(0)
+    return place if place < last else last
+
+
+@njit(**OPTIONS)
+def sample_planes(
+    planes: Floats,  # [C, H, W]
+    pixels: Floats,  # [2N]
+    bilinear: bool,
+) -> Floats:
+    """[C, N]."""
+    channels, height, width = planes.shape
+    count, right, bottom = len(pixels) // 2, np.float32(width - 1), np.float32(height - 1)
+    flat, found = planes.reshape(channels, -1), np.empty((channels, count), np.float32)
+    places, (du, dv) = np.empty(count, np.uint32), np.empty((2, count), np.float32)
+    for i in range(count):
+        u, v = within(pixels[2 * i], right), within(pixels[2 * i + 1], bottom)
+        column, row = (np.floor(u), np.floor(v)) if bilinear else (np.rint(u), np.rint(v))
+        places[i] = np.int32(row) * np.int32(width) + np.int32(column)
+        du[i], dv[i] = u - column, v - row
+    for k in range(channels):
+        plane, out = flat[k], found[k]
+        if not bilinear:
+            for i in range(count):
+                out[i] = plane[places[i]]
+            continue
+        for i in range(count):
+            # A neighbour without weight is not read: it may be NaN, or past the edge.
+            at, across = np.uint64(places[i]), np.uint64(du[i] > 0)
+            below = at + np.uint64(width * (dv[i] > 0))
+            top = plane[at] + du[i] * (plane[at + across] - plane[at])
+            under = plane[below] + du[i] * (plane[below + across] - plane[below])
+            out[i] = top + dv[i] * (under - top)
+    return found

@@ -1,0 +1,61 @@
+"""Undoing a set of frames that went wrong."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.scene import Scene
+
+_log = logging.getLogger(__name__)
+
+
+def check_finite(scene: Scene, generation: Generation) -> None:
+    """Raise FloatingPointError if training has left a NaN."""
+    tables = scene.surfaces, generation.transients, generation.movers
+    tensors = [table.params for table in tables] + [table.velocity_m_s for table in tables[1:]]
+    for network in (scene.air, scene.diffusion):
+        tensors += network.state_dict().values() if network else ()
+    fires = [(*fire.position_m, fire.power_w) for fire in generation.emitters]
+    if not (np.isfinite(fires).all() and torch.stack([t.sum() for t in tensors]).sum().isfinite()):
+        raise FloatingPointError("the model is not finite")
+
+
+def _is_survivable(error: BaseException) -> bool:
+    # A CPU's allocator raises a plain RuntimeError.
+    return isinstance(
+        error,
+        FloatingPointError | MemoryError | torch.cuda.OutOfMemoryError | torch.linalg.LinAlgError,
+    ) or (isinstance(error, RuntimeError) and "allocate memory" in str(error))
+
+
+class Rollback:
+    """Keeps the scene as it was after the last good set."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.mark()
+
+    def mark(self) -> None:
+        """The scene is good as it stands."""
+        self._good = self._scene.present()
+
+    @contextmanager
+    def net(self, restart: Callable[[], None]) -> Iterator[None]:
+        """Undo what fails inside, Ctrl-C included, and `restart` whatever held state of it."""
+        scene, good = self._scene, self._good
+        try:
+            yield
+            self.mark()
+        except BaseException as error:
+            old = good.present()
+            scene.surfaces, scene.shelf, scene.departed = old.surfaces, old.shelf, old.departed
+            scene.air, scene.diffusion = old.air, old.diffusion
+            scene.calibration.drop_faulty()
+            restart()
+            if not _is_survivable(error):
+                raise
+            _log.warning("a set of frames was undone: %s: %s", type(error).__name__, error)

@@ -1,0 +1,107 @@
+"""A CPU's whole step on the surfaces, with no autograd. `SurfaceOptimiser.learn` has its twin."""
+
+import math
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
+from thermal4d_ros.render.cpu import Drawing
+from thermal4d_ros.render.kernels import NO_ALLOCATION, Floats, array, spread
+from thermal4d_ros.render.lanes import WIDTH, clamp, load, load_row, store_row, where
+from thermal4d_ros.scene.gaussians import COLUMNS, LOG_SCALE, LOGIT, TONE
+from thermal4d_ros.scene.scale import tones_of
+from thermal4d_ros.training.adam import row_update
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
+
+KNEE, ALPHA_WEIGHT, LEAST_ALPHA = 0.01, 0.05, 0.1
+SIGMA_PX = 0.05, 12.0
+MOST_LOGIT = 6.0
+
+_LANES = np.arange(WIDTH)
+_IS_SCALE = ((LOG_SCALE.start <= _LANES) & (LOG_SCALE.stop > _LANES)).astype(np.float32)
+_IS_TONE = (_LANES == TONE).astype(np.float32)
+_LOW = np.where(_IS_SCALE, math.log(SIGMA_PX[0]), -np.inf).astype(np.float32)
+_HIGH = np.where(_IS_SCALE, math.log(SIGMA_PX[1]), np.inf).astype(np.float32)
+_HIGH[LOGIT] = MOST_LOGIT
+
+
+def gradients(
+    params: Tensor,  # [M, 12]
+    values: Tensor,  # [M] as they reach the camera
+    keyframe: Keyframe,
+    depth_weight: float,
+) -> tuple[Floats, Floats, Tensor, Tensor]:
+    """Of the loss by the parameters' shapes [M, 12] and by the values [M]; and the render's values
+    and alpha [H, W]."""
+    observation, viewpoint = keyframe.observation, keyframe.viewpoint
+    pose, camera = array(viewpoint.camera_from_world), viewpoint.camera
+    drawing = Drawing(array(params), True, array(values[:, None]), pose, camera)
+    planes, d_planes = torch.from_numpy(drawing.planes), np.zeros_like(drawing.planes)
+    depth_m = keyframe.depth_m if keyframe.depth_m is not None else observation.values * torch.nan
+    pictures = tones_of(planes[COLOR_SUM]), observation.tones, observation.clipped, keyframe.still
+    weight = np.float32(depth_weight)
+    spread(_loss_gradient, drawing.planes, *map(array, (*pictures, depth_m)), weight, d_planes)
+    d_params, d_values, _ = drawing.backward(d_planes)
+    planes = planes[:, : camera.height, : camera.width]
+    return d_params, d_values[:, 0], planes[COLOR_SUM], 1 - planes[CLEAR]
+
+
+@njit(**NO_ALLOCATION)
+def _loss_gradient(
+    part: int,
+    parts: int,
+    planes: Floats,
+    drawn: Floats,  # the tones of the planes' values
+    tones: Floats,  # [H, W]
+    clipped: NDArray[np.bool_],
+    still: NDArray[np.bool_],
+    depth_m: Floats,
+    depth_weight: np.float32,
+    d_planes: Floats,
+) -> None:
+    zero, one, least = np.float32(0), np.float32(1), np.float32(LEAST_ALPHA)
+    for y in range(part, len(tones), parts):
+        for x in range(tones.shape[1]):
+            error, value = drawn[y, x] - tones[y, x], planes[COLOR_SUM, y, x]
+            error = zero if clipped[y, x] & (error > zero) else error
+            slope = error / np.sqrt((error * error + np.float32(KNEE**2)) * (one + value * value))
+            d_planes[COLOR_SUM, y, x] = slope if still[y, x] else zero
+        for x in range(tones.shape[1]):
+            alpha = one - planes[CLEAR, y, x]
+            per_m = one / (max(alpha, least) * depth_m[y, x])
+            ratio = planes[DEPTH_SUM, y, x] * per_m
+            pull = depth_weight / (one + abs(ratio - one) * np.float32(1 / WRONG_DEPTH))
+            pull = pull if ratio > one else -pull
+            held = still[y, x] & (ratio == ratio)
+            d_planes[DEPTH_SUM, y, x] = pull * per_m if held else zero
+            d_clear = pull * ratio / alpha if held & (alpha > least) else zero
+            d_planes[CLEAR, y, x] = d_clear + np.float32(ALPHA_WEIGHT) if still[y, x] else zero
+
+
+@njit(**NO_ALLOCATION)
+def update(
+    part: int,
+    parts: int,
+    params: Floats,  # [N, 12]
+    state: Floats,  # [N, 25]
+    rows: NDArray[np.int64],  # [M]
+    d_params: Floats,  # [M, 12]
+    columns: Floats,  # [5, M] d tone, pixel size and its logarithm, and the tone's bounds
+    rates: Floats,  # [12]
+) -> None:
+    """Take Adam's step on some rows, and hold them to their bounds."""
+    is_scale, is_tone = load(_IS_SCALE, 0), load(_IS_SCALE, 0) * 0 < load(_IS_TONE, 0)
+    for n in range(len(rows) * part // parts, len(rows) * (part + 1) // parts):
+        row = rows[n]
+        gradient = where(is_tone, columns[0, n], load_row(d_params, n * COLUMNS))
+        stepped = load_row(params, row * COLUMNS) - row_update(
+            gradient, state, row, rates, columns[1, n]
+        )
+        low = where(is_tone, columns[3, n], load(_LOW, 0) + is_scale * columns[2, n])
+        high = where(is_tone, columns[4, n], load(_HIGH, 0) + is_scale * columns[2, n])
+        store_row(params, row * COLUMNS, clamp(stepped, low, high))

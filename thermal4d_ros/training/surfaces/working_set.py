@@ -1,0 +1,68 @@
+"""Moving surfaces to the shelf and back, so that a frame's cost does not grow with the map."""
+
+from collections.abc import Sequence
+
+import torch
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.cells import cells_of
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.shelf import within_sight
+from thermal4d_ros.scene.surfaces import RATE, Surfaces
+from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
+from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
+
+_KEPT_SHARE = 0.85
+_CELL_RANGES = 0.4
+_LEAST_PACK = 100
+_HOLED_GAUSSIANS = 50
+
+
+def recall(scene: Scene, optimiser: SurfaceOptimiser, viewpoints: Sequence[Viewpoint]) -> None:
+    """Bring back what the cameras may see."""
+    if scene.shelf.packs:
+        wanted = torch.stack([scene.shelf.in_sight(view) for view in viewpoints]).any(0)
+        if wanted.any():
+            optimiser.edit(None, scene.shelf.keeping(wanted).beside(Surfaces.empty(scene.device)))
+            scene.shelf = scene.shelf.keeping(~wanted)
+
+
+def shelve(
+    scene: Scene,
+    optimiser: SurfaceOptimiser,
+    keyframes: Keyframes,
+    newest: list[Keyframe],
+    config: Config,
+) -> None:
+    """Past the working set's size, put away the farthest cubes that are out of sight.
+
+    What is hot or heating stays, so that it stays in the hazard map and the warnings.
+    """
+    surfaces, most = scene.surfaces, config.surfaces.working_gaussians
+    if len(surfaces) <= most:
+        return
+    means_m, here = surfaces.means_m, newest[0].viewpoint
+    cells, count = cells_of(means_m, _CELL_RANGES * newest[0].range_m)
+    sighted = torch.stack([within_sight(k.viewpoint, means_m, surfaces.pixel_m) for k in newest])
+    cold = ~scene.is_hot(surfaces) & (surfaces.trend[:, RATE] < config.heat.least_rate_k_s)
+    sizes = torch.bincount(cells[cold], minlength=count)
+    sizes *= (sizes >= _LEAST_PACK) & (torch.bincount(cells[sighted.any(0)], minlength=count) == 0)
+    ranges_m = means_m.new_zeros(count).scatter_reduce_(0, cells, here.ranges_m(means_m), "amax")
+    order = ranges_m.argsort(descending=True, stable=True)
+    order = order[sizes[order] > 0]
+    leaving = order[sizes[order].cumsum(0) - sizes[order] < len(surfaces) - _KEPT_SHARE * most]
+    gone = cold & torch.isin(cells, leaving)
+    if not gone.any():
+        return
+    away, own_cells = surfaces[gone], cells[gone]
+    scene.shelf = scene.shelf.adding([away[own_cells == cell] for cell in leaving.tolist()])
+    optimiser.edit(~gone)
+    if len(scene.shelf) > (room := config.surfaces.max_gaussians - most):
+        scene.shelf = scene.shelf.nearest(here.centre_m, room)
+    # Training on a picture with a hole in its render would stretch the rest over that hole.
+    keyframes.items = [
+        k
+        for k in keyframes.items
+        if within_sight(k.viewpoint, away.means_m, away.pixel_m).sum() < _HOLED_GAUSSIANS
+    ]
