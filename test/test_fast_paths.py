@@ -1,5 +1,7 @@
 """What is rewritten for a CPU's sake gives what plain torch gives."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -105,6 +107,9 @@ def seeded():
 
 def test_the_plane_sweep_follows_its_twin(seeded):
     _, (left, right), _ = seeded
+    # In a rectified pair, rounding decides whether a row takes in the NaN beside it.
+    tilted = Viewpoint(replace(right.viewpoint.camera, cy=23.7), right.viewpoint.world_from_camera)
+    right = replace(right, observation=replace(right.observation, viewpoint=tilted))
     ours, theirs = both_ways(lambda: estimate_depth(left, [right], -1.0, 50_000))
     assert ours.trusted.float().mean() > 0.1
     assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3).float().mean() > 0.97
