@@ -20,7 +20,7 @@ from thermal4d_ros import Config
 from thermal4d_ros.hazard.blobs import MAX_BLOBS
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.hazard.flux import incident_flux
-from thermal4d_ros.hazard.footprint import group
+from thermal4d_ros.hazard.grouping import group
 from thermal4d_ros.hazard.sources import Occluders
 
 HERE = (4.0, 0.5, 0.6)

@@ -36,10 +36,16 @@ class HazardConfig(Section):
     """OccupancyGrid whose geometry the grids copy once it arrives, as Nav2 needs. Empty: none."""
     min_size_m: NonNegativeFloat = 20.0
     """Without `map_topic`, the grids are padded to at least this width and height."""
+    max_size_m: float = Field(default=100.0, ge=10)
+    """Without `map_topic`, the grids grow to about this size, then follow the robot. Fires outside
+    them are kept."""
     rate_hz: PositiveFloat = 2.0
     """Rate of the grids. A new lethal cell is published at once."""
     stale_s: PositiveFloat = 1.0
     """Age of the newest picture at which the heartbeat stops."""
+    robot: str = Field(default="", pattern=r"^[\w-]{0,64}$")
+    """With several robots, this one's name: letters, digits, `_` and `-`. `reconstruct` signs its
+    heat sources with it, and `hazard` gives the heartbeat and the way out for that robot alone."""
 
     @model_validator(mode="after")
     def _caution_comes_first(self) -> "HazardConfig":

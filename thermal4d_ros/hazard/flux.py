@@ -1,16 +1,26 @@
 """Radiant flux that emitters send to points in space."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.hazard.kernels import NUMBER, kernel, reads, writes
 from thermal4d_ros.hazard.shade import Shade
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 
 _MAX_PIECES = 128  # emitters are split no further than this in all
-_MAX_PAIRS = 1 << 19  # of points and pieces in memory at once
-_AXES = np.concatenate([np.eye(3), -np.eye(3)]).astype(np.float32)
+_MAX_PAIRS = 1 << 22  # of points and emitters in memory at once
+_UNSHADED = np.ones((0, 0), np.float32)
+# What is known of a piece. It lies at anchor + offset, or nearer or farther along that offset.
+_ANCHOR, _OFFSET, _NORMAL, _ROUND, _LEAST, _MOST, _RADIUS, _INTENSITY, _EMITTER = (
+    0,
+    3,
+    6,
+    *range(9, 15),
+)
 
 
 def incident_flux(
@@ -22,107 +32,149 @@ def incident_flux(
 
     An emitter of uncertain range is put, for each point, wherever it would be worst.
     """
-    return flux_within(points_m, emitters, Shade(occluders), 0.0)
-
-
-def flux_within(
-    points_m: NDArray[np.float64],  # [N, 3]
-    emitters: Sequence[Emitter],
-    shade: Shade,
-    margin_m: float,
-) -> NDArray[np.float64]:
-    """[N] `incident_flux` with every emitter `margin_m` nearer to every point."""
     points_m = np.asarray(points_m, np.float64).reshape(-1, 3)
-    flux = np.full(len(points_m), np.nan)
-    finite = np.flatnonzero(np.isfinite(points_m).all(1))
-    flux[finite] = 0.0
-    if not emitters:
-        return flux
-    pieces = [_split(emitter, max(1, _MAX_PIECES // len(emitters))) for emitter in emitters]
-    batch = max(1, _MAX_PAIRS // sum(len(offsets_m) for offsets_m, _ in pieces))
-    for start in range(0, len(finite), batch):
-        chosen = finite[start : start + batch]
-        parts = [
-            _arrivals(points_m[chosen], emitter, offsets_m, radius_m, shade, margin_m)
-            for emitter, (offsets_m, radius_m) in zip(emitters, pieces, strict=True)
-        ]
-        flux[chosen] = _worst_plane(
-            np.concatenate([strength for strength, _ in parts]),
-            np.concatenate([direction for _, direction in parts], axis=1),
-        )
+    finite = np.isfinite(points_m).all(1)
+    flux, chosen = np.where(finite, 0.0, np.nan), np.flatnonzero(finite)
+    if emitters:
+        radiators, shade = Radiators(emitters, _MAX_PIECES), Shade(occluders)
+        batch = _MAX_PAIRS // len(emitters)
+        for start in range(0, len(chosen), batch):
+            some = chosen[start : start + batch]
+            flux[some] = radiators.flux(
+                points_m[some], 0.0, radiators.passed(points_m[some], shade)
+            )
     return flux
 
 
-def _split(emitter: Emitter, most: int) -> tuple[NDArray[np.float64], float]:
-    """[M, 3] offsets of roughly round pieces that fill the emitter's box, and their radius."""
-    extent_m = np.maximum(emitter.extent_m, 0.01)
-    edge_m = max(extent_m.min(), extent_m.max() / 6)
-    while (counts := np.maximum(np.rint(extent_m / edge_m), 1).astype(int)).prod() > most:
-        edge_m *= 1.3
-    offsets_m = ((np.indices(tuple(counts)).reshape(3, -1).T + 0.5) / counts - 0.5) * extent_m
-    a, b, c = extent_m / counts
-    # The disc with a flat piece's area, or the ball with about a solid piece's outline.
-    area_m2 = max(a * b, b * c, a * c) if emitter.normal.any() else (a * b + b * c + a * c) / 4
-    return offsets_m, float(np.sqrt(area_m2 / np.pi))
+class Radiators:
+    """Emitters, split into about `most` roughly round pieces in all."""
 
-
-def _arrivals(
-    points_m: NDArray[np.float64],  # [N, 3]
-    emitter: Emitter,
-    offsets_m: NDArray[np.float64],  # [M, 3]
-    radius_m: float,
-    shade: Shade,
-    margin_m: float,
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """[M, N] flux from each piece on a plane that faces it, and [3, M, N] unit directions."""
-    if emitter.seen_from_m is None or emitter.range_interval_m is None:
-        points = (points_m - emitter.position_m).T.astype(np.float32, order="C")[:, None]
-        away = points - offsets_m.T.astype(np.float32)[..., None]
-        shrink: NDArray[np.float32] | float = 1.0
-        passed = shade.transmission(
-            emitter.position_m, float(np.linalg.norm(emitter.extent_m)) / 2, points_m
+    def __init__(self, emitters: Sequence[Emitter], most: int) -> None:
+        self._emitters = emitters
+        each = max(1, most // len(emitters))
+        self._pieces = np.array(
+            [(*piece, i) for i, emitter in enumerate(emitters) for piece in _split(emitter, each)]
         )
-    else:
-        # Moving a source out along its ray, as its power grows, is the same as shrinking the
-        # rest of the world towards the camera. The worst factor has a closed form.
-        ray_m = emitter.position_m - emitter.seen_from_m
-        pieces = (ray_m + offsets_m).T.astype(np.float32)[..., None]
-        points = (points_m - emitter.seen_from_m).T.astype(np.float32, order="C")[:, None]
-        most, least = (float(np.linalg.norm(ray_m)) / r for r in emitter.range_interval_m)
-        shrink = ((points * pieces).sum(0) / ((points**2).sum(0) + 1e-9)).clip(least, most)
-        away = points * shrink - pieces
-        passed = None  # it may be on either side of any wall
-    distance = np.sqrt((away**2).sum(0)) + np.float32(1e-9)
-    direction = away / distance
-    nearest = np.maximum(distance - margin_m * shrink, radius_m)
-    strength = emitter.power_w / len(offsets_m) / (4 * np.pi) / nearest**2
-    if emitter.normal.any():
-        facing = (direction * emitter.normal.astype(np.float32)[:, None, None]).sum(0)
-        strength *= 4 * facing.clip(min=0)
-    if passed is not None:
-        strength *= passed
-    return strength.astype(np.float32), direction
+
+    def passed(self, points_m: NDArray[np.float64], shade: Shade) -> NDArray[np.float32] | None:
+        """[emitters, N] share of each one's flux that gets to [N, 3] points; None if all does."""
+        shares = None
+        for i, emitter in enumerate(self._emitters):
+            # One of uncertain range may be on either side of any wall.
+            if emitter.range_interval_m is None:
+                radius_m = math.hypot(*emitter.size_m) / 2
+                if (
+                    share := shade.transmission(emitter.position_m, radius_m, points_m)
+                ) is not None:
+                    if shares is None:
+                        shares = np.ones((len(self._emitters), len(points_m)), np.float32)
+                    shares[i] = share
+        return shares
+
+    def flux(
+        self,
+        points_m: NDArray[np.float64],  # [N, 3], finite
+        margin_m: float,
+        passed: NDArray[np.float32] | None = None,
+    ) -> NDArray[np.float32]:
+        """[N] `incident_flux` with every emitter `margin_m` nearer to every point."""
+        flux = np.empty(len(points_m), np.float32)
+        shares = _UNSHADED if passed is None else passed
+        _worst_planes(
+            points_m, self._pieces, shares, margin_m, np.empty((len(self._pieces), 4)), flux
+        )
+        return flux
 
 
-def _worst_plane(
-    strength: NDArray[np.float32],  # [M, N]
-    direction: NDArray[np.float32],  # [3, M, N]
-) -> NDArray[np.float32]:
-    """[N] most flux on any plane, which gets nothing from behind."""
-    vectors = direction * strength
-    net = vectors.sum(1)
-    worst = np.sqrt((net**2).sum(0))
-    # With everything on one side the net vector is the answer. Between sources it cancels:
-    # there, start from several planes and turn each towards what is in front of it.
-    aside = np.einsum("kmn,kn->mn", vectors, net) < 0.5 * strength * worst
-    between = np.flatnonzero(aside.any(0) | (worst < strength.max(0)))
-    if not len(between):
-        return worst
-    vectors, net = vectors[:, :, between], net[:, between]
-    strongest = vectors[:, strength[:, between].argmax(0), np.arange(len(between))]
-    axes = np.broadcast_to(_AXES[..., None], (len(_AXES), *net.shape))
-    for normal in (net, strongest, *axes):
-        for _ in range(2):
-            normal = (vectors * (np.einsum("kmn,kn->mn", vectors, normal) > 0)).sum(1)
-        worst[between] = np.maximum(worst[between], np.sqrt((normal**2).sum(0)))
-    return np.maximum(worst, strength.max(0))  # at a piece's very centre there is no direction
+def _split(emitter: Emitter, most: int) -> Iterator[tuple[float, ...]]:
+    """Pieces that fill the emitter's box."""
+    sides_m = [max(side_m, 0.01) for side_m in emitter.size_m]
+    edge_m = max(min(sides_m), max(sides_m) / 6)
+    while math.prod(counts := [max(round(side_m / edge_m), 1) for side_m in sides_m]) > most:
+        edge_m *= 1.3
+    a, b, c = (side_m / count for side_m, count in zip(sides_m, counts, strict=True))
+    normal = emitter.normal.tolist()
+    # The disc with a flat piece's area, or the ball with about a solid piece's outline.
+    area_m2 = max(a * b, b * c, a * c) if any(normal) else (a * b + b * c + a * c) / 4
+    anchor_m = emitter.centre_m if emitter.seen_from_m is None else emitter.seen_from_m.tolist()
+    near, far = emitter.scales
+    intensity = emitter.power_w / math.prod(counts) / (4 * math.pi)
+    rest = (*normal, not any(normal), 1 / far, 1 / near, math.sqrt(area_m2 / math.pi), intensity)
+    steps = [
+        [centre_m - from_m + ((i + 0.5) / count - 0.5) * side_m for i in range(count)]
+        for centre_m, from_m, side_m, count in zip(
+            emitter.centre_m, anchor_m, sides_m, counts, strict=True
+        )
+    ]
+    return ((*anchor_m, *offset_m, *rest) for offset_m in product(*steps))
+
+
+@kernel(
+    reads("float64", 2),
+    reads("float64", 2),
+    reads("float32", 2),
+    NUMBER,
+    writes("float64", 2),
+    writes("float32", 1),
+)
+def _worst_planes(
+    points_m: NDArray[np.float64],  # [N, 3]
+    pieces: NDArray[np.float64],  # [M, 15]
+    passed: NDArray[np.float32],  # [emitters, N], or empty
+    margin_m: float,
+    arrivals: NDArray[np.float64],  # [M, 4] room for each piece's flux, as a vector and its length
+    flux: NDArray[np.float32],  # [N]
+) -> None:
+    """The most flux on any plane at each point. A plane gets nothing from behind."""
+    for n in range(len(points_m)):
+        net_x = net_y = net_z = total = 0.0
+        strongest = 0
+        for m in range(len(pieces)):
+            x = points_m[n, 0] - pieces[m, _ANCHOR]
+            y = points_m[n, 1] - pieces[m, _ANCHOR + 1]
+            z = points_m[n, 2] - pieces[m, _ANCHOR + 2]
+            a, b, c = pieces[m, _OFFSET], pieces[m, _OFFSET + 1], pieces[m, _OFFSET + 2]
+            # Moving a source out along its ray, as its power grows, is the same as shrinking the
+            # rest of the world towards the camera. The worst factor has a closed form.
+            shrink = pieces[m, _LEAST]
+            if shrink < pieces[m, _MOST]:
+                best = (x * a + y * b + z * c) / (x * x + y * y + z * z + 1e-9)
+                shrink = min(max(best, shrink), pieces[m, _MOST])
+            x, y, z = x * shrink - a, y * shrink - b, z * shrink - c
+            distance = math.sqrt(x * x + y * y + z * z) + 1e-9
+            nearest = max(distance - margin_m * shrink, pieces[m, _RADIUS])
+            scale = pieces[m, _INTENSITY] / (nearest * nearest * distance)
+            if not pieces[m, _ROUND]:
+                facing = x * pieces[m, _NORMAL] + y * pieces[m, _NORMAL + 1]
+                scale *= 4 * max(facing + z * pieces[m, _NORMAL + 2], 0.0) / distance
+            if len(passed):
+                scale *= passed[int(pieces[m, _EMITTER]), n]
+            arrivals[m, 0], arrivals[m, 1], arrivals[m, 2] = x * scale, y * scale, z * scale
+            arrivals[m, 3] = distance * scale
+            net_x, net_y, net_z = net_x + x * scale, net_y + y * scale, net_z + z * scale
+            total += distance * scale
+            if arrivals[m, 3] > arrivals[strongest, 3]:
+                strongest = m
+        worst = math.sqrt(net_x * net_x + net_y * net_y + net_z * net_z)
+        # With everything on one side the net vector is the answer. Between sources it cancels:
+        # there, start from several planes and turn each towards what is in front of it.
+        for start in range(8 if worst < 0.97 * total else 0):
+            x, y, z = net_x, net_y, net_z
+            if start == 1:
+                x, y, z = arrivals[strongest, 0], arrivals[strongest, 1], arrivals[strongest, 2]
+            elif start > 1:
+                sign = start % 2 - 0.5
+                x, y, z = sign * (start // 2 == 1), sign * (start // 2 == 2), sign * (start > 5)
+            behind = 0.0
+            for _ in range(2):
+                a = b = c = behind = 0.0
+                for m in range(len(pieces)):
+                    if arrivals[m, 0] * x + arrivals[m, 1] * y + arrivals[m, 2] * z > 0:
+                        a, b, c = a + arrivals[m, 0], b + arrivals[m, 1], c + arrivals[m, 2]
+                    else:
+                        behind += arrivals[m, 3]
+                x, y, z = a, b, c
+            worst = max(worst, math.sqrt(x * x + y * y + z * z))
+            if behind == 0 and worst > 0.9 * total:
+                break
+        flux[n] = max(worst, arrivals[strongest, 3])  # a piece's very centre has no direction

@@ -1,20 +1,60 @@
 """Grids of square cells, aligned with the world's axes."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.sources import Vector
+Index = tuple[slice, slice]
+Sides = tuple[float, float, float, float]
+"""Something towards each of -x, -y, +x and +y."""
 
-OUTWARD = np.array([[-1.0], [1.0]])
-"""Times a margin, what widens a [2, 2] box of lowest and highest corner."""
+
+class Box(NamedTuple):
+    """A rectangle of ground, in metres."""
+
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+    def grown(self, by_m: float, sides_m: Sides = (0, 0, 0, 0)) -> "Box":
+        """Wider all round, and more towards each side."""
+        left, bottom, right, top = self
+        a, b, c, d = sides_m
+        return Box(left - by_m - a, bottom - by_m - b, right + by_m + c, top + by_m + d)
+
+    def meets(self, other: "Box") -> bool:
+        """Whether they overlap."""
+        left, bottom, right, top = other
+        return self.left < right and left < self.right and self.bottom < top and bottom < self.top
 
 
-@dataclass(frozen=True)
-class Lattice:
+def around(x_m: float, y_m: float, half_m: float) -> Box:
+    """The square with this centre."""
+    return Box(x_m - half_m, y_m - half_m, x_m + half_m, y_m + half_m)
+
+
+def union(boxes: Iterable[Box]) -> Box:
+    """The least box round some others."""
+    left, bottom, right, top = zip(*boxes, strict=True)
+    return Box(min(left), min(bottom), max(right), max(top))
+
+
+def joined(boxes: Iterable[Box]) -> list[Box]:
+    """Boxes that cover the given ones and do not overlap."""
+    apart: list[Box] = []
+    for box in boxes:
+        while met := [other for other in apart if box.meets(other)]:
+            box, apart = union([box, *met]), [other for other in apart if other not in met]
+        apart.append(box)
+    return apart
+
+
+class Lattice(NamedTuple):
     """Where a grid's cells lie. Cell [row, column] has its corner at origin + (column, row)."""
 
     origin_xy_m: tuple[float, float]
@@ -23,64 +63,88 @@ class Lattice:
     height: int
 
     @property
-    def bounds_m(self) -> NDArray[np.float64]:
-        """[2, 2] lowest and highest corner."""
-        size_m = np.array([[0, 0], [self.width, self.height]]) * self.resolution_m
-        return size_m + self.origin_xy_m
+    def box(self) -> Box:
+        """The ground that it covers."""
+        (x_m, y_m), step_m, width, height = self
+        return Box(x_m, y_m, x_m + width * step_m, y_m + height * step_m)
 
-    def cell(self, xy_m: Vector) -> NDArray[np.float64]:
-        """[..., 2] fractional column and row, whole at a cell's centre."""
-        return (xy_m - self.origin_xy_m) / self.resolution_m - 0.5
+    def cell(self, x_m: float, y_m: float) -> tuple[float, float]:
+        """Fractional column and row, whole at a cell's centre."""
+        (left_m, bottom_m), step_m = self[:2]
+        return (x_m - left_m) / step_m - 0.5, (y_m - bottom_m) / step_m - 0.5
 
-    def centres_m(self, z_m: float) -> NDArray[np.float64]:
-        """[height * width, 3] cell centres at a height, row by row."""
-        points_m = np.full((self.height, self.width, 3), z_m)
-        points_m[..., 0] = self.origin_xy_m[0] + (np.arange(self.width) + 0.5) * self.resolution_m
-        y_m = self.origin_xy_m[1] + (np.arange(self.height) + 0.5) * self.resolution_m
-        points_m[..., 1] = y_m[:, None]
-        return points_m.reshape(-1, 3)
+    def centres_m(self, heights_m: list[float]) -> NDArray[np.float64]:
+        """[heights, height, width, 3] cell centres."""
+        (x_m, y_m), step_m, width, height = self
+        points_m = np.empty((len(heights_m), height, width, 3))
+        points_m[..., 0] = x_m + (np.arange(width) + 0.5) * step_m
+        points_m[..., 1] = y_m + (np.arange(height)[:, None] + 0.5) * step_m
+        points_m[..., 2] = np.array(heights_m)[:, None, None]
+        return points_m
 
-    def window(self, bounds_m: NDArray[np.float64]) -> "tuple[Lattice, tuple[slice, slice]] | None":
-        """The cells that a [2, 2] box touches, and their index here; None if there are none."""
-        low, high = (self.cell(bounds_m) + 0.5).clip(0, (self.width, self.height))
-        left, top = int(low[0]), int(low[1])
-        right, bottom = int(np.ceil(high[0])), int(np.ceil(high[1]))
-        if right <= left or bottom <= top:
+    def part(self, column: int, row: int, width: int, height: int) -> "Lattice":
+        """The cells from this one on. They may reach outside."""
+        (x_m, y_m), step_m = self[:2]
+        return Lattice((x_m + column * step_m, y_m + row * step_m), step_m, width, height)
+
+    def window(self, box: Box) -> "tuple[Lattice, Index] | None":
+        """The cells that a box touches, and their index here; None if there are none."""
+        (x_m, y_m), step_m, width, height = self
+        left = max(0, math.floor((box.left - x_m) / step_m))
+        bottom = max(0, math.floor((box.bottom - y_m) / step_m))
+        right = min(width, math.ceil((box.right - x_m) / step_m))
+        top = min(height, math.ceil((box.top - y_m) / step_m))
+        if right <= left or top <= bottom:
             return None
-        x_m, y_m = self.origin_xy_m
-        origin_m = (x_m + left * self.resolution_m, y_m + top * self.resolution_m)
-        part = Lattice(origin_m, self.resolution_m, right - left, bottom - top)
-        return part, (slice(top, bottom), slice(left, right))
+        index = slice(bottom, top), slice(left, right)
+        return self.part(left, bottom, right - left, top - bottom), index
 
     def resample(self, values: NDArray, onto: "Lattice", interpolation: int) -> NDArray:
         """Values of these cells at the centres of another lattice's; zero outside."""
-        scale = onto.resolution_m / self.resolution_m
-        column, row = self.cell(np.add(onto.origin_xy_m, onto.resolution_m / 2))
+        (x_m, y_m), step_m, width, height = onto
+        scale = step_m / self.resolution_m
+        column, row = self.cell(x_m + step_m / 2, y_m + step_m / 2)
         here_from_there = np.array([[scale, 0, column], [0, scale, row]])
         flags = interpolation | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(values, here_from_there, (onto.width, onto.height), flags=flags)
+        return cv2.warpAffine(values, here_from_there, (width, height), flags=flags)
 
 
-def union(boxes_m: Iterable[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """The least [2, 2] box round some others."""
-    corners_m = np.concatenate(list(boxes_m))
-    return np.array([corners_m.min(0), corners_m.max(0)])
+def covering(box: Box, resolution_m: float, multiple: int = 1) -> Lattice:
+    """The least lattice over a box whose edges lie at multiples of `multiple` cells."""
+    left, bottom, right, top = (math.floor(m / (resolution_m * multiple)) * multiple for m in box)
+    origin_m = left * resolution_m, bottom * resolution_m
+    return Lattice(origin_m, resolution_m, right - left + multiple, top - bottom + multiple)
 
 
-def joined(boxes_m: Iterable[NDArray[np.float64]]) -> list[NDArray[np.float64]]:
-    """[2, 2] boxes that cover the given ones and do not overlap."""
-    apart_m: NDArray[np.float64] = np.zeros((0, 2, 2))
-    for box_m in boxes_m:
-        while (met := ((apart_m[:, 0] < box_m[1]) & (apart_m[:, 1] > box_m[0])).all(1)).any():
-            box_m, apart_m = union([box_m, *apart_m[met]]), apart_m[~met]
-        apart_m = np.concatenate([apart_m, box_m[None]])
-    return list(apart_m)
+class Canvas:
+    """A grid that is kept between publications, so that only what changes is drawn."""
 
+    def __init__(self, blank: int) -> None:
+        self._blank = blank
+        self.lattice = Lattice((0.0, 0.0), 1.0, 0, 0)
+        self.cells = np.zeros((0, 0), np.int8)
 
-def covering(bounds_m: NDArray[np.float64], resolution_m: float, multiple: int = 1) -> Lattice:
-    """The least lattice over a [2, 2] box whose edges lie at multiples of `multiple` cells."""
-    low = np.floor(bounds_m[0] / (resolution_m * multiple)).astype(int) * multiple
-    high = (np.floor(bounds_m[1] / (resolution_m * multiple)).astype(int) + 1) * multiple
-    x_m, y_m = (low * resolution_m).tolist()
-    width, height = (high - low).tolist()
-    return Lattice((x_m, y_m), resolution_m, width, height)
+    def move(self, lattice: Lattice) -> list[Box]:
+        """Take another geometry, with the cells that both share. Returns the parts left blank."""
+        old, kept = self.lattice, self.cells
+        if lattice == old:
+            return []
+        self.lattice = lattice
+        self.cells = np.full((lattice.height, lattice.width), self._blank, np.int8)
+        whole, step_m = lattice.box, lattice.resolution_m
+        aligned = all(abs(n % 1 - 0.5) < 1e-3 for n in lattice.cell(*old.origin_xy_m))
+        here, there = (
+            lattice.window(old.box.grown(-step_m / 2)),
+            old.window(whole.grown(-step_m / 2)),
+        )
+        if not (aligned and step_m == old.resolution_m and here and there):
+            return [whole]
+        self.cells[here[1]] = kept[there[1]]
+        shared = here[0].box
+        strips = (
+            whole._replace(right=shared.left),
+            whole._replace(top=shared.bottom),
+            whole._replace(left=shared.right),
+            whole._replace(bottom=shared.top),
+        )
+        return [b for b in strips if min(b.right - b.left, b.top - b.bottom) > step_m / 2]

@@ -6,121 +6,185 @@ same source with comparable power; or its place has been in plain sight, and col
 for, for `hazard.hold_s`. Time alone removes nothing.
 """
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.footprint import Source, reach_m
-from thermal4d_ros.hazard.peaks import Peak, lean_m, make_peak, meet, slack_m, trim
-from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.footprint import ground_warmed
+from thermal4d_ros.hazard.grouping import Source, ground_under, meet
+from thermal4d_ros.hazard.lattice import Box, Sides, around, union
+from thermal4d_ros.hazard.peaks import Peak, excess_m, lean_m, make_peak, slack_m, trim
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import HeatSources, Occluders, Sight
+from thermal4d_ros.hazard.sources import Sight
 
-MAX_FIRES = 256
+MAX_FIRES = 4096
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
 _MAX_PEAKS = 24
 _COMPARABLE = 0.5  # of a source's strongest: less may mean that the rest is hidden
 _SPREAD_WINDOW_S = 3.0
 _MAX_SPREAD_M_S = 1.0
+_STILL: Sides = (0.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(eq=False)
 class Fire:
     """The peaks of one flame or hot object. Its flux is their maximum."""
 
+    row: int
+    """In the memory's lists."""
     peaks: list[Peak] = field(default_factory=list)
-    edges: deque[NDArray[np.float64]] = field(default_factory=lambda: deque(maxlen=256))
+    edges: deque[tuple[float, ...]] = field(default_factory=lambda: deque(maxlen=256))
     """Time, then -x, -y, +x and +y of its outline: each grows as the fire spreads that way."""
 
 
 class Memory:
-    """One sender's fires, on a clock of its own that only runs forward."""
+    """One sender's fires, on a clock of its own that only runs forward.
+
+    Each step visits only the fires at the places that it concerns, however many lie elsewhere.
+    """
 
     def __init__(self, config: Config) -> None:
         self._hazard = config.hazard
         self.time_s = 0.0
-        self._occluders = Occluders()
-        self.shade = Shade(self._occluders)
-        self.shade_s = 0.0
-        """When the occluders last changed."""
         self.fires: list[Fire] = []
+        self.changed: list[Box] = []
+        """Where peaks came or went. The reader empties it."""
+        self._boxes = np.zeros((0, 4))  # of each fire: left, bottom, -right, -top
+        self._leaving: dict[Peak, Fire] = {}
 
-    def add(self, sources: list[Source], message: HeatSources, elapsed_s: float) -> list[Peak]:
-        """Take in a message, its emitters grouped. Returns the peaks that are new or have grown."""
-        self.time_s += elapsed_s
-        occluders = message.occluders
-        if occluders.edge_m != self._occluders.edge_m or not np.array_equal(
-            occluders.centres_m, self._occluders.centres_m
-        ):
-            self._occluders, self.shade, self.shade_s = occluders, Shade(occluders), self.time_s
+    def within(self, box: Box) -> list[Fire]:
+        """The fires that warm any of this ground."""
+        met = (self._boxes <= (box.right, box.top, -box.left, -box.bottom)).all(1)
+        return [self.fires[row] for row in met.nonzero()[0].tolist()]
 
+    def add(
+        self, sources: list[Source], sights: tuple[Sight, ...], now_ns: int
+    ) -> tuple[dict[Fire, Source], list[Peak]]:
+        """Take in a message's sources. Returns their fires, and the peaks that are new or grew."""
         seen: dict[Fire, Source] = {}
+        nearby: dict[Source, list[Fire]] = {}
         for source in sorted(sources, key=lambda source: -source.whole.power_w):
+            nearby[source] = self.within(ground_under(source.whole).grown(0.2))
             # Two sources of one message add up, so they never share a fire.
-            seen[self._fire_at(source, [f for f in self.fires if f not in seen])] = source
-        # Fires that merge, or a puff that falls back, live on in the source that now covers them.
-        unseen = [peak for fire in self.fires if fire not in seen for peak in fire.peaks]
+            seen[self._fire_at(source, [f for f in nearby[source] if f not in seen])] = source
         news = []
         for fire, source in seen.items():
-            if peak := self._new_peak(fire, source, message.stamp_ns, message.sights):
-                self._supersede(peak, [*fire.peaks, *unseen])
+            if peak := self._new_peak(fire, source, now_ns, sights):
+                # Fires that merge, or a puff that falls back, live on in what now covers them.
+                self._supersede(peak, [fire, *(f for f in nearby[source] if f not in seen)])
                 fire.peaks.append(peak)
                 news += [peak, *self._thin(fire)]
-        self.watch(message, elapsed_s, seen)
-        return list(dict.fromkeys(news))
+                self._note(fire, peak.box)
+        while len(self.fires) > MAX_FIRES:
+            weakest = min(self.fires, key=lambda f: max(p.source.whole.power_w for p in f.peaks))
+            for peak in list(weakest.peaks):
+                self._drop(weakest, peak)
+        return seen, list(dict.fromkeys(news))
 
     def release(self) -> None:
         """Drop the peaks, and the ends of intervals, that are no longer held."""
         hold_s = self._hazard.hold_s
-        for fire in self.fires:
-            for peak in list(fire.peaks):
-                left = np.flatnonzero(peak.plain_s < hold_s)
-                # A peak also stands for the lesser ones of the next quarter of a hold.
-                if max(self.time_s - peak.time_s, peak.plain_s.max()) < 1.25 * hold_s:
-                    continue
-                if peak.superseded or not (left < peak.open_count).any():
-                    fire.peaks.remove(peak)
-                else:
-                    trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2))
-        self.fires = [fire for fire in self.fires if fire.peaks]
-        if len(self.fires) > MAX_FIRES:
-            self.fires.sort(key=lambda f: -max(peak.source.whole.power_w for peak in f.peaks))
-            del self.fires[MAX_FIRES:]
+        for peak, fire in list(self._leaving.items()):
+            # A peak also stands for the lesser ones of the next quarter of a hold.
+            if max(self.time_s - peak.time_s, *peak.plain_s.tolist()) < 1.25 * hold_s:
+                continue
+            del self._leaving[peak]
+            left = (peak.plain_s < hold_s).nonzero()[0].tolist()
+            if peak.superseded or not left or left[0] >= peak.open_count:
+                self._drop(fire, peak)
+            elif trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2)):
+                self._refit(fire, peak)
+
+    def watch(
+        self, sights: list[Sight], now_ns: int, elapsed_s: float, seen: Mapping[Fire, Source]
+    ) -> None:
+        """Credit the places that a message, from any sender, has in plain sight.
+
+        Plain sight is cold, or hot by one of the fires `seen` in that message.
+        """
+        hazard = self._hazard
+        eyes = [around(*sight.view[:2, 3].tolist(), 2 * hazard.max_range_m) for sight in sights]
+        fires = self.within(union(eyes))
+        peaks = [(f, peak) for f in fires for peak in f.peaks if peak.watched_ns < now_ns]
+        if not peaks:
+            return
+        places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
+        counts = [len(peak.scales) for _, peak in peaks]
+        doubled = [2 * count for count in counts]
+        slacks_m = np.array([slack_m(peak.source) for _, peak in peaks]).repeat(doubled)
+        reported = np.array([f in seen and not seen[f].whole.partial for f, _ in peaks])
+        reported, plain = reported.repeat(doubled), np.zeros(len(places_m), bool)
+        for sight in sights:
+            depth_m, reached_m, cold = look_up(sight, places_m)
+            near = depth_m <= hazard.max_range_m
+            plain |= near & (reached_m >= depth_m - slacks_m) & (cold | reported)
+        plain = plain[::2] & plain[1::2]
+        starts = [0, *accumulate(counts)]
+        for i in np.logical_or.reduceat(plain, starts[:-1]).nonzero()[0].tolist():
+            fire, peak = peaks[i]
+            step_s = min(elapsed_s, (now_ns - peak.watched_ns) * 1e-9, hazard.hold_s / 4)
+            peak.plain_s += step_s * plain[starts[i] : starts[i + 1]]
+            peak.watched_ns, self._leaving[peak] = now_ns, fire
 
     def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
-        if fires:
-            gaps, powers = meet(source, [fire.peaks[-1].source for fire in fires])
-            if gaps.min() < 1:
-                return fires[int(np.where(gaps < 1, gaps + abs(np.log(powers)), np.inf).argmin())]
-        self.fires.append(Fire())
+        found = meet(source, [fire.peaks[-1].source for fire in fires])
+        misfits = [gap + abs(math.log(power)) if gap < 1 else math.inf for gap, power in found]
+        if min(misfits, default=math.inf) < math.inf:
+            return fires[misfits.index(min(misfits))]
+        self.fires.append(Fire(len(self.fires)))
+        self._boxes = np.concatenate([self._boxes, np.full((1, 4), np.inf)])
         return self.fires[-1]
 
+    def _note(self, fire: Fire, changed: Box) -> None:
+        self.changed.append(changed)
+        if fire.peaks:
+            left, bottom, right, top = union([peak.box for peak in fire.peaks])
+            self._boxes[fire.row] = left, bottom, -right, -top
+            return
+        last = self.fires.pop()
+        if last is not fire:
+            self._boxes[fire.row] = self._boxes[-1]
+            self.fires[fire.row], last.row = last, fire.row
+        self._boxes = self._boxes[:-1]
+
+    def _drop(self, fire: Fire, peak: Peak) -> None:
+        fire.peaks.remove(peak)
+        self._leaving.pop(peak, None)
+        self._note(fire, peak.box)
+
+    def _refit(self, fire: Fire, peak: Peak) -> None:
+        old, peak.box = peak.box, ground_warmed(peak.source, peak.ahead_m, self._hazard)
+        self._note(fire, union([old, peak.box]))
+
     def _new_peak(
-        self, fire: Fire, source: Source, stamp_ns: int, sights: tuple[Sight, ...]
+        self, fire: Fire, source: Source, now_ns: int, sights: tuple[Sight, ...]
     ) -> Peak | None:
         """None if a recent peak covers the source, as one mostly does."""
         hazard = self._hazard
-        ahead_m = self._spread_m(fire, source) + lean_m(source, hazard.horizon_s)
+        (a, b, c, d), lean = self._spread_m(fire, source), lean_m(source, hazard.horizon_s)
+        ahead_m = a + lean[0], b + lean[1], c + lean[2], d + lean[3]
         for held in reversed(fire.peaks):
             if self.time_s - held.time_s >= hazard.hold_s / 4:
                 break
-            if self._excess_m(source, ahead_m, held) <= hazard.margin_m / 2 + 1e-6:
+            if excess_m(source, ahead_m, held, hazard) <= hazard.margin_m / 2 + 1e-6:
                 return None
-        return make_peak(source, self.time_s, stamp_ns, ahead_m, sights)
+        box = ground_warmed(source, ahead_m, hazard)
+        return make_peak(source, self.time_s, now_ns, ahead_m, box, sights)
 
-    def _supersede(self, peak: Peak, earlier: list[Peak]) -> None:
+    def _supersede(self, peak: Peak, fires: list[Fire]) -> None:
         """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
         source = peak.source
-        if not earlier or source.whole.partial:
+        if source.whole.partial:
             return
-        gaps, powers = meet(source, [held.source for held in earlier])
-        for held, gap, power in zip(earlier, gaps, powers, strict=True):
+        earlier = [(fire, held) for fire in fires for held in fire.peaks]
+        found = meet(source, [held.source for _, held in earlier])
+        for (fire, held), (gap, power) in zip(earlier, found, strict=True):
             if gap >= 1 or power * held.credit * _COMPARABLE > 1:
                 continue
             # A ray that passes through a known fire may end at another one, in front of it.
@@ -129,75 +193,46 @@ class Memory:
             # And a far stronger fire, found later on an old ray, need not be what was seen.
             lately = peak.time_s - held.time_s <= self._hazard.hold_s
             if lately or held.source.doubt_m < 1 or power >= _COMPARABLE:
-                held.superseded = True
+                held.superseded, self._leaving[held] = True, fire
                 peak.credit = max(peak.credit, power * held.credit)
 
     def _thin(self, fire: Fire) -> list[Peak]:
-        """With too many peaks, one takes in the one before it. Returns it if it had to grow."""
+        """With too many peaks, one takes in the one before it. Returns it, as it has grown."""
         if len(fire.peaks) <= _MAX_PEAKS:
             return []
         pairs = list(pairwise(fire.peaks))
-        excesses_m = [self._excess_m(old.source, old.ahead_m, new) for old, new in pairs]
-        old, new = pairs[int(np.argmin(excesses_m))]
-        fire.peaks.remove(old)
-        new.ahead_m = new.ahead_m + max(0.0, min(excesses_m))
+        excesses_m = [excess_m(old.source, old.ahead_m, new, self._hazard) for old, new in pairs]
+        old, new = pairs[excesses_m.index(min(excesses_m))]
+        self._drop(fire, old)
+        a, b, c, d = (side_m + max(0.0, min(excesses_m)) for side_m in new.ahead_m)
+        new.ahead_m, new.footprint = (a, b, c, d), None
         new.superseded &= old.superseded
+        self._refit(fire, new)
         return [new]
 
-    def _excess_m(self, source: Source, ahead_m: NDArray[np.float64], held: Peak) -> float:
-        """How far a source's lethal zone reaches beyond a peak's, at most."""
-        lethal_w_m2, other = self._hazard.lethal_w_m2, held.source
-        span_m = other.ends_m[1] - other.ends_m[0]
-        along = (source.ends_m - other.ends_m[0]) @ span_m / (span_m @ span_m + 1e-9)
-        along = along.clip(-0.05, 1.05)  # an interval's ends jitter, and hold slack of their own
-        offsets_m = source.ends_m - other.ends_m[0] - along[:, None] * span_m
-        scales = other.scales[0] + along * (other.scales[1] - other.scales[0])
-        radii_m = source.scales * reach_m(source.whole, lethal_w_m2)
-        other_radii_m = scales * reach_m(other.whole, lethal_w_m2)
-        # Height matters less than place: the worst height of the robot is taken anyway.
-        moved_m = np.linalg.norm(offsets_m * (1, 1, 0.3), axis=1)
-        excess_m = (moved_m + radii_m - other_radii_m).max() + (ahead_m - held.ahead_m).max()
-        if source.whole.temperature_k >= self._hazard.lethal_k > other.whole.temperature_k:
-            return float(max(excess_m, source.whole.extent_m.max(), self._hazard.margin_m))
-        return float(excess_m)
-
-    def _spread_m(self, fire: Fire, source: Source) -> NDArray[np.float64]:
-        """[2, 2] how far each side of a fire will have moved out by the horizon."""
-        whole = source.whole
-        if not whole.flame or whole.partial or np.ptp(source.scales) > 0.2:
-            return np.zeros((2, 2))
-        centre_m, half_m = whole.position_m[:2], whole.extent_m[:2] / 2
-        fire.edges.append(np.concatenate([[self.time_s], half_m - centre_m, half_m + centre_m]))
-        edges = np.array(fire.edges)
-        third = (self.time_s - edges[:, 0]) // (_SPREAD_WINDOW_S / 3)
-        if not all((third == k).any() for k in range(3)):
-            return np.zeros((2, 2))
+    def _spread_m(self, fire: Fire, source: Source) -> Sides:
+        """How far each side of a fire will have moved out by the horizon."""
+        whole, edges = source.whole, fire.edges
+        if not whole.flame or whole.partial or source.scales[1] - source.scales[0] > 0.2:
+            return _STILL
+        (x, y, _), (a, b, _) = whole.centre_m, whole.size_m
+        edges.append((self.time_s, a / 2 - x, b / 2 - y, a / 2 + x, b / 2 + y))
+        while self.time_s - edges[0][0] >= _SPREAD_WINDOW_S:
+            edges.popleft()
+        thirds: list[list[tuple[float, ...]]] = [[], [], []]
+        for edge in edges:
+            thirds[min(2, int((self.time_s - edge[0]) / (_SPREAD_WINDOW_S / 3)))].append(edge)
+        if not all(thirds):
+            return _STILL
         # Puffs and errors of range come and go. Spread is what gains ground twice running.
-        means = np.array([edges[third == k].mean(0) for k in (2, 1, 0)])
-        gains = np.diff(means, axis=0)
-        speed_m_s = (gains[:, 1:] / gains[:, :1]).min(0).clip(0, _MAX_SPREAD_M_S)
-        return speed_m_s.reshape(2, 2) * self._hazard.horizon_s
-
-    def watch(self, message: HeatSources, elapsed_s: float, seen: Mapping[Fire, Source]) -> None:
-        """Credit the places that a message, from any sender, has in plain sight.
-
-        Plain sight is cold, or hot by one of the fires `seen` in that message.
-        """
-        peaks = [(fire, peak) for fire in self.fires for peak in fire.peaks]
-        sights = tuple(sight for sight in message.sights if not np.isnan(sight.depth_m).all())
-        if not peaks or not sights:
-            return
-        places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
-        counts = [2 * len(peak.scales) for _, peak in peaks]
-        slacks_m = np.repeat([slack_m(peak.source) for _, peak in peaks], counts)
-        reported = np.repeat([f in seen and not seen[f].whole.partial for f, _ in peaks], counts)
-        plain = np.zeros(len(places_m), bool)
-        for sight in sights:
-            depth_m, reached_m, cold = look_up(sight, places_m)
-            near = depth_m <= self._hazard.max_range_m
-            plain |= near & (reached_m >= depth_m - slacks_m) & (cold | reported)
-        for (_, peak), own in zip(peaks, np.split(plain, np.cumsum(counts)), strict=False):
-            if own.any() and (since_ns := message.stamp_ns - peak.watched_ns) > 0:
-                step_s = min(elapsed_s, since_ns * 1e-9, self._hazard.hold_s / 4)
-                peak.plain_s += step_s * own.reshape(-1, 2).all(1)
-                peak.watched_ns = message.stamp_ns
+        now, then, first = (
+            [sum(column) / len(third) for column in zip(*third, strict=True)] for third in thirds
+        )
+        speeds_m_s = [
+            min(
+                (now[k] - then[k]) / (now[0] - then[0]), (then[k] - first[k]) / (then[0] - first[0])
+            )
+            for k in range(1, 5)
+        ]
+        a, b, c, d = (min(max(v, 0), _MAX_SPREAD_M_S) * self._hazard.horizon_s for v in speeds_m_s)
+        return a, b, c, d

@@ -1,20 +1,24 @@
 """Which ground the cameras have looked at."""
 
+import math
+from itertools import product
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering
-from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Sight
+from thermal4d_ros.hazard.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around
+from thermal4d_ros.hazard.sources import Sight, View
 
 UNSEEN, SEEN, IN_VIEW = -1, 0, 50
 """`IN_VIEW`: a camera saw nothing hot that way, but not how far it saw."""
 
-_VALUES = np.array([UNSEEN, IN_VIEW, SEEN], np.int8)  # by rank
+_VALUES = np.resize(np.array([UNSEEN, IN_VIEW, SEEN], np.int8), 256)  # by rank
 _RESOLUTION_M = 0.2
 _TILE = 64
+_EDGE_M = _TILE * _RESOLUTION_M
 _MAX_TILES = 4096  # the least recently seen goes first
 _MAX_RADIUS_M = 40.0
 
@@ -25,36 +29,75 @@ class Observed:
     def __init__(self, config: Config) -> None:
         self._z_m = config.floor_z_m + config.hazard.robot_height_m / 2
         self._radius_m = min(config.hazard.max_range_m, _MAX_RADIUS_M)
-        self._tiles: dict[tuple[int, int], tuple[Lattice, NDArray[np.uint8]]] = {}
+        self._tiles: dict[Lattice, NDArray[np.uint8]] = {}
+        self._undrawn: set[Lattice] = set()
+        self._canvas = Canvas(UNSEEN)
 
-    def add(self, sight: Sight) -> None:
-        """Mark what a sight shows at half the robot's height."""
-        eye_m = sight.world_from_camera[:2, 3]
-        box_m = np.array([eye_m - self._radius_m, eye_m + self._radius_m])
-        lattice = covering(box_m, _RESOLUTION_M)
-        depth_m, reached_m, cold = look_up(sight, lattice.centres_m(self._z_m))
-        ranks = np.where(np.isnan(reached_m), cold, 2 * (depth_m <= reached_m + _RESOLUTION_M / 2))
-        ranks = ranks.reshape(lattice.height, lattice.width).astype(np.uint8)
-        edge_m = _TILE * _RESOLUTION_M
-        (left, top), (right, bottom) = np.floor(box_m / edge_m).astype(int).tolist()
-        for key in ((x, y) for x in range(left, right + 1) for y in range(top, bottom + 1)):
-            tile = Lattice((key[0] * edge_m, key[1] * edge_m), _RESOLUTION_M, _TILE, _TILE)
-            new = lattice.resample(ranks, tile, cv2.INTER_NEAREST)
-            if new.any():
-                self._tiles[key] = tile, np.maximum(new, self._tiles.pop(key, (tile, new))[1])
+    def add(self, sight: Sight) -> list[Box]:
+        """Mark what a sight shows at half the robot's height. Returns the tiles that are new."""
+        x_m, y_m = sight.view[:2, 3].tolist()
+        depth_m = np.ascontiguousarray(sight.depth_m, np.float32)
+        cold, new = np.ascontiguousarray(sight.cold), []
+        left, bottom, right, top = (
+            math.floor(m / _EDGE_M) for m in around(x_m, y_m, self._radius_m)
+        )
+        for x, y in product(range(left, right + 1), range(bottom, top + 1)):
+            tile = Lattice((x * _EDGE_M, y * _EDGE_M), _RESOLUTION_M, _TILE, _TILE)
+            known = tile in self._tiles
+            ranks = self._tiles[tile] if known else np.zeros((_TILE, _TILE), np.uint8)
+            if _mark(
+                sight.view, depth_m, cold, *tile.origin_xy_m, self._z_m, self._radius_m, ranks
+            ):
+                self._tiles[tile] = self._tiles.pop(tile, ranks)
+                self._undrawn.add(tile)
+                new += [] if known else [tile.box.grown(-1e-3)]
         while len(self._tiles) > _MAX_TILES:
-            del self._tiles[next(iter(self._tiles))]
-
-    def boxes_m(self) -> list[NDArray[np.float64]]:
-        """[2, 2] boxes that hold all that was seen."""
-        return [tile.bounds_m - 1e-3 * OUTWARD for tile, _ in self._tiles.values()]
+            oldest = next(iter(self._tiles))
+            del self._tiles[oldest]
+            self._undrawn.discard(oldest)
+        return new
 
     def cells(self, lattice: Lattice) -> NDArray[np.int8]:
         """[height, width] of `UNSEEN`, `IN_VIEW` and `SEEN`."""
-        ranks = np.zeros((lattice.height, lattice.width), np.uint8)
-        for tile, values in self._tiles.values():
-            if found := lattice.window(tile.bounds_m):
-                window, index = found
-                new = tile.resample(values, window, cv2.INTER_NEAREST)
-                np.maximum(ranks[index], new, out=ranks[index])
-        return _VALUES[ranks]
+        for blank in self._canvas.move(lattice):
+            self._undrawn.update(tile for tile in self._tiles if blank.meets(tile.box))
+        for tile in self._undrawn:
+            if found := lattice.window(tile.box):
+                ranks = tile.resample(self._tiles[tile], found[0], cv2.INTER_NEAREST)
+                np.copyto(self._canvas.cells[found[1]], cv2.LUT(ranks, _VALUES), where=ranks > 0)
+        self._undrawn.clear()
+        return self._canvas.cells.copy()
+
+
+@kernel(
+    reads("float64", 2), reads("float32", 2), reads("boolean", 2), *[NUMBER] * 4, writes("uint8", 2)
+)
+def _mark(
+    view: View,
+    depth_m: NDArray[np.float32],  # [h, w]
+    cold: NDArray[np.bool_],  # [h, w]
+    left_m: float,
+    bottom_m: float,
+    z_m: float,
+    radius_m: float,
+    ranks: NDArray[np.uint8],  # a tile
+) -> bool:
+    """Raise the ranks of the cells in sight. True if any rose."""
+    rose, dz = False, z_m - view[2, 3]
+    for j in range(_TILE):
+        dy = bottom_m + (j + 0.5) * _RESOLUTION_M - view[1, 3]
+        for i in range(_TILE if abs(dy) <= radius_m else 0):
+            dx = left_m + (i + 0.5) * _RESOLUTION_M - view[0, 3]
+            z = dx * view[0, 2] + dy * view[1, 2] + dz * view[2, 2]
+            if z <= 1e-6 or abs(dx) > radius_m or ranks[j, i] == 2:
+                continue
+            x = (dx * view[0, 0] + dy * view[1, 0] + dz * view[2, 0]) / z
+            y = (dx * view[0, 1] + dy * view[1, 1] + dz * view[2, 1]) / z
+            column, row = x * view[3, 0] + view[3, 2] + 0.5, y * view[3, 1] + view[3, 3] + 0.5
+            if 0 <= column < cold.shape[1] and 0 <= row < cold.shape[0]:
+                reached_m = depth_m[int(row), int(column)]
+                if z <= reached_m + _RESOLUTION_M / 2:
+                    ranks[j, i], rose = 2, True
+                elif math.isnan(reached_m) and cold[int(row), int(column)] and not ranks[j, i]:
+                    ranks[j, i], rose = 1, True
+    return rose

@@ -1,15 +1,19 @@
-"""One remembered state of a source, and how sources compare in space."""
+"""One remembered state of a source."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.footprint import Footprint, Source
+from thermal4d_ros.config.hazard import HazardConfig
+from thermal4d_ros.hazard.footprint import Footprint, reach_m
+from thermal4d_ros.hazard.grouping import Source
+from thermal4d_ros.hazard.lattice import Box, Sides
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Sight
+from thermal4d_ros.hazard.sources import Sight, along, between
 
-_RANGES = 24  # tried along an interval
+_ALONG = np.linspace(0, 1, 24)  # the ranges tried in an interval
 _DEPTH_SLACK_M = 0.2
 
 
@@ -19,8 +23,10 @@ class Peak:
 
     source: Source
     time_s: float
-    ahead_m: NDArray[np.float64]
-    """[2, 2] extra margin towards (-x, -y) and (+x, +y)."""
+    ahead_m: Sides
+    """Extra margin."""
+    box: Box
+    """The ground that it warms."""
     scales: NDArray[np.float64]
     """[K] of the ranges that it may be at, nearest first."""
     places_m: NDArray[np.float64]
@@ -30,7 +36,7 @@ class Peak:
     open_count: int
     """How many of them were not behind a known solid even then."""
     watched_ns: int
-    """Stamp up to which it is accounted for: earlier pictures say nothing of it."""
+    """Up to when it is accounted for, on the map's clock: earlier pictures say nothing of it."""
     credit: float = 1.0
     """The strongest that the source has been without a plain view since, over this."""
     superseded: bool = False
@@ -40,87 +46,70 @@ class Peak:
 
 
 def make_peak(
-    source: Source,
-    time_s: float,
-    stamp_ns: int,
-    ahead_m: NDArray[np.float64],
-    sights: tuple[Sight, ...],
+    source: Source, time_s: float, now_ns: int, ahead_m: Sides, box: Box, sights: tuple[Sight, ...]
 ) -> Peak:
     """A new peak, with the places that must be seen cold to clear it."""
     eye_m = source.whole.seen_from_m
-    lowest = min(source.parts, key=lambda part: part.position_m[2])
+    lowest = min(source.parts, key=lambda part: part.centre_m[2])
     strongest = max(source.parts, key=lambda part: part.power_w)
-    places_m = np.array([[lowest.position_m, strongest.position_m]])
+    places_m = np.array([[lowest.centre_m, strongest.centre_m]], np.float64)
     scales: NDArray[np.float64] = np.ones(1)
     open_count = 1
     if eye_m is not None:
-        scales, open_count = np.geomspace(source.scales[0], source.scales[1], _RANGES), _RANGES
+        near, far = source.scales
+        scales, open_count = near * (far / near) ** _ALONG, len(_ALONG)
         places_m = eye_m + scales[:, None, None] * (places_m - eye_m)
         # What lay behind a solid even as the source was seen can never be seen cold from there.
         for sight in sights:
-            if np.linalg.norm(sight.world_from_camera[:3, 3] - eye_m) < 0.01:
+            if sight.has_depth and math.dist(sight.view[:3, 3], eye_m) < 0.01:
                 depth_m, reached_m, _ = look_up(sight, places_m.reshape(-1, 3))
                 hidden = (reached_m < depth_m).reshape(-1, 2).any(1)
-                open_count = int((~hidden).sum()) or _RANGES
+                open_count = int((~hidden).sum()) or len(_ALONG)
     # A partial view's power may have been doubled for what it missed.
     credit = 0.5 if source.whole.partial else 1.0
-    return Peak(
-        source,
-        time_s,
-        ahead_m,
-        scales,
-        places_m,
-        np.zeros(len(scales)),
-        open_count,
-        stamp_ns,
-        credit,
-    )
+    plain_s = np.zeros(len(scales))
+    return Peak(source, time_s, ahead_m, box, scales, places_m, plain_s, open_count, now_ns, credit)
 
 
-def trim(peak: Peak, first: int, stop: int) -> None:
-    """Keep these of the ranges that a peak may be at."""
-    if stop - first < len(peak.scales):
-        kept = slice(first, stop)
-        peak.source = peak.source.between(peak.scales[first], peak.scales[stop - 1])
-        peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
-        peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
-        peak.footprint = None
+def trim(peak: Peak, first: int, stop: int) -> bool:
+    """Keep these of the ranges that a peak may be at. True if that drops any."""
+    if stop - first == len(peak.scales):
+        return False
+    kept = slice(first, stop)
+    peak.source = peak.source.between(float(peak.scales[first]), float(peak.scales[stop - 1]))
+    peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
+    peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
+    peak.footprint = None
+    return True
 
 
 def slack_m(source: Source) -> float:
     """A solid this near in front of a source is its own surface or its fuel."""
-    return float(source.whole.extent_m[:2].max()) / 2 + _DEPTH_SLACK_M
+    return max(source.whole.size_m[:2]) / 2 + _DEPTH_SLACK_M
 
 
-def lean_m(source: Source, horizon_s: float) -> NDArray[np.float64]:
-    """[2, 2] how far the gas is carried sideways before it has risen clear or cooled."""
-    whole = source.whole
-    length_m = float(whole.extent_m.max())
-    lasts_s = min(horizon_s, length_m / (float(np.linalg.norm(whole.velocity_m_s)) + 1e-6))
-    drift_m = whole.velocity_m_s[:2] * lasts_s
-    return np.array([-drift_m, drift_m]).clip(min=0)
+def lean_m(source: Source, horizon_s: float) -> Sides:
+    """How far the gas is carried sideways before it has risen clear or cooled."""
+    x, y, z = source.whole.velocity_m_s.tolist()
+    lasts_s = min(horizon_s, max(source.whole.size_m) / (math.hypot(x, y, z) + 1e-6))
+    x, y = x * lasts_s, y * lasts_s
+    return max(-x, 0.0), max(-y, 0.0), max(x, 0.0), max(y, 0.0)
 
 
-def meet(source: Source, others: list[Source]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """[N] each, where two sources come closest: the gap over their sizes (under 1 they touch),
-    and the other's power over this one's."""
-    ends_m = np.array([other.ends_m for other in others])
-    scales = np.array([other.scales for other in others])
-    along = np.linspace(0, 1, 1 if source.whole.seen_from_m is None else 64)[:, None]
-    here_m = source.ends_m[0] + along * (source.ends_m[1] - source.ends_m[0])  # [K, 3]
-    scale = source.scales[0] + along * (source.scales[1] - source.scales[0])  # [K, 1]
-    span_m = ends_m[:, 1] - ends_m[:, 0]
-    offsets_m = here_m[:, None] - ends_m[:, 0]  # [K, N, 3]
-    there = ((offsets_m * span_m).sum(2) / ((span_m**2).sum(1) + 1e-9)).clip(0, 1)
-    other_scale = scales[:, 0] + there * (scales[:, 1] - scales[:, 0])  # [K, N]
-    extents_m = np.array([other.whole.extent_m for other in others])
-    sizes_m = (scale[..., None] * source.whole.extent_m + other_scale[..., None] * extents_m) / 2
-    gaps = (np.abs(offsets_m - there[..., None] * span_m) / (sizes_m + 0.2)).max(2)
-    powers_w = np.array([other.whole.power_w for other in others]) * other_scale**2
-    ratios = (powers_w + 1e-9) / (source.whole.power_w * scale**2 + 1e-9)
-    # Rays from nearby viewpoints touch near the camera whatever they point at: compare where
-    # both are largest, among the places where they touch at all.
-    touching = gaps < 1
-    last = len(along) - 1 - touching[::-1].argmax(0)
-    best = np.where(touching.any(0), last, gaps.argmin(0)), np.arange(len(others))
-    return gaps[best], ratios[best]
+def excess_m(source: Source, ahead_m: Sides, held: Peak, hazard: HazardConfig) -> float:
+    """How far a source's lethal zone reaches beyond a peak's, at most."""
+    other, most_m = held.source, -math.inf
+    radius_m = reach_m(source.whole, hazard.lethal_w_m2)
+    other_radius_m, (near, far) = reach_m(other.whole, hazard.lethal_w_m2), other.scales
+    for end_m, scale in zip(source.ends_m, source.scales, strict=True):
+        # An interval's ends jitter, and hold slack of their own.
+        share = min(max(along(end_m, *other.ends_m), -0.05), 1.05)
+        x, y, z = between(*other.ends_m, share)
+        # Height matters less than place: the worst height of the robot is taken anyway.
+        moved_m = math.hypot(end_m[0] - x, end_m[1] - y, 0.3 * (end_m[2] - z))
+        grown_m = scale * radius_m - (near + share * (far - near)) * other_radius_m
+        most_m = max(most_m, moved_m + grown_m)
+    most_m += max([a - b for a, b in zip(ahead_m, held.ahead_m, strict=True)])
+    if source.whole.temperature_k >= hazard.lethal_k > other.whole.temperature_k:
+        return max(most_m, *source.whole.size_m, hazard.margin_m)
+    return most_m

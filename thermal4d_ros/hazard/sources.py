@@ -30,6 +30,16 @@ def along(point: Point, start: Point, end: Point) -> float:
     return dot / (a * a + b * b + c * c + 1e-9)
 
 
+def sender_name(part: str, robot: str) -> str:
+    """Such as `detector`, or `detector@rover` for a robot that has a name."""
+    return f"{part}@{robot}" if robot else part
+
+
+def robot_of(sender: str) -> str:
+    """The robot's name in a sender's; empty if it has none."""
+    return sender.partition("@")[2]
+
+
 def view_of(camera: Camera, world_from_camera: NDArray[np.float64]) -> View:
     """A posed camera, as the kernels take it."""
     view = np.array(world_from_camera, np.float64, order="C")
@@ -133,6 +143,7 @@ class HeatSources:
     """All that the hazard grid needs from one sender at one moment."""
 
     sender: str
+    """See `sender_name`."""
     stamp_ns: int
     """Of the newest picture that went into it."""
     emitters: tuple[Emitter, ...] = ()

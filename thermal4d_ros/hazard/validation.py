@@ -1,6 +1,6 @@
 """Heat sources come over the network, and one NaN in the grid would hide a fire."""
 
-import numpy as np
+import math
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.sources import Emitter, HeatSources
@@ -27,29 +27,28 @@ def _problem(sources: HeatSources) -> str | None:
     ):
         if count > most:
             return f"{count} {name}; the limit is {most}"
-    if not (0 < occluders.edge_m < _LARGEST and (np.abs(occluders.centres_m) < _LARGEST).all()):
+    if not (0 < occluders.edge_m < _LARGEST and abs(occluders.centres_m).max(initial=0) < _LARGEST):
         return "occluders with no size or no finite place"
     for sight in sources.sights:
         camera = sight.camera
         if not sight.depth_m.shape == sight.cold.shape == (camera.height, camera.width):
             return f"a sight of {camera.name!r} whose cells do not match its size"
-        numbers = np.append(sight.world_from_camera, camera.k)
-        if not ((np.abs(numbers) < _LARGEST).all() and sight.cold.size):
+        if not (abs(sight.view).max() < _LARGEST and sight.cold.size):
             return f"a sight of {camera.name!r} with no cells, or no finite pose or intrinsics"
     return next(filter(None, map(_emitter_problem, sources.emitters)), None)
 
 
 def _emitter_problem(emitter: Emitter) -> str | None:
-    sizes = np.append(emitter.extent_m, (emitter.power_w, emitter.temperature_k))
-    numbers = np.concatenate([sizes, emitter.position_m, emitter.velocity_m_s, emitter.normal])
-    if not (np.abs(numbers) < _LARGEST).all() or sizes.min() < 0:
+    sizes = (*emitter.size_m, emitter.power_w, emitter.temperature_k)
+    numbers = (*sizes, *emitter.centre_m, *emitter.velocity_m_s.tolist(), *emitter.normal.tolist())
+    if not sum(map(abs, numbers)) < _LARGEST or min(sizes) < 0:
         return "an emitter with a negative size or power, or a value that is not finite"
     if emitter.seen_from_m is None and emitter.range_interval_m is None:
         return None
     if emitter.seen_from_m is None or emitter.range_interval_m is None:
         return "an emitter with only one of a viewpoint and a range interval"
     near_m, far_m = emitter.range_interval_m
-    range_m = np.linalg.norm(emitter.position_m - emitter.seen_from_m)
+    range_m = math.dist(emitter.centre_m, emitter.seen_from_m.tolist())
     if not (0 < near_m <= far_m < _LARGEST and 0 < range_m < _LARGEST):
         return f"an emitter with the range interval {near_m} to {far_m} m, stated at {range_m} m"
     return None

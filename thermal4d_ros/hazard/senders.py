@@ -1,0 +1,111 @@
+"""Who sends heat sources, and how their clocks compare."""
+
+import math
+
+import numpy as np
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.memory import Memory
+from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.sources import HeatSources, Occluders, Point, robot_of
+
+MAX_SENDERS = 32
+"""Of other robots, and as many again of the map's own, which they must never crowd out."""
+REDRAW_S = 1.0
+"""Least time between changes of the shade, and least age of a footprint that is redrawn for it."""
+
+_JUMP_NS = 1_000_000_000  # a smaller step back is a late message
+_LAG_NS = 10_000_000_000  # a sender that is further behind the others has another clock
+
+
+class Sender:
+    """One detector or model."""
+
+    def __init__(self, config: Config, name: str, stamp_ns: int) -> None:
+        self.robot = robot_of(name)
+        self.memory = Memory(config)
+        self.stamp_ns = stamp_ns
+        """The newest, by its own clock."""
+        self.offset_ns = 0
+        """From its clock to the map's."""
+        self.before_jump = False
+        """Its robot's clock was set back, and it still tells of the time before."""
+        self.place_m: Point | None = None
+        """Of its cameras, or else of what it reported."""
+        self.eye_m: Point | None = None
+        self.unwatched_s = 0.0
+        self.observed_s = -math.inf
+        self._occluders = Occluders()
+        self.shade, self.shade_s = Shade(self._occluders), -math.inf
+
+    def take_surroundings(self, sources: HeatSources) -> None:
+        """Note where its cameras are, and what casts shade."""
+        if sources.sights:
+            eyes_m = [sight.view[:3, 3].tolist() for sight in sources.sights]
+            x, y, z = (sum(values) / len(eyes_m) for values in zip(*eyes_m, strict=True))
+            self.place_m = self.eye_m = x, y, z
+        elif sources.emitters:
+            self.place_m = sources.emitters[0].centre_m
+        new, old, time_s = sources.occluders, self._occluders, self.memory.time_s
+        if new is not old and time_s - self.shade_s >= REDRAW_S:
+            self._occluders = new
+            if new.edge_m != old.edge_m or not np.array_equal(new.centres_m, old.centres_m):
+                self.shade, self.shade_s = Shade(new), time_s
+
+
+class Senders:
+    """All of them, and the map's clock, which only runs forward.
+
+    Stamps that roughly agree are believed, so that a lagging sender's old pictures clear no newer
+    fire. A sender whose clock is another, or was set back, is taken to be speaking of now.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.by_name: dict[str, Sender] = {}
+        self.stamps_ns: dict[str, int] = {}
+        """Of each robot's newest picture, by its own clock."""
+        self._now_ns = 0
+
+    def advance(self, sources: HeatSources) -> tuple[Sender, int]:
+        """The message's sender, its time moved on, and the stamp on the map's clock."""
+        stamp_ns = sources.stamp_ns
+        sender = self.by_name.get(sources.sender) or self._admit(sources)
+        elapsed_ns = stamp_ns - sender.stamp_ns
+        newest_ns = self.stamps_ns.setdefault(sender.robot, stamp_ns)
+        # After a jump back the fires stay, for a clock that was set does not put them out.
+        jumped = elapsed_ns < -_JUMP_NS
+        if jumped and not sender.before_jump:
+            self.stamps_ns[sender.robot] = newest_ns = stamp_ns
+            for other in self.by_name.values():
+                other.before_jump |= other.robot == sender.robot
+        sender.before_jump &= stamp_ns > newest_ns + _JUMP_NS
+        if not sender.before_jump:
+            self.stamps_ns[sender.robot] = max(newest_ns, stamp_ns)
+        if jumped or elapsed_ns > 0:
+            sender.stamp_ns = stamp_ns
+        sender.memory.time_s += max(0, elapsed_ns) * 1e-9
+        sender.unwatched_s += max(0, elapsed_ns) * 1e-9
+        if jumped or stamp_ns + sender.offset_ns < self._now_ns - _LAG_NS:
+            sender.offset_ns = self._now_ns - stamp_ns
+        self._now_ns = max(self._now_ns, stamp_ns + sender.offset_ns)
+        return sender, stamp_ns + sender.offset_ns
+
+    def newest_of(self, robot: str) -> Sender | None:
+        """The sender that knows best where a robot is now."""
+        placed = [s for s in self.by_name.values() if s.robot == robot and s.place_m]
+        return max(placed, key=lambda s: (not s.before_jump, s.stamp_ns), default=None)
+
+    def _admit(self, sources: HeatSources) -> Sender:
+        sender, own = (
+            Sender(self._config, sources.sender, sources.stamp_ns),
+            self._config.hazard.robot,
+        )
+        alike = [s for s in self.by_name.values() if (s.robot == own) == (sender.robot == own)]
+        if len(alike) >= MAX_SENDERS:
+            raise InputError(
+                f"{sources.sender!r} is one sender more than the {MAX_SENDERS} allowed"
+            )
+        self.by_name[sources.sender] = sender
+        return sender
