@@ -112,7 +112,8 @@ def test_the_plane_sweep_follows_its_twin(seeded):
     right = replace(right, observation=replace(right.observation, viewpoint=tilted))
     ours, theirs = both_ways(lambda: estimate_depth(left, [right], -1.0, 50_000))
     assert ours.trusted.float().mean() > 0.1
-    assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3).float().mean() > 0.97
+    # Where the partner sees nothing, depths tie and rounding chooses.
+    assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3)[ours.trusted].float().mean() > 0.97
     assert (ours.trusted == theirs.trusted).float().mean() > 0.99
 
 

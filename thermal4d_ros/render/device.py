@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from importlib import import_module
 
 import cv2
 import torch
@@ -29,9 +29,23 @@ def choose_device(name: str) -> torch.device:
         found = torch.cuda.device_count()
         if (device.index or 0) >= found:
             raise InputError(f"device '{name}' is not there: torch finds {found} CUDA devices")
-        if find_spec("gsplat") is None:
-            raise InputError("CUDA needs gsplat: run `pip install gsplat`, or set device to cpu")
+        check_gsplat()
     return device
+
+
+def check_gsplat() -> None:
+    """Load gsplat's kernels, which builds them the first time, or say how to mend it."""
+    try:
+        # Without a CUDA toolkit it only prints a line, and fails at the first render.
+        cause = None if import_module("gsplat.cuda._backend")._C else "it finds no CUDA toolkit"
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[-300:]
+    if cause:
+        raise InputError(
+            f"CUDA needs gsplat's kernels, which do not load: {cause}. Install gsplat==1.5.3, put "
+            f"the nvcc of CUDA {torch.version.cuda} on PATH, and build them once with `MAX_JOBS=4 "
+            "python -c 'import gsplat.cuda._backend'`; or set device to cpu"
+        )
 
 
 def budget_threads(threads: int | None) -> None:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -39,12 +41,18 @@ def quat_from_rotation(rotations: Tensor) -> Tensor:
     return functional.normalize(rows[torch.arange(len(rows)), best], dim=-1)
 
 
+def _tensor(flat: NDArray[Any], *shape: int) -> Tensor:
+    """NumPy reshapes several times as fast as torch, which counts in calls this frequent."""
+    return torch.from_numpy(flat.reshape(shape))
+
+
 def _rows(points_m: Tensor) -> tuple[Floats, int]:
     """The memory of points [..., 3] and their spacing in it: a table's means need no copy."""
-    if points_m.ndim != 2 or points_m.stride(1) != 1 or points_m.stride(0) < 3 or not len(points_m):
-        return array(points_m).ravel(), 3
-    spacing = points_m.stride(0)
-    return array(points_m.as_strided((spacing * (len(points_m) - 1) + 3,), (1,))), spacing
+    if not points_m.is_contiguous() and points_m.ndim == 2 and len(points_m):
+        spacing, step = points_m.stride()
+        if step == 1 and spacing > 3:
+            return array(points_m.as_strided((spacing * (len(points_m) - 1) + 3,), (1,))), spacing
+    return array(points_m).ravel(), 3
 
 
 @lru_cache(maxsize=32)
@@ -72,6 +80,16 @@ class Viewpoint:
         return self.world_from_camera[:3, :3]
 
     @cached_property
+    def host_pose(self) -> Floats:
+        """[4, 4] `world_from_camera` in the CPU's memory, so that a GPU is asked only once."""
+        return array(self.world_from_camera.cpu())
+
+    @cached_property
+    def _lens(self) -> tuple[float, float, float, float]:
+        camera = self.camera
+        return float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
+
+    @cached_property
     def camera_from_world(self) -> Tensor:
         """[4, 4]."""
         top = torch.cat([self.rotation.T, -self.rotation.T @ self.centre_m[:, None]], 1)
@@ -94,9 +112,10 @@ class Viewpoint:
     @cached_property
     def _ray_steps(self) -> tuple[Tensor, Tensor]:
         """[2, 3] how a ray changes per column and row, and [3] the ray of the first pixel."""
-        camera, (right, down, forward) = self.camera, self.rotation.T
-        right, down = right / camera.fx, down / camera.fy
-        return torch.stack([right, down]), forward - camera.cx * right - camera.cy * down
+        (fx, fy, cx, cy), pose = self._lens, self.world_from_camera
+        lens = pose.new_tensor([[1 / fx, 0, 0], [0, 1 / fy, 0], [-cx / fx, -cy / fy, 1]])
+        steps = lens @ self.rotation.T
+        return steps[:2], steps[2]
 
     def rays(self, pixels: Tensor | None = None) -> Tensor:
         """[..., 3] world step per metre of depth, through pixels [..., 2] or else all of them."""
@@ -104,7 +123,7 @@ class Viewpoint:
         if not fusable(pixels, steps):
             return pixels.float() @ steps + first
         rays = lookups.rays_through(array(pixels.float()).ravel(), array(steps), array(first))
-        return torch.from_numpy(rays).view(*pixels.shape[:-1], 3)
+        return _tensor(rays, *pixels.shape[:-1], 3)
 
     def unproject(self, depth_m: Tensor, pixels: Tensor | None = None) -> Tensor:
         """[..., 3] world points at depths [...]."""
@@ -117,15 +136,14 @@ class Viewpoint:
         points_m = lookups.along_rays(
             array(rays).ravel(), array(depth_m).ravel(), array(self.centre_m)
         )
-        return torch.from_numpy(points_m).view(*depth_m.shape, 3)
+        return _tensor(points_m, *depth_m.shape, 3)
 
     def project(self, points_m: Tensor) -> tuple[Tensor, Tensor]:
         """Pixels [..., 2] and depths [...]. Points behind the camera land far outside."""
         camera, pose, shape = self.camera, self.world_from_camera, points_m.shape[:-1]
         if fusable(points_m, pose):
-            lens = float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
-            pixels, depth_m = lookups.project_points(*_rows(points_m), array(pose), lens)
-            return torch.from_numpy(pixels).view(*shape, 2), torch.from_numpy(depth_m).view(shape)
+            pixels, depth_m = lookups.project_points(*_rows(points_m), self.host_pose, self._lens)
+            return _tensor(pixels, *shape, 2), _tensor(depth_m, *shape)
         x, y, z = ((points_m - self.centre_m) @ self.rotation).unbind(-1)
         ahead = z > lookups.LEAST_DEPTH_M
         u = torch.where(ahead, camera.fx * x / z + camera.cx, lookups.BEHIND_PX)
@@ -137,7 +155,7 @@ class Viewpoint:
         width, height = self.camera.width, self.camera.height
         if fusable(pixels):
             inside = lookups.contains_pixels(array(pixels).ravel(), width, height)
-            return torch.from_numpy(inside).view(pixels.shape[:-1])
+            return _tensor(inside, *pixels.shape[:-1])
         u, v = pixels.unbind(-1)
         return (u > -0.5) & (u < width - 0.5) & (v > -0.5) & (v < height - 0.5)
 
@@ -160,12 +178,12 @@ class Viewpoint:
 def sample(image: Tensor, pixels: Tensor, mode: str = "bilinear") -> Tensor:
     """Read [H, W] or [C, H, W] at pixels [..., 2], repeating its edge: [...] or [C, ...]."""
     height, width = image.shape[-2:]
-    planes = image.reshape(-1, height, width).float()
+    shape = *image.shape[:-2], *pixels.shape[:-1]
     if fusable(image, pixels):
-        values = torch.from_numpy(
-            lookups.sample_planes(array(planes), array(pixels).ravel(), mode == "bilinear")
+        planes = array(image).reshape(-1, height, width).astype(np.float32, copy=False)
+        return _tensor(
+            lookups.sample_planes(planes, array(pixels).ravel(), mode == "bilinear"), *shape
         )
-    else:
-        grid = (2 * pixels.reshape(1, 1, -1, 2) + 1) / pixels.new_tensor([width, height]) - 1
-        values = functional.grid_sample(planes[None], grid, mode, "border", align_corners=False)
-    return values.reshape((*image.shape[:-2], *pixels.shape[:-1]))
+    grid = (2 * pixels.reshape(1, 1, -1, 2) + 1) / pixels.new_tensor([width, height]) - 1
+    maps = image.reshape(1, -1, height, width).float()
+    return functional.grid_sample(maps, grid, mode, "border", align_corners=False).reshape(shape)

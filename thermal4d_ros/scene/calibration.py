@@ -63,6 +63,12 @@ class Tracks:
             table = np.insert(table, places[~known], new[~known], 0)
         self.tables[name] = table[-_MOST_PER_CAMERA:]
 
+    def is_zero(self, name: str, time_s: float) -> bool:
+        """Whether the rows on both sides of a time change nothing. The device is not asked."""
+        table = self.tables.get(name, self._empty)
+        index = np.searchsorted(table[:, 0], time_s, "right")
+        return not table[max(index - 1, 0) : index + 1, 1:].any()
+
     def latest(self, name: str, time_s: float) -> Tensor:
         """[columns] the last row up to a time; zeros if there is none."""
         table = self.tables.get(name, self._empty)

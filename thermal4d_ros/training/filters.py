@@ -26,8 +26,9 @@ def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 def _sweep(x: Tensor, kind: int, passes: int, dims: int) -> Tensor:
     if fusable(x) and x.dtype in (torch.float32, torch.bool) and x.numel():
         sizes = (1, 1, *x.shape[-dims:])[-3:]
-        flat = array(x.view(torch.uint8) if x.dtype == torch.bool else x).ravel()
-        return torch.from_numpy(sweep(flat, sizes, kind, passes)).view(x.dtype).view(x.shape)
+        given = array(x)
+        flat = given.ravel().view(np.uint8 if x.dtype == torch.bool else np.float32)
+        return torch.from_numpy(sweep(flat, sizes, kind, passes).view(given.dtype).reshape(x.shape))
     for _ in range(passes):
         for dim in range(-dims, 0):
             x = _COMBINE[kind](x, *neighbours(x, dim))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,7 +31,7 @@ class Observation:
     def of(cls, frame: Frame, scene: Scene) -> "Observation":
         """Move a frame to the scene's device."""
         image = torch.tensor(frame.image, dtype=torch.float32, device=scene.device)
-        valid = image.isfinite() & ((image > 0) | (not frame.radiometric))
+        valid = (image > (0 if frame.radiometric else -torch.inf)) & (image < torch.inf)
         values = torch.where(valid, scene.basis.scale.values(image), 0)
         clipped, depth_m, encoded = (
             None if array is None else torch.tensor(array, device=scene.device)
@@ -56,8 +55,10 @@ class Observation:
     def shares_pose(self, other: "Observation") -> bool:
         """Whether both were taken from one place, so that their pixels correspond."""
         ours, theirs = self.viewpoint, other.viewpoint
-        close = torch.allclose(ours.world_from_camera, theirs.world_from_camera, 0, 2e-4)
-        return close and ours.camera == theirs.camera
+        return (
+            bool(abs(ours.host_pose - theirs.host_pose).max() <= 2e-4)
+            and ours.camera == theirs.camera
+        )
 
     @cached_property
     def tones(self) -> Tensor:
@@ -65,7 +66,8 @@ class Observation:
         return tones_of(self.values)
 
 
-class Backdrop(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Backdrop:
     """The surfaces as one camera should see them. Every tensor is [H, W]."""
 
     values: Tensor
@@ -91,12 +93,12 @@ class Backdrop(NamedTuple):
             values, raster.alpha, raster.depth_m / alpha, located >= KNOWN_ALPHA, pixel_m / alpha
         )
 
-    @property
+    @cached_property
     def known(self) -> Tensor:
         """Where there is a surface."""
         return self.alpha >= KNOWN_ALPHA
 
-    @property
+    @cached_property
     def measured_depth_m(self) -> Tensor:
         """Depth, with NaN also where it is a guess."""
         return torch.where(self.located, self.depth_m, torch.nan)

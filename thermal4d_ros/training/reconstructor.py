@@ -33,7 +33,7 @@ from thermal4d_ros.training.movers.trainer import MoverTrainer
 from thermal4d_ros.training.observation import Backdrop, Observation
 from thermal4d_ros.training.refinement import Refinement
 from thermal4d_ros.training.rollback import Rollback, check_finite
-from thermal4d_ros.training.sights import sightings_of
+from thermal4d_ros.training.sights import note_sights
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
@@ -128,12 +128,10 @@ class Reconstructor:
         )
         self._surfaces.train(steps - flame_steps)
 
-        sights = [sightings_of(motion, generation) for motion in motions]
         check_finite(scene, trained)
+        note_sights(scene, motions, generation, config.surfaces.keyframe_gap_s / 2)
         scene.history.append(trained)
-        scene.sights, scene.refined_steps = [nearest for nearest, _ in sights], 0
-        for _, farthest in sights:
-            scene.sightings.add(farthest)
+        scene.refined_steps = 0
 
     def refine(
         self,

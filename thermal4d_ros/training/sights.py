@@ -7,6 +7,7 @@ from torch.nn import functional
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.sightings import Sighting
 from thermal4d_ros.training.filters import dilate, erode
 from thermal4d_ros.training.motion import Motion
@@ -21,7 +22,16 @@ def _next(picture: Tensor, chosen: Tensor, dim: int) -> Tensor:
     return picture.gather(dim, places.flip(dim).cummin(dim).values.flip(dim))
 
 
-def sightings_of(motion: Motion, generation: Generation) -> tuple[Sighting, Sighting]:
+def note_sights(scene: Scene, motions: list[Motion], generation: Generation, gap_s: float) -> None:
+    """Keep how far a set's cameras saw, unless that was last done within a time."""
+    if not scene.sights or not 0 <= generation.birth_s - scene.sights[0].time_s < gap_s:
+        sights = [_sightings_of(motion, generation) for motion in motions]
+        scene.sights = [nearest for nearest, _ in sights]
+        for _, farthest in sights:
+            scene.sightings.add(farthest)
+
+
+def _sightings_of(motion: Motion, generation: Generation) -> tuple[Sighting, Sighting]:
     """How far all of each cell's pixels saw, which may clear a fire, and how far any did.
 
     A camera sees as far as the surfaces, or else as far as what moves before them.

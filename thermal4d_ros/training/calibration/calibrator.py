@@ -33,7 +33,10 @@ _OPAQUE = 0.9
 
 def corrected(raw: Observation, scene: Scene) -> Observation:
     """With the pose, gain and offset that the scene holds for its camera and time."""
-    return _unshaded(_posed(raw, scene), scene.calibration.shading.at(raw.name, raw.time_s))
+    posed, shading = _posed(raw, scene), scene.calibration.shading
+    if shading.is_zero(raw.name, raw.time_s):
+        return posed
+    return _unshaded(posed, shading.at(raw.name, raw.time_s))
 
 
 def refit(
@@ -84,6 +87,8 @@ def refit_offset(keyframe: Keyframe, scene: Scene, rendered: Tensor, covered: Te
 
 
 def _posed(raw: Observation, scene: Scene) -> Observation:
+    if scene.calibration.poses.is_zero(raw.name, raw.time_s):
+        return raw
     pose = moved(
         raw.viewpoint.world_from_camera, scene.calibration.poses.latest(raw.name, raw.time_s)
     )

@@ -4,6 +4,8 @@ Optical flow gives each ray's mean motion across the view. Two laws of any low-s
 more, and neither knows which way is up: a sideways jet stays sideways.
 """
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -36,6 +38,14 @@ def gas_velocity(
     return _conserve_volume(hull, extinction, seen_m_s + lead[:, None] * stream_m_s)
 
 
+@lru_cache(maxsize=64)
+def _waves(x: int, y: int, z: int, device: torch.device) -> Tensor:
+    """[3, X, Y, Z / 2 + 1] the direction of each wave of a volume's spectrum."""
+    axes = torch.fft.fftfreq(x), torch.fft.fftfreq(y), torch.fft.rfftfreq(z)
+    waves = torch.stack(torch.meshgrid(*axes, indexing="ij")).to(device)
+    return waves / waves.square().sum(0).sqrt().clamp(min=1e-12)
+
+
 def _conserve_volume(hull: Hull, weights: Tensor, velocity_m_s: Tensor) -> Tensor:
     """A nearby flow without divergence, which supplies some of the motion along the rays."""
     sums = functional.pad(
@@ -48,8 +58,7 @@ def _conserve_volume(hull: Hull, weights: Tensor, velocity_m_s: Tensor) -> Tenso
     hold = 0.5 * sums[3] / (sums[3] + 0.1 * sums[3].max())
 
     x, y, z = shape = hold.shape
-    axes = torch.fft.fftfreq(x), torch.fft.fftfreq(y), torch.fft.rfftfreq(z)
-    waves = functional.normalize(torch.stack(torch.meshgrid(*axes, indexing="ij")).to(hold), dim=0)
+    waves = _waves(x, y, z, hold.device)
     flow = measured
     for _ in range(_PROJECTIONS):
         spectrum = torch.fft.rfftn(flow.lerp(measured, hold), dim=(1, 2, 3))

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,8 +64,9 @@ class Keyframe:
 
 def separation(a: Viewpoint, b: Viewpoint, range_m: float) -> float:
     """How far apart two views are: the move as a share of the range, plus some of the turn."""
-    turn_rad = (a.rotation - b.rotation).norm() / math.sqrt(2)
-    return float((a.centre_m - b.centre_m).norm() / range_m + _TURN_WEIGHT * turn_rad)
+    change = a.host_pose[:3] - b.host_pose[:3]
+    turn_rad = np.linalg.norm(change[:, :3]) / math.sqrt(2)
+    return float(np.linalg.norm(change[:, 3]) / range_m + _TURN_WEIGHT * turn_rad)
 
 
 class Keyframes:
