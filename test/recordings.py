@@ -65,9 +65,12 @@ def drive(count=12):
     return log
 
 
-def write_bag(path, log, storage="mcap"):
+def write_bag(path, log, storage="mcap", compression=None):
     if storage == "ros1":
         writer, store = rosbag1.Writer(path), get_typestore(Stores.ROS1_NOETIC)
+        if compression:
+            writer.set_compression(writer.CompressionFormat[compression.upper()])
+            writer.chunk_threshold = 8192
         tf_type = "tf2_msgs/msg/TFMessage"
         store.register({tf_type: STORE.fielddefs[tf_type]})
     else:

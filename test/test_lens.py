@@ -4,7 +4,7 @@ import pytest
 
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.blobs import find_blobs
+from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.lens import Lens, shrink, to_pinhole
@@ -82,7 +82,7 @@ def test_a_dead_pixel_stays_small():
 def test_binned_images_scale_the_calibration_and_other_shapes_are_refused():
     camera, _, _ = undistort(Lens(CAMERA), np.zeros((64, 80), np.float32))
     assert (camera.fx, camera.cx) == pytest.approx((75, 40.4))
-    with pytest.raises(InputError, match="telemetry"):
+    with pytest.raises(InputError, match=r"telemetry.*crop_px"):
         undistort(Lens(CAMERA), np.zeros((130, 160), np.float32))
 
 
@@ -135,9 +135,9 @@ def test_no_lens_and_no_width_hides_one_hot_pixel_from_the_detector(name, width_
         raw[row, column] = spot_k
         clipped = raw > 400 if spot_k > 400 else None
         frame = to_pinhole(lens, Frame(CAMERA, 1, np.eye(4), raw, clipped=clipped), config)
-        (blob,) = find_blobs(frame, config)
-        assert level_k <= blob.peak_k <= spot_k + 1e-3
-        assert blob.saturated == (spot_k > 400)
+        emitters = Detector(config, "test").screen([frame]).emitters
+        assert level_k <= np.nanmax(frame.image) <= spot_k + 1e-3
+        assert {emitter.saturated for emitter in emitters} == {spot_k > 400}
 
 
 def test_shrinking_keeps_a_sparse_depth():

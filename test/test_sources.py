@@ -129,8 +129,8 @@ def test_poses_on_another_clock_are_an_error_and_not_an_empty_run(bag):
 
 def test_paths_that_are_no_recording(bag, tmp_path):
     whole = next(bag.glob("*.mcap")).read_bytes()
-    for suffix in ("mcap", "db3", "bag"):
-        (tmp_path / f"cut.{suffix}").write_bytes(whole[: len(whole) // 2])
+    for suffix in ("mcap", "db3", "bag", "mcap.zstd"):
+        (tmp_path / f"cut.{suffix}").write_bytes(whole[:100])
         with pytest.raises(InputError, match="damaged"):
             source(tmp_path / f"cut.{suffix}")
     with pytest.raises(InputError, match="does not exist"):

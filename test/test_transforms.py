@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,3 +90,20 @@ def test_islands_and_loops_are_named():
     tree.add("base", "map", 0, pose(), static=True)
     with pytest.raises(TransformError, match="loop"):
         tree.lookup("map", "base", SECOND)
+
+
+@given(st.permutations(range(1, 9)), st.integers(SECOND, 8 * SECOND), poses)
+def test_the_order_of_arrival_makes_no_difference_and_a_lookup_has_an_inverse(order, ns, mount):
+    tree = driven(order)
+    tree.add("base", "camera", 0, mount, static=True)
+    found = tree.lookup("map", "camera", ns)
+    np.testing.assert_allclose(found, pose(xyz=(ns / SECOND, 0, 0)) @ mount, atol=1e-9)
+    np.testing.assert_allclose(tree.lookup("camera", "map", ns) @ found, np.eye(4), atol=1e-9)
+
+
+@given(st.lists(poses, min_size=2, max_size=4))
+def test_jumps_compose_in_the_order_in_which_they_came(corrections):
+    tree = TransformTree()
+    for stamp_ns, (old, new) in enumerate(pairwise(corrections), 1):
+        tree.note_jump(stamp_ns, new @ np.linalg.inv(old))
+    np.testing.assert_allclose(tree.jump_between(0, 9) @ corrections[0], corrections[-1], atol=1e-8)

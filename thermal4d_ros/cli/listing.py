@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from thermal4d_ros.cli.rig_file import draft_rig
+from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import Bag, open_bag
@@ -17,15 +19,19 @@ from thermal4d_ros.messages.incoming import decode_image, image_encoding
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES
 from thermal4d_ros.sensing.frame import Frame
 
-_SETS_SAMPLED = 8
+_SETS_SAMPLED = 12
 
 
 def list_source(source: Path, config: Path | None) -> None:
     """List what a recording holds, and the cameras that `reconstruct` would use."""
-    settings = load_config(config)
+    settings, rig = load_config(config), None
     if is_bag(source):
         with open_bag(source) as bag:
             _list_bag(bag)
+            if config is None and (rig := draft_rig(bag)):
+                settings = rig.config
+                if settings.world_frame != Config().world_frame:
+                    typer.echo(f"\nIt needs world_frame: {settings.world_frame}, as set below.")
     elif settings.sensing.poses:
         typer.echo(f"{source}: {len(find_footage(source))} images or videos")
         typer.echo(f"\n`reconstruct` will look for their poses with {settings.sensing.poses}.")
@@ -41,6 +47,8 @@ def list_source(source: Path, config: Path | None) -> None:
         if config is not None:
             raise
         typer.echo(f"\nIt cannot be reconstructed as it is: {error}")
+    if rig:
+        typer.echo(f"\n{rig.text}")
 
 
 def _list_cameras(recording: Source) -> None:
@@ -56,8 +64,9 @@ def _list_cameras(recording: Source) -> None:
         details = _describe(firsts[name]) if name in firsts else ("", "", "", "none at the start")
         rows.append((name, camera.image_topic or "-", *details))
     _print_table(rows)
-    for name, problem in recording.stats.problems.items():
-        typer.echo(f"\nCamera {name}: {problem}")
+    for warning in recording.stats.warnings:
+        if not warning.startswith("bag:"):  # those stand under the bag's topics
+            typer.echo(f"\nWarning: {warning}")
     typer.echo(f"\nAbout {recording.expected_sets} sets of frames.")
     if not any(frame.radiometric for frame in firsts.values()):
         typer.echo(
@@ -81,6 +90,8 @@ def _list_bag(bag: Bag) -> None:
                 images = str(error)
         rows.append((name, topic.msgtype, str(topic.count), images))
     _print_table(rows)
+    for warning in bag.warnings:
+        typer.echo(f"\nWarning: {warning}")
 
 
 def _describe(frame: Frame) -> tuple[str, str, str, str]:

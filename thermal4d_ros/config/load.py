@@ -1,6 +1,7 @@
 """From parameter files, command-line assignments and node parameters to a Config."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -66,13 +67,20 @@ def config_from_parameters(flat: Mapping[str, Any]) -> Config:
         raise InputError(f"{f'setting {key}' if key else 'settings'}: {reason}{got}") from None
 
 
-def _read_parameter_file(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, what: str, ignored: re.Pattern[bytes] | None = None) -> Any:
+    """The content of a small YAML file, without any text that matches `ignored`."""
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is over 1 MB, so it is not a parameter file")
-        document = _parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            text = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot read the config file {path}: {error.strerror}") from None
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+    if len(text) > _MAX_FILE_BYTES:
+        raise InputError(f"{path} is over 1 MB, so it is not a {what}")
+    return _parse_yaml(ignored.sub(b"", text) if ignored else text, str(path))
+
+
+def _read_parameter_file(path: Path) -> dict[str, Any]:
+    document = read_yaml(path, "config file")
     sections = [
         (_OUR_NODES.index(node), parameters)
         for name, parameters in _node_sections(document, "", path)

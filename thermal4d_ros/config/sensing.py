@@ -2,11 +2,15 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from thermal4d_ros.config.section import Section
 
 MAX_CAMERAS = 8
+
+PresetName = Literal[
+    "a70", "ax5", "boson", "celsius", "gazebo", "infiray", "kelvin", "lepton", "optris", "seek"
+]
 
 
 class LedBoardConfig(Section):
@@ -36,8 +40,20 @@ class CameraConfig(Section):
     """CameraInfo topic. Unset: `camera_info` beside the image topic."""
     frame_id: str | None = None
     """The optical TF frame (x right, y down, z forward). Unset: the one that CameraInfo names."""
-    preset: Literal["boson", "gazebo", "infiray", "lepton", "optris", "seek"] | None = None
-    """Scale, offset and ceiling of a known camera. The three settings below override it."""
+    optical: bool | None = None
+    """False if that frame has x forward and z up instead, to have it turned. Unset: it is taken as
+    optical, with a warning if the camera then looks at the sky."""
+    calibration_file: str | None = None
+    """A ROS camera_info, OpenCV or Kalibr YAML file to use instead of CameraInfo."""
+    fov_deg: float | None = Field(default=None, gt=0, lt=180)
+    """Horizontal field of view of an ideal pinhole to use instead of CameraInfo."""
+    preset: PresetName | None = None
+    """Scale, offset and ceiling of a known camera, or the unit of floating-point images.
+    `kelvin_per_count`, `offset_k` and `ceiling_k` override it."""
+    gain: Literal["high", "low"] = "high"
+    """The preset's gain mode that the camera is fixed in. Low gain reads hotter, less finely."""
+    planck_rbfo: tuple[float, ...] = ()
+    """R, B, F and O of raw counts, instead of a scale: kelvin = B / ln(R / (count - O) + F)."""
     kelvin_per_count: PositiveFloat | None = None
     """Scale of this camera's counts; overrides the top-level value."""
     offset_k: float | None = None
@@ -47,12 +63,17 @@ class CameraConfig(Section):
     from the flat top that it leaves in the images."""
     time_offset_s: float = 0.0
     """Added to this camera's stamps: negative for a driver that stamps on arrival."""
+    swap_bytes: bool = False
+    """Exchange the bytes of each value, for a driver that sets `is_bigendian` wrongly."""
+    crop_px: tuple[int, ...] = ()
+    """Left, top, right and bottom of the picture within the image, with right and bottom excluded.
+    Empty: all of it, but for the telemetry rows of a known sensor."""
     ignore_px: tuple[int, ...] = ()
     """Boxes of the raw image to treat as unseen, such as the robot's own body: left, top, right,
     bottom of each, with right and bottom excluded."""
     led_board: LedBoardConfig | None = None
 
-    @field_validator("ignore_px")
+    @field_validator("crop_px", "ignore_px")
     @classmethod
     def _whole_boxes(cls, values: tuple[int, ...]) -> tuple[int, ...]:
         if len(values) % 4 or any(
@@ -61,7 +82,26 @@ class CameraConfig(Section):
             raise ValueError("each box is left, top, right, bottom, from 0 up")
         return values
 
-    @field_validator("preset", mode="before")
+    @property
+    def needs_camera_info(self) -> bool:
+        """False if these settings hold the calibration."""
+        return not (self.calibration_file or self.fov_deg)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "CameraConfig":
+        if len(self.crop_px) > 4:
+            raise ValueError("crop_px is one box: left, top, right, bottom")
+        if self.calibration_file and self.fov_deg:
+            raise ValueError("give calibration_file or fov_deg, not both")
+        if self.planck_rbfo and (len(self.planck_rbfo) != 4 or min(self.planck_rbfo[:2]) <= 0):
+            raise ValueError("planck_rbfo is four numbers, of which R and B are positive")
+        if self.planck_rbfo and (self.kelvin_per_count or self.offset_k):
+            raise ValueError("give planck_rbfo or kelvin_per_count and offset_k, not both")
+        if self.gain == "low" and not self.preset:
+            raise ValueError("gain chooses among a preset's modes, and there is no preset")
+        return self
+
+    @field_validator("preset", "gain", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value
@@ -76,11 +116,15 @@ class SensingConfig(Section):
     """How far a camera may lag behind the others before sets go on without it."""
     pose_wait_s: PositiveFloat = 1.0
     """How long an image waits for its transform and its CameraInfo."""
+    map_jump_m: PositiveFloat = 0.3
+    """A correction of the odometry frame that moves the cameras' surroundings further than this at
+    once is a jump of the map."""
     drop_frozen: bool = True
     """Drop an image that repeats the one before, as during a shutter calibration. Turn it off
     for a simulator without noise."""
     max_width_px: PositiveInt | None = None
-    """Wider frames are shrunk to this width by area averaging. Unset: full size."""
+    """Wider frames are shrunk to this width by averaging radiance. A small hot spot stays hot.
+    Unset: full size."""
     flicker_sync: bool = True
     """Estimate each camera's clock offset against the first camera from a flame's flicker, and
     correct its stamps once that is sure."""

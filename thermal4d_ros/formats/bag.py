@@ -1,7 +1,6 @@
 """One reader for rosbag2 (MCAP and sqlite3) and ROS 1 bags."""
 
 import heapq
-import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,16 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rosbags import rosbag1, rosbag2
+from backports import zstd
 from rosbags.interfaces import Connection, MessageDefinitionFormat
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats.bag_files import ROS1_ENDINGS, bag_parts, first_line, open_part
+from thermal4d_ros.messages.types import typestore
 from thermal4d_ros.sensing.discovery import absolute
 
 TF_TYPE = "tf2_msgs/msg/TFMessage"
-_SUFFIXES = (".mcap", ".db3", ".bag")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
 
 
 @dataclass(frozen=True)
@@ -45,24 +46,29 @@ class BagMessage:
 class Bag:
     """An open bag. Topic names are absolute and types are ROS 2's, whatever the format."""
 
-    def __init__(self, path: Path, readers: list[Any]) -> None:
+    def __init__(self, path: Path, readers: dict[Path, Any], warnings: list[str]) -> None:
         self.path = path
-        self._readers = [(reader, _connections(reader)) for reader in readers]
+        self.warnings = warnings
+        """What could not be read. Reading may add to them."""
+        self._readers = readers
         self.topics: dict[str, Topic] = {}
         for connection in sorted(self._connections(), key=lambda c: absolute(c.topic)):
             topic = absolute(connection.topic)
             before = self.topics[topic].count if topic in self.topics else 0
             self.topics[topic] = Topic(_msgtype(connection), before + connection.msgcount)
-        filled = [reader for reader in readers if reader.message_count]
+        filled = [reader for reader in readers.values() if reader.message_count]
         self.start_ns: int = min((reader.start_time for reader in filled), default=0)
         self.end_ns: int = max((reader.end_time - 1 for reader in filled), default=0)
 
     def messages(self, topics: Collection[str] | None = None) -> Iterator[BagMessage]:
         """The messages of some topics, or of all, in the order of their recording."""
         streams = []
-        for reader, connections in self._readers:
-            if wanted := [c for c in connections if topics is None or absolute(c.topic) in topics]:
-                streams.append(self._read(reader, wanted))
+        for file, reader in self._readers.items():
+            wanted = [
+                c for c in reader.connections if topics is None or absolute(c.topic) in topics
+            ]
+            if wanted:
+                streams.append(self._read(file, wanted))
         return heapq.merge(*streams, key=lambda message: message.log_ns)
 
     def cdr(self, message: BagMessage) -> bytes:
@@ -79,27 +85,47 @@ class Bag:
             return self._types(message.msgtype).deserialize_cdr(data, message.msgtype)
 
     def first(self, topic: str) -> Any | None:
-        """A topic's first message, deserialised."""
-        message = next(self.messages([topic]), None)
-        return None if message is None else self.deserialize(message)
+        """A topic's first readable message, deserialised."""
+        return next(filter(None, map(self.try_deserialize, self.messages([topic]))), None)
+
+    def try_deserialize(self, message: BagMessage) -> Any | None:
+        """None, and a warning, for a damaged message."""
+        try:
+            return self.deserialize(message)
+        except InputError:
+            self._warn(f"damaged messages on {message.topic} were skipped")
+            return None
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def _connections(self) -> Iterator[Connection]:
-        for _, connections in self._readers:
-            yield from connections
+        for reader in self._readers.values():
+            yield from reader.connections
 
-    def _read(self, reader: Any, connections: list[Connection]) -> Iterator[BagMessage]:
-        is_ros1 = isinstance(reader, rosbag1.Reader)
-        with _reading(self.path):
-            for connection, log_ns, data in reader.messages(connections):
+    def _read(self, file: Path, connections: list[Connection]) -> Iterator[BagMessage]:
+        is_ros1 = file.name.endswith(ROS1_ENDINGS)
+        try:
+            for connection, log_ns, data in self._readers[file].messages(connections):
+                if not is_ros1 and data[:4] == _ZSTD_MAGIC:
+                    data = zstd.decompress(data)
                 topic = absolute(connection.topic)
                 yield BagMessage(topic, _msgtype(connection), log_ns, data, is_ros1)
+        except Exception as error:  # any of rosbags, SQLite, zstd, lz4 or struct
+            self._warn(
+                f"{file.name} is damaged ({first_line(error)}), and was read only up to there"
+            )
 
     @cached_property
     def _store(self) -> Typestore:
-        # The sensor messages are the same in every distribution, so no definitions are needed.
+        """For the types that only this bag defines."""
         return get_typestore(Stores.ROS2_JAZZY)
 
     def _types(self, msgtype: str) -> Typestore:
+        # The sensor messages are the same in every distribution, so no definitions are needed.
+        if msgtype in typestore().fielddefs:
+            return typestore()
         store = self._store
         if msgtype not in store.fielddefs:
             for connection in self._connections():
@@ -115,23 +141,6 @@ class Bag:
         return store
 
 
-def bag_parts(path: Path) -> list[Path]:
-    """The rosbag2 folder or the bag files that a path stands for. Empty if it is not a bag."""
-    if path.name == "metadata.yaml":
-        return [path.parent]
-    if not path.is_dir():
-        return [path] if path.suffix in _SUFFIXES else []
-    if (path / "metadata.yaml").is_file():
-        return [path]
-    files = [file for file in path.iterdir() if file.suffix in _SUFFIXES and file.is_file()]
-    return sorted(files, key=lambda file: natural_order(file.name))
-
-
-def natural_order(name: str) -> list[tuple[str, int]]:
-    """A sort key by which `frame2` comes before `frame10`."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", name)]
-
-
 @contextmanager
 def open_bag(path: Path | str) -> Iterator[Bag]:
     """Open a rosbag2 folder, a .mcap, .db3 or ROS 1 .bag file, or a folder of such files."""
@@ -139,18 +148,18 @@ def open_bag(path: Path | str) -> Iterator[Bag]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     with ExitStack() as stack:
+        readers, warnings, faults = {}, list[str](), []
         with _reading(path):
-            readers = [
-                stack.enter_context(
-                    rosbag1.Reader(part)
-                    if part.suffix == ".bag" and part.is_file()
-                    else rosbag2.Reader(part)
-                )
-                for part in bag_parts(path)
-            ]
+            parts = bag_parts(path)
+        for file in parts:
+            try:
+                readers[file] = open_part(file, stack, warnings)
+            except InputError as error:
+                faults.append(str(error))
         if not readers:
-            raise InputError(f"{path} is not a bag: give a rosbag2 folder, .mcap, .db3 or .bag")
-        yield Bag(path, readers)
+            faults.append(f"{path} is not a bag: give a rosbag2 folder, .mcap, .db3 or .bag")
+            raise InputError(faults[0])
+        yield Bag(path, readers, warnings + faults)
 
 
 @contextmanager
@@ -161,14 +170,7 @@ def _reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        raise InputError(f"{path} is damaged or is not a bag: {reason}") from error
-
-
-def _connections(reader: Any) -> list[Connection]:
-    """The storage files' own list: rosbags skips topics whose QoS differs in metadata.yaml."""
-    storages = getattr(getattr(reader, "storage", None), "storages", [reader])
-    return [connection for storage in storages for connection in storage.connections]
+        raise InputError(f"{path} is damaged or is not a bag: {first_line(error)}") from error
 
 
 def _msgtype(connection: Connection) -> str:

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import TF_TYPE, Bag, open_bag
@@ -20,10 +22,11 @@ from thermal4d_ros.messages.incoming import (
 )
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
-from thermal4d_ros.sensing.radiometry import Radiometer
+from thermal4d_ros.sensing.layout import TooLargeError
+from thermal4d_ros.sensing.optics import calibration_advice
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
-_INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+INFO_TYPE = "sensor_msgs/msg/CameraInfo"
 _CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
 _POSE_SEARCH_NS = 300_000_000_000
 """How much of a bag is searched for a camera's pose before the bag is refused."""
@@ -48,8 +51,7 @@ class BagSource:
                     continue
                 counts.append(bag.topics[camera.image_topic or ""].count)
                 optical_frames[name] = self._intake.optical_frame(name, image.header.frame_id)
-                if image_encoding(image):
-                    Radiometer(name, camera, config).convert(decode_image(image))
+                self._try(name, image)
             _check_poses(bag, optical_frames, config.world_frame)
             if config.sensing.depth_topic:
                 _check_depth(bag, absolute(config.sensing.depth_topic))
@@ -69,36 +71,54 @@ class BagSource:
             self.stats = self._intake.stats
         takers = self._takers(bag)
         for message in bag.messages(takers):
-            if message.msgtype == _INFO_TYPE and repeats(message.topic, bag.cdr(message)):
+            if message.msgtype == INFO_TYPE and repeats(message.topic, bag.cdr(message)):
                 continue
-            msg = bag.deserialize(message)
-            for take in takers[message.topic]:
-                yield from take(msg)
+            if (msg := bag.try_deserialize(message)) is not None:
+                for take in takers[message.topic]:
+                    yield from take(msg)
+        self.stats.note("bag", "; ".join(bag.warnings))
         yield from self._intake.flush()
         if not self.stats.sets:
-            reasons = "; ".join(f"camera {n}: {why}" for n, why in self.stats.problems.items())
+            reasons = "; ".join(self.stats.warnings)
             raise InputError(f"no image in {self._path} could be used: {reasons}")
+
+    def _try(self, name: str, image: Any) -> None:
+        """Refuse settings that do not fit a camera's first image, and build its lens's tables."""
+        camera = self.cameras[name].model_copy(
+            update={"frame_id": "optical", "encoder_topic": None}
+        )
+        try:
+            decode_image(image, camera.preset)
+        except TooLargeError as error:
+            raise InputError(f"camera {name}: {error}") from None
+        except InputError:
+            return
+        trial = Intake(self._config, {name: camera})
+        trial.transforms.add(self._config.world_frame, "optical", 0, np.eye(4), static=True)
+        if camera.needs_camera_info:
+            trial.add_camera_info(name, self._bag.first(camera.camera_info_topic or ""))
+        trial.add_image(name, image)
 
     def _start(self, bag: Bag) -> Intake:
         """An intake that knows the calibration and the mounts, wherever the bag has them."""
         intake = Intake(self._config, self.cameras)
         for name, camera in self.cameras.items():
             topic = camera.camera_info_topic or ""
-            if topic in _topics_of(bag, _INFO_TYPE):
-                intake.add_camera_info(name, bag.first(topic))
-            elif bag.topics[camera.image_topic or ""].count:
-                others = ", ".join(_topics_of(bag, _INFO_TYPE))
+            if topic in _topics_of(bag, INFO_TYPE) and (info := bag.first(topic)) is not None:
+                intake.add_camera_info(name, info)
+            elif camera.needs_camera_info and bag.topics[camera.image_topic or ""].count:
+                advice = calibration_advice(name)
+                if others := ", ".join(_topics_of(bag, INFO_TYPE)):
+                    advice = f"set camera.{name}.camera_info_topic to one of {others}; or {advice}"
                 raise InputError(
-                    f"{bag.path} has no CameraInfo on {topic}, so camera {name} has no calibration"
-                    + (
-                        f": set camera.{name}.camera_info_topic to one of {others}"
-                        if others
-                        else ""
-                    )
+                    f"{bag.path} has no CameraInfo on {topic}, so camera {name} has no "
+                    f"calibration: {advice}"
                 )
         # In reverse, so that a mount that changes later starts at its first value.
         for message in reversed(list(bag.messages(_tf_topics(bag, static=True)))):
-            intake.add_tf(bag.deserialize(message), static=True)
+            if (msg := bag.try_deserialize(message)) is not None:
+                intake.add_tf(msg, static=True)
+        intake.stats.note("bag", "; ".join(bag.warnings))
         return intake
 
     def _takers(self, bag: Bag) -> dict[str, list[Callable[[Any], list[list[Frame]]]]]:
@@ -123,9 +143,11 @@ def bag_cameras(bag: Bag, config: Config, only: Sequence[str] = ()) -> dict[str,
     """The cameras to use in a bag. InputError if there is none or a named one is missing."""
     images = _topics_of(bag, *IMAGE_TYPES)
     if not images:
-        raise InputError(f"{bag.path} holds no images (no Image or CompressedImage message)")
+        lacks = f"{bag.path} holds no images (no Image or CompressedImage message)"
+        raise InputError("; ".join([lacks, *bag.warnings]))
     types = {topic: bag.topics[topic].msgtype for topic in images}
-    encodings = {topic: image_encoding(bag.first(topic)) for topic in images}
+    firsts = {topic: bag.first(topic) for topic in images}
+    encodings = {topic: image_encoding(msg) for topic, msg in firsts.items() if msg is not None}
     cameras = find_cameras(config, types, encodings, only)
     listed = ", ".join(images)
     for name, camera in cameras.items():
@@ -162,34 +184,42 @@ def _check_depth(bag: Bag, topic: str) -> None:
             f"it has {', '.join(usable)}"
         )
     info_topic = camera_info_topic(topic)
-    if bag.topics[topic].msgtype != _CLOUD_TYPE and info_topic not in _topics_of(bag, _INFO_TYPE):
+    if bag.topics[topic].msgtype != _CLOUD_TYPE and info_topic not in _topics_of(bag, INFO_TYPE):
         raise InputError(f"{bag.path} has no CameraInfo on {info_topic} for the depth images")
+
+
+def growing_tree(bag: Bag) -> Iterator[TransformTree]:
+    """One tree, with the static transforms and then after each moving one of the first minutes."""
+    tree = TransformTree()
+    for msg in filter(None, map(bag.try_deserialize, bag.messages(_tf_topics(bag, static=True)))):
+        add_transforms(tree, msg, static=True)
+    yield tree
+    for message in bag.messages(_tf_topics(bag, static=False)):
+        if message.log_ns - bag.start_ns > _POSE_SEARCH_NS:
+            return
+        if (msg := bag.try_deserialize(message)) is not None:
+            add_transforms(tree, msg, static=False)
+            yield tree
 
 
 def _check_poses(bag: Bag, optical_frames: dict[str, str], world_frame: str) -> None:
     """Read transforms until every camera hangs from the world frame."""
-    static, moving = _tf_topics(bag, static=True), _tf_topics(bag, static=False)
-    tree = TransformTree()
 
-    def fault() -> str | None:
+    def fault(tree: TransformTree) -> str | None:
         for name, frame in optical_frames.items():
             if not frame:
                 return f"camera {name} names no frame: set camera.{name}.frame_id"
             try:
                 tree.check_connected(world_frame, frame)
             except TransformError as error:
-                if not static and not moving:
+                if not _topics_of(bag, TF_TYPE):
                     return "it has no /tf or /tf_static messages"
                 return f"for camera {name}, {error}. Check world_frame and camera.{name}.frame_id"
         return None
 
-    for message in bag.messages(static):
-        add_transforms(tree, bag.deserialize(message), static=True)
-    messages, where = bag.messages(moving), ""
-    while (reason := fault()) is not None:
-        following = next(messages, None)
-        if following is not None and following.log_ns - bag.start_ns > _POSE_SEARCH_NS:
-            following, where = None, f" in its first {_POSE_SEARCH_NS // 10**9} s"
-        if following is None:
-            raise InputError(f"{bag.path} has no poses{where}: {reason}")
-        add_transforms(tree, bag.deserialize(following), static=False)
+    for tree in growing_tree(bag):
+        if (reason := fault(tree)) is None:
+            return
+    is_long = bag.end_ns - bag.start_ns > _POSE_SEARCH_NS
+    where = f" in its first {_POSE_SEARCH_NS // 10**9} s" if is_long else ""
+    raise InputError(f"{bag.path} has no poses{where}: {reason}")

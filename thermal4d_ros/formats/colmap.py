@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.formats.bag_files import natural_order
 from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.lens import Lens

@@ -14,7 +14,9 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.shots import Shot
 from thermal4d_ros.messages.incoming import decode_picture
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.layout import find_window
 from thermal4d_ros.sensing.lens import to_pinhole
+from thermal4d_ros.sensing.optics import Optics
 from thermal4d_ros.sensing.radiometry import rig_radiometers
 from thermal4d_ros.sensing.stats import SensingStats
 
@@ -49,15 +51,19 @@ class ImageFolder:
     def __iter__(self) -> Iterator[list[Frame]]:
         self.stats = stats = SensingStats()
         radiometers = rig_radiometers(self.cameras, self._config)
+        optics = {name: Optics(name, settings) for name, settings in self.cameras.items()}
         for stamp_ns, shots in self._sets:
             frames = []
             for shot in shots:
                 name, pixels = shot.lens.camera.name, read_picture(self._files[shot])
-                image, clipped = radiometers[name].convert(pixels)
-                lens, pose = shot.lens, shot.world_from_camera
-                raw = Frame(
-                    lens.camera, stamp_ns, pose, image, radiometers[name].radiometric, clipped
+                meter, window = radiometers[name], find_window(name, self.cameras[name], pixels)
+                image, clipped = meter.convert(window.cut(pixels), window)
+                stats.note(f"{name} scale", meter.doubt)
+                lens, pose = (
+                    optics[name].lens(shot.lens, window) or shot.lens,
+                    shot.world_from_camera,
                 )
+                raw = Frame(lens.camera, stamp_ns, pose, image, meter.radiometric, clipped)
                 frames.append(to_pinhole(lens, raw, self._config))
                 stats.received[name] += 1
             stats.sets += 1

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.bag import bag_parts
+from thermal4d_ros.formats.bag_files import bag_parts
 from thermal4d_ros.formats.bag_source import BagSource
 from thermal4d_ros.formats.colmap import find_model, read_model
 from thermal4d_ros.formats.folder_source import ImageFolder
@@ -92,7 +92,7 @@ def is_bag(path: Path) -> bool:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     try:
-        if bag_parts(path):
+        if (path / "metadata.yaml").is_file() or bag_parts(path):
             return True
         if find_model(path) or find_transforms(path) or find_footage(path):
             return False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.formats.bag_files import natural_order
 from thermal4d_ros.formats.folder_source import locate, read_picture
 from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, Shot
 from thermal4d_ros.sensing.frame import Camera

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.bag import natural_order
+from thermal4d_ros.formats.bag_files import natural_order
 from thermal4d_ros.formats.folder_source import SECOND_NS, ImageFolder, locate, read_picture
 from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Placement, Shot, View
 from thermal4d_ros.formats.video_source import VideoFolder, video_camera

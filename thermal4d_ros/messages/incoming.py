@@ -1,6 +1,8 @@
 """From ROS messages to sets of frames. The live node and the bag reader share it."""
 
+import io
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -8,15 +10,19 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from rosbags.image import ImageError, image_to_cvimage
 from rosbags.image.image import to_cvtype
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.assembler import Assembler
+from thermal4d_ros.sensing.calibration_file import is_rectified
 from thermal4d_ros.sensing.depth import MAX_POINTS, Scan, depth_image_points
 from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.layout import MAX_SIDE_PX, TooLargeError, check_size
 from thermal4d_ros.sensing.lens import Lens
+from thermal4d_ros.sensing.optics import calibration_advice
 from thermal4d_ros.sensing.transforms import TransformTree, pose_from
 
 _POINT_FLOATS = {7: "f4", 8: "f8"}
@@ -42,10 +48,11 @@ class Intake:
     def add_image(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take an Image or a CompressedImage."""
         try:
-            pixels = decode_image(msg)
+            pixels = decode_image(msg, self._cameras[name].preset)
         except InputError as error:
             self.stats.received[name] += 1
-            self.stats.drop(name, "undecodable", str(error))
+            cause = "too_large" if isinstance(error, TooLargeError) else "undecodable"
+            self.stats.drop(name, cause, str(error))
             return []
         self._assembler.add_picture(name, stamp_ns(msg), msg.header.frame_id, pixels)
         return self._assembler.pop()
@@ -60,8 +67,15 @@ class Intake:
 
     def add_camera_info(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take a CameraInfo. It holds until the next."""
-        lens = decode_lens(name, msg, self._cameras[name].image_topic or "")
-        self._assembler.set_lens(name, lens, msg.header.frame_id)
+        camera, frame_id = self._cameras[name], msg.header.frame_id
+        try:
+            topic = camera.image_topic or ""
+            lens = decode_lens(name, msg, topic) if camera.needs_camera_info else None
+        except InputError as error:
+            fault = f"{error}; {calibration_advice(name)}"
+            self._assembler.set_lens(name, None, frame_id, fault)
+            raise InputError(fault) from None
+        self._assembler.set_lens(name, lens, frame_id)
         return self._assembler.pop()
 
     def add_tf(self, msg: Any, static: bool) -> list[list[Frame]]:
@@ -130,7 +144,7 @@ def add_transforms(tree: TransformTree, msg: Any, static: bool) -> None:
         tree.add(item.header.frame_id, item.child_frame_id, stamp_ns(item), pose, static)
 
 
-def decode_image(msg: Any) -> NDArray[Any]:
+def decode_image(msg: Any, preset: str | None = None) -> NDArray[Any]:
     """[H, W] values or BGR [H, W, 3] of an Image or a CompressedImage, at their full depth."""
     data = np.frombuffer(msg.data, np.uint8)
     if hasattr(msg, "format"):
@@ -142,8 +156,12 @@ def decode_image(msg: Any) -> NDArray[Any]:
             return depth
         scale, offset = data[4:_DEPTH_HEADER_BYTES].view("<f4")  # of quantised inverse depth
         return np.asarray(scale / np.where(depth > 0, depth - offset, np.nan), np.float32)
+    check_size("an image", msg.width, msg.height)
+    encoding = msg.encoding
+    if preset == "infiray" and encoding.startswith(("yuv422", "yuyv", "uyvy")):
+        encoding = "mono16"  # the camera passes its counts off as video
     try:
-        bits, _, _, channels = to_cvtype(msg.encoding)
+        bits, _, _, channels = to_cvtype(encoding)
         row_bytes = msg.width * channels * bits // 8
         step = max(msg.step, row_bytes)
         if not row_bytes or not msg.height or data.size < step * msg.height:
@@ -154,12 +172,12 @@ def decode_image(msg: Any) -> NDArray[Any]:
         # rosbags.image takes rows to have no padding.
         packed: Any = SimpleNamespace(
             data=np.ascontiguousarray(rows),
-            encoding=msg.encoding,
+            encoding=encoding,
             width=msg.width,
             height=msg.height,
             is_bigendian=bool(msg.is_bigendian),
         )
-        grey = msg.encoding.startswith("mono") or msg.encoding.endswith("C1")
+        grey = encoding.startswith("mono") or encoding.endswith("C1")
         return image_to_cvimage(packed, None if grey else "bgr8")
     except (ImageError, cv2.error):
         raise InputError(f"the image encoding {msg.encoding!r} is not supported") from None
@@ -167,6 +185,12 @@ def decode_image(msg: Any) -> NDArray[Any]:
 
 def decode_picture(data: NDArray[np.uint8], origin: str) -> NDArray[Any]:
     """[H, W] values or BGR [H, W, 3] of the bytes of a PNG, TIFF, JPEG or the like."""
+    # A few compressed bytes can stand for gigabytes, so the size is read from the header first.
+    try:
+        with suppress(OSError, SyntaxError), Image.open(io.BytesIO(data.data)) as picture:
+            check_size(origin, *picture.size)
+    except Image.DecompressionBombError:
+        raise TooLargeError(f"{origin} is over the limit of {MAX_SIDE_PX} pixels a side") from None
     # rosbags.image would cut a 16-bit PNG to 8 bits.
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
     try:
@@ -217,7 +241,7 @@ def decode_lens(name: str, msg: Any, image_topic: str) -> Lens:
     """The lens that a CameraInfo gives to the images of a topic."""
     fx, _, cx, _, fy, cy = map(float, msg.k[:6])
     model, coefficients = msg.distortion_model, tuple(map(float, msg.d))
-    if "image_rect" in image_topic and msg.p[0]:
+    if is_rectified(image_topic) and msg.p[0]:
         fx, _, cx, _, _, fy, cy = map(float, msg.p[:7])
         model, coefficients = "plumb_bob", ()
     camera = Camera(name, int(msg.width), int(msg.height), fx, fy, cx, cy)

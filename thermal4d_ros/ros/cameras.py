@@ -22,8 +22,10 @@ from thermal4d_ros.ros.graph import Follower
 from thermal4d_ros.ros.node import Rate, Thermal4dNode
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.optics import calibration_advice
 
 MAX_QUEUED_MESSAGES = 256
+MAX_QUEUED_BYTES = 2**28
 _INFO_TYPES = ("sensor_msgs/msg/CameraInfo",)
 _DEPTH_TYPES = (*IMAGE_TYPES, "sensor_msgs/msg/PointCloud2")
 # Each publisher's last message holds for ever, and a robot has many publishers.
@@ -128,7 +130,7 @@ class Rig:
     @property
     def connected(self) -> bool:
         """Whether every camera's topics have a publisher, and so a subscription."""
-        return not any(map(_missing, self._followers.values()))
+        return not any(map(self._lacks, self.cameras))
 
     def refresh(self) -> None:
         for follower in self._all_followers():
@@ -146,6 +148,10 @@ class Rig:
             )
             level = Level.WARN if problem else Level.OK
             statuses.append(Status("depth", level, problem or "receiving"))
+        if "map" in stats.problems:
+            statuses.append(
+                Status("map", Level.WARN, stats.problems["map"], {"jumps": stats.map_jumps})
+            )
         for name, followers in self._followers.items():
             rate_hz = self._rates[name].read(stats.received[name])
             drops = stats.dropped.get(name, Counter()) + Counter(overflow=self._overflows[name])
@@ -154,11 +160,14 @@ class Rig:
                 "rate_hz": rate_hz,
                 "received": stats.received[name],
                 "clock_offset_s": stats.clock_offsets_s.get(name, 0.0),
+                "clipped_percent": 100 * stats.clipped_share.get(name, 0.0),
+                "stuck_pixels": stats.stuck_pixels.get(name, 0),
                 **{f"dropped.{cause}": count for cause, count in drops.items()},
             }
             silent = None if rate_hz else "no image in the last second"
-            problem = errors.get(name) or _missing(followers) or stats.problems.get(name) or silent
-            problem = problem or stats.problems.get(f"{name} encoder")
+            problem = errors.get(name) or self._lacks(name) or stats.problems.get(name) or silent
+            doubts = [why for part, why in stats.problems.items() if part.startswith(f"{name} ")]
+            problem = problem or "; ".join(doubts)
             level = Level.ERROR if name in errors else Level.WARN if problem else Level.OK
             statuses.append(Status(f"camera {name}", level, problem or "receiving", values))
         return statuses
@@ -170,6 +179,13 @@ class Rig:
         self._queue.put(None)
         self._thread.join()
 
+    def _lacks(self, name: str) -> str:
+        images, info = self._followers[name]
+        if not self.cameras[name].needs_camera_info:
+            return _missing([images])
+        advice = f": {calibration_advice(name)}" if images.published and not info.published else ""
+        return _missing([images, info]) + advice
+
     def _all_followers(self) -> list[Follower]:
         return [self._tf, *self._depth, *self._encoders, *chain(*self._followers.values())]
 
@@ -179,7 +195,8 @@ class Rig:
         return Follower(self._node, topic or "", msgtypes, partial(self._enqueue, part, step))
 
     def _enqueue(self, part: str, step: Step, cls: Any, data: bytes) -> None:
-        if self._queue.qsize() >= MAX_QUEUED_MESSAGES:
+        waiting = self._queue.qsize()
+        if waiting >= MAX_QUEUED_MESSAGES or waiting * len(data) > MAX_QUEUED_BYTES:
             self._overflows[part] += 1
         elif not (cls.__name__ == "CameraInfo" and self._repeats(part, data)):
             self._queue.put((part, step, cls, data))

@@ -37,6 +37,7 @@ class PlayNode(Thermal4dNode):
         self.take_config()
         self._resources = ExitStack()
         self._bag = bag = self._resources.enter_context(open_bag(self._options.bag.expanduser()))
+        self._warned = 0
         self._targets = self._playable(bag)
         msgtypes = {target: bag.topics[topic].msgtype for topic, target in self._targets.items()}
         self._outputs = Publishers(self, msgtypes | {"/clock": "rosgraph_msgs/msg/Clock"})
@@ -77,14 +78,16 @@ class PlayNode(Thermal4dNode):
 
     def _latch(self, messages: list[BagMessage]) -> None:
         """Publish all mounts as one message: a late subscriber gets only a publisher's last."""
-        for message in messages:
-            transforms = self._bag.deserialize(message).transforms
-            self._static |= {transform.child_frame_id: transform for transform in transforms}
+        for msg in filter(None, map(self._bag.try_deserialize, messages)):
+            self._static |= {transform.child_frame_id: transform for transform in msg.transforms}
         if self._static:
             merged = types.build(TF_TYPE, transforms=list(self._static.values()))
             self._outputs.send("/tf_static", 0, merged)
 
     def _tick(self) -> None:
+        for warning in self._bag.warnings[self._warned :]:
+            self.get_logger().warning(warning)
+            self._warned += 1
         now_s = time.monotonic()
         if self._next is None:
             self.finished = now_s - self._ticked_s > _LINGER_S

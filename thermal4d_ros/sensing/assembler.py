@@ -11,11 +11,16 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.defects import StuckPixels
 from thermal4d_ros.sensing.depth import DepthScans
 from thermal4d_ros.sensing.flicker import FlickerSync
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.layout import Window, find_window
 from thermal4d_ros.sensing.lens import Lens, to_pinhole
 from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
+from thermal4d_ros.sensing.optics import Optics, calibration_advice
+from thermal4d_ros.sensing.plausibility import GainSwitchError
+from thermal4d_ros.sensing.posing import MapJumpError, Poser
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
 from thermal4d_ros.sensing.second_stream import SecondStream
 from thermal4d_ros.sensing.stats import SensingStats
@@ -23,6 +28,7 @@ from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
 JUMP_NS = 500_000_000
 """A stamp this far behind its camera's last is a new start, not a stray message."""
+_MOST_WAITING_PX = 2**26
 _ENCODER_WAIT_S = 0.1
 """The longest that a frame, and with it the detector, waits for its camera's second stream."""
 
@@ -33,9 +39,10 @@ class _Picture:
     correction_ns: int
     """The part of the stamp that was estimated."""
     frame_id: str
-    image: NDArray[np.float32] | None
+    image: NDArray[np.float32] | None = None
     """None for one that was dropped and only tells that its camera is alive."""
     clipped: NDArray[np.bool_] | None = None
+    window: Window = Window(0, 0, 0, 0, (0, 0))  # noqa: RUF009
 
 
 @dataclass(eq=False)
@@ -45,7 +52,10 @@ class _Stream:
     name: str
     settings: CameraConfig
     radiometer: Radiometer
+    optics: Optics
+    stuck: StuckPixels
     lens: Lens | None = None
+    lens_fault: str = ""
     lens_frame_id: str = ""
     waiting: deque[_Picture] = field(default_factory=deque)
     last_stamp_ns: int | None = None
@@ -69,11 +79,18 @@ class Assembler:
         self.scans = DepthScans(self.transforms, config.world_frame)
         self._config = config
         self._streams = {
-            name: _Stream(name, cameras[name], radiometer)
+            name: _Stream(
+                name,
+                cameras[name],
+                radiometer,
+                Optics(name, cameras[name]),
+                StuckPixels(config.hazard.hot_k),
+            )
             for name, radiometer in rig_radiometers(cameras, config).items()
         }
         self._seconds = {n: SecondStream(n, c) for n, c in cameras.items() if c.encoder_topic}
         self._matcher = Matcher(list(cameras), config.sensing, self.stats)
+        self._poser = Poser(config, cameras, self.transforms, self.stats)
         self._jumped_to_ns = 0
         self._flicker: FlickerSync | None = None
         self._reference_frame = ""
@@ -82,9 +99,10 @@ class Assembler:
         for name in cameras:
             self.stats.received[name] = 0
 
-    def set_lens(self, name: str, lens: Lens, frame_id: str) -> None:
-        """Give a camera its calibration, and the optical frame that the calibration names."""
-        self._streams[name].lens, self._streams[name].lens_frame_id = lens, frame_id
+    def set_lens(self, name: str, lens: Lens | None, frame_id: str, fault: str = "") -> None:
+        """Give a camera its calibration, or the fault in that, and the frame that it names."""
+        stream = self._streams[name]
+        stream.lens, stream.lens_frame_id, stream.lens_fault = lens, frame_id, fault
 
     def add_picture(self, name: str, stamp_ns: int, frame_id: str, pixels: NDArray[Any]) -> None:
         """Take [H, W] or BGR [H, W, 3] values. InputError if they do not fit the settings."""
@@ -101,23 +119,17 @@ class Assembler:
         if stream.last_stamp_ns is not None:
             stream.period_ns = abs(stamp_ns - stream.last_stamp_ns)
         stream.last_stamp_ns = stamp_ns
-        # Bytes are compared, so that NaN equals NaN.
-        previous, stream.last_bytes = stream.last_bytes, pixels.tobytes()
-        image = clipped = None
-        if self._config.sensing.drop_frozen and previous == stream.last_bytes:
-            self.stats.drop(name, "frozen", "it repeats one picture")
-        else:
-            try:
-                image, clipped = stream.radiometer.convert(pixels)
-            except InputError as error:
-                stream.last_bytes = None
-                self.stats.drop(name, "unusable", str(error))
-                raise
-            if pixels.max() == pixels.min() == 0 or np.isnan(np.fmax.reduce(image, None)):
-                image = None
-                self.stats.drop(name, "blank", "its pictures are empty")
-        stamp_ns += stream.correction_ns
-        stream.waiting.append(_Picture(stamp_ns, stream.correction_ns, frame_id, image, clipped))
+        picture = _Picture(stamp_ns + stream.correction_ns, stream.correction_ns, frame_id)
+        try:
+            picture = self._convert(stream, picture, pixels)
+        except GainSwitchError as error:
+            stream.last_bytes = None
+            self.stats.drop(name, "gain_switch", str(error))
+        except InputError as error:
+            stream.last_bytes = None
+            self.stats.drop(name, "unusable", str(error))
+            raise
+        stream.waiting.append(picture)
 
     def add_encoder_picture(self, name: str, stamp_ns: int, pixels: NDArray[Any]) -> None:
         """Take [H, W] or BGR [H, W, 3] values of a camera's `encoder_topic`."""
@@ -141,6 +153,25 @@ class Assembler:
         stream = self._streams[name]
         return stream.settings.frame_id or stream.lens_frame_id or image_frame_id
 
+    def _convert(self, stream: _Stream, picture: _Picture, pixels: NDArray[Any]) -> _Picture:
+        name = stream.name
+        window = find_window(name, stream.settings, pixels)
+        pixels = window.cut(pixels)  # first, since telemetry goes on counting in a freeze
+        # Bytes are compared, so that NaN equals NaN.
+        previous, stream.last_bytes = stream.last_bytes, pixels.tobytes()
+        if self._config.sensing.drop_frozen and previous == stream.last_bytes:
+            self.stats.drop(name, "frozen", "it repeats one picture")
+            return picture
+        if pixels.flat[0] or pixels.any():
+            image, clipped = stream.radiometer.convert(pixels, window)
+            self.stats.note(f"{name} scale", stream.radiometer.doubt)
+            if not (np.isnan(image.flat[0]) and np.isnan(image).all()):
+                clipped_px = 0 if clipped is None else np.count_nonzero(clipped)
+                self.stats.clipped_share[name] = float(clipped_px / image.size)
+                return replace(picture, image=image, clipped=clipped, window=window)
+        self.stats.drop(name, "blank", "its pictures are empty")
+        return picture
+
     def _in_order(self, stream: _Stream, stamp_ns: int) -> bool:
         last_ns = stream.last_stamp_ns
         if last_ns is None:
@@ -160,6 +191,7 @@ class Assembler:
         self.stats.time_jumps += 1
         self._jumped_to_ns = stamp_ns
         self.transforms.forget_after(stamp_ns)
+        self._poser.restart()
         if self._flicker:
             self._flicker.restart()
         self._matcher.discard("time_jump")
@@ -176,34 +208,47 @@ class Assembler:
         """Hand a camera's pictures to the matcher, up to the first that is worth waiting with."""
         while stream.waiting:
             picture, frame = stream.waiting[0], None
-            waited_s = (stream.waiting[-1].stamp_ns - picture.stamp_ns) / 1e9
-            patient = waited_s <= self._config.sensing.pose_wait_s and not give_up
-            patient &= len(stream.waiting) <= MAX_QUEUED
-            if picture.image is None:
-                pass
-            elif stream.lens is None:
-                if patient:
+            if picture.image is not None:
+                waited_s = (stream.waiting[-1].stamp_ns - picture.stamp_ns) / 1e9
+                patient = waited_s <= self._config.sensing.pose_wait_s and not give_up
+                patient &= len(stream.waiting) <= min(
+                    MAX_QUEUED, _MOST_WAITING_PX // picture.image.size
+                )
+                if patient and self._awaits_second(stream.name, picture):
                     return
-                topic = stream.settings.camera_info_topic
-                self.stats.drop(stream.name, "no_camera_info", f"no calibration came on {topic}")
-            elif patient and self._awaits_second(stream.name, picture):
-                return
-            else:
                 try:
-                    frame = self._frame(stream, stream.lens, picture, picture.image)
+                    frame = self._frame(stream, picture, picture.image)
+                except MapJumpError:
+                    self.stats.drop(stream.name, "map_jump")
                 except TransformError as error:
                     if patient and not error.expired:
                         return
-                    self.stats.drop(stream.name, "no_pose", str(error))
+                    self.stats.drop(
+                        stream.name, "no_pose", self._pose_problem(stream, picture, error)
+                    )
                 except InputError as error:
                     stream.waiting.popleft()
                     self.stats.drop(stream.name, "unusable", str(error))
                     raise
+                else:
+                    if frame is None and patient:
+                        return
+                    if frame is None:
+                        self.stats.drop(stream.name, "no_camera_info", _lens_problem(stream))
             stream.waiting.popleft()
             if frame is None:
                 self._matcher.skip(stream.name, picture.stamp_ns)
             else:
                 self._matcher.add(frame)
+
+    def _pose_problem(self, stream: _Stream, picture: _Picture, error: TransformError) -> str:
+        if not (frame_id := self.optical_frame(stream.name, picture.frame_id)):
+            return str(error)
+        try:
+            self.transforms.check_connected(self._config.world_frame, frame_id)
+        except TransformError:
+            return f"{error}; check world_frame and camera.{stream.name}.frame_id"
+        return f"{error}; check that TF and the camera share a clock, or raise sensing.pose_wait_s"
 
     def _awaits_second(self, name: str, picture: _Picture) -> bool:
         stamp_ns = picture.stamp_ns - picture.correction_ns
@@ -214,15 +259,13 @@ class Assembler:
         wait_s = min(_ENCODER_WAIT_S, self._config.sensing.camera_wait_s / 2)
         return newest_ns - stamp_ns < round(wait_s * 1e9)
 
-    def _second_image(
-        self, stream: _Stream, picture: _Picture, shape: tuple[int, ...]
-    ) -> NDArray[np.float32] | None:
+    def _second_image(self, stream: _Stream, picture: _Picture) -> NDArray[np.float32] | None:
         within_ns = round(self._config.sensing.match_tolerance_s * 1e9)
         if stream.period_ns:  # past half a period, it belongs to another frame
             within_ns = min(within_ns, stream.period_ns // 2)
         stamp_ns, part = picture.stamp_ns - picture.correction_ns, f"{stream.name} encoder"
         try:
-            counts = self._seconds[stream.name].take(stamp_ns, within_ns, shape)
+            counts = self._seconds[stream.name].take(stamp_ns, within_ns, picture.window)
         except InputError as error:
             self.stats.problems.setdefault(part, str(error))
             return None
@@ -230,19 +273,22 @@ class Assembler:
         return counts
 
     def _frame(
-        self, stream: _Stream, lens: Lens, picture: _Picture, image: NDArray[np.float32]
-    ) -> Frame:
-        optical_frame = self.optical_frame(stream.name, picture.frame_id)
-        pose = self.transforms.lookup(self._config.world_frame, optical_frame, picture.stamp_ns)
+        self, stream: _Stream, picture: _Picture, image: NDArray[np.float32]
+    ) -> Frame | None:
+        """None while there is no calibration."""
+        if (lens := stream.optics.lens(stream.lens, picture.window)) is None:
+            return None
+        frame_id = self.optical_frame(stream.name, picture.frame_id)
+        pose = self._poser.world_from_camera(stream.name, frame_id, picture.stamp_ns)
         radiometric = stream.radiometer.radiometric
         frame = Frame(lens.camera, picture.stamp_ns, pose, image, radiometric, picture.clipped)
+        if radiometric:
+            self._mask_stuck(stream, frame, picture.window)
         if stream.name in self._seconds:
-            frame = replace(frame, encoder_image=self._second_image(stream, picture, image.shape))
+            frame = replace(frame, encoder_image=self._second_image(stream, picture))
         frame = to_pinhole(lens, frame, self._config)
-        if self._flicker and frame.radiometric:
-            self._time(
-                self._flicker, frame, picture.stamp_ns - picture.correction_ns, optical_frame
-            )
+        if self._flicker and radiometric:
+            self._time(self._flicker, frame, picture.stamp_ns - picture.correction_ns, frame_id)
         if self._config.sensing.depth_topic:
             try:
                 frame = self.scans.attach(frame)
@@ -251,12 +297,32 @@ class Assembler:
                 self.stats.problems.setdefault("depth", str(error))
         return frame
 
-    def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, optical_frame: str) -> None:
+    def _mask_stuck(self, stream: _Stream, raw: Frame, window: Window) -> None:
+        self.stats.stuck_pixels[stream.name], problem = stream.stuck.mask(raw), ""
+        for column, row in stream.stuck.undecided_px[:1]:
+            x, y = column + window.left, row + window.top
+            problem = (
+                f"the hot pixel at {x}, {y} never changes, and counts as a heat source until the "
+                f"camera turns: if it is a defect, add {x}, {y}, {x + 1}, {y + 1} to "
+                f"camera.{stream.name}.ignore_px"
+            )
+        self.stats.note(f"{stream.name} pixels", problem)
+
+    def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, frame_id: str) -> None:
         if frame.camera.name == flicker.reference:
-            self._reference_frame = optical_frame
-        # Along the rig, not through the world, where two stamps would give two robot poses.
+            self._reference_frame = frame_id
         if flicker.wants(frame, stamp_ns):
+            # Along the rig, not through the world, where two stamps would give two robot poses.
             with suppress(TransformError):
-                mount = self.transforms.lookup(self._reference_frame, optical_frame, 0)
-                flicker.add(frame, stamp_ns, mount)
+                mount = self.transforms.lookup(self._reference_frame, frame_id, 0)
+                turns = [
+                    self._poser.frame_from_optical(n)
+                    for n in (flicker.reference, frame.camera.name)
+                ]
+                flicker.add(frame, stamp_ns, turns[0].T @ mount @ turns[1])
         self.stats.clock_offsets_s = dict(flicker.offsets_s)
+
+
+def _lens_problem(stream: _Stream) -> str:
+    missing = f"no calibration came on {stream.settings.camera_info_topic}"
+    return stream.lens_fault or f"{missing}: {calibration_advice(stream.name)}"

@@ -14,10 +14,14 @@ from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance, rad
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.lens_maps import lens_map
 
-MAX_SIDE_PX = 8192
 _HOT_K = (HazardConfig().hot_k,)
 _MOST_COEFFICIENTS = {"plumb_bob": 14, "rational_polynomial": 14, "equidistant": 4}
-_MODEL_ALIASES = {"": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
+_MODEL_ALIASES = {
+    "": "plumb_bob",
+    "radtan": "plumb_bob",
+    "equi": "equidistant",
+    "fisheye": "equidistant",
+}
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,6 @@ class Lens:
     def fitted(self, width: int, height: int) -> "Lens":
         """The lens for pictures that were scaled after calibration."""
         camera = self.camera
-        if max(width, height) > MAX_SIDE_PX:
-            raise InputError(
-                f"camera {camera.name} gives {width}x{height} images; "
-                f"the limit is {MAX_SIDE_PX} pixels a side"
-            )
         if (width, height) == (camera.width, camera.height):
             return self
         if not (camera.width and camera.height):
@@ -72,7 +71,8 @@ class Lens:
         if abs(camera.height * width / camera.width - height) > 1:
             raise InputError(
                 f"camera {camera.name} gives {width}x{height} images but was calibrated at "
-                f"{camera.width}x{camera.height}, another shape: are there telemetry rows?"
+                f"{camera.width}x{camera.height}, another shape: if the rest is telemetry rows, "
+                f"set camera.{camera.name}.crop_px"
             )
         return replace(self, camera=camera.resized(width, height))
 

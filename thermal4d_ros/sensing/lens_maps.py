@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.layout import check_size
 
 if TYPE_CHECKING:
     from thermal4d_ros.sensing.lens import Lens
@@ -92,6 +93,9 @@ def _canvas(lens: "Lens") -> tuple[Camera, NDArray[np.float32], NDArray[np.bool_
     xs, ys = (
         np.arange(max(used[0] - 8 * step, axis[0]), min(used[-1] + 8 * step, axis[-1]) + 1)
         for axis, used in ((xs, xs[inside.any(0)]), (ys, ys[inside.any(1)]))
+    )
+    check_size(
+        f"without sensing.max_width_px, the pinhole of camera {camera.name}", len(xs), len(ys)
     )
     source_xy, inside = _distort(lens, xs, ys)
     columns, rows = np.flatnonzero(inside.any(0)), np.flatnonzero(inside.any(1))

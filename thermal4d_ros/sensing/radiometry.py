@@ -1,7 +1,8 @@
 """From a camera's pixel values to kelvin, and which of them are only lower bounds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -10,140 +11,194 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing import plausibility
+from thermal4d_ros.sensing.ceiling import CeilingFinder
+from thermal4d_ros.sensing.layout import Window
 from thermal4d_ros.sensing.led_board import board_boxes_px
+from thermal4d_ros.sensing.plausibility import COLDEST_PIXEL_K, GainSwitchError, GainWatch
+from thermal4d_ros.sensing.presets import ANY_REMEDY, PRESETS, Mode
 
-
-@dataclass(frozen=True)
-class Preset:
-    """What a driver's values mean, and how to make it send them."""
-
-    kelvin_per_count: float
-    remedy: str
-    offset_k: float = 0.0
-    ceiling_k: float | None = None
-    floating: bool = False
-
-
-PRESETS = {
-    "boson": Preset(0.01, "start the driver with video_mode:=RAW16", ceiling_k=413.15),
-    "gazebo": Preset(0.01, "give the sensor the image format L16"),
-    "infiray": Preset(1 / 64, "publish the lower half of the camera's frame as mono16"),
-    # A Lepton clips near 455 K, not at it.
-    "lepton": Preset(0.01, "start usb_cam with pixel_format: mono16", ceiling_k=453.0),
-    "optris": Preset(0.1, "use the driver's thermal_image topic", offset_k=173.15),
-    "seek": Preset(1.0, "have the driver publish 32FC1", offset_k=273.15, floating=True),
-}
-
-_COLDEST_SCENE_K = 150.0
 _SATURATED_8_BIT = 250  # lossy video does not hold white at 255
-_LOWEST_CEILING_K = 372.0  # the narrowest common range ends at 100 °C
-_USUAL_CEILINGS_K = (373.15, 408.15, 413.15, 455.0, 773.15, 823.15)
-_MIN_PLATEAU_PX = 6
+_GREY_SPREAD = 8  # between the channels of grey that was compressed as colour
+_HOTTEST_PIXEL_K = 5000.0
+
+Image = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 
 class Radiometer:
     """Converts one camera's pictures, and learns its ceiling if none is configured."""
 
     def __init__(self, name: str, camera: CameraConfig, config: Config) -> None:
-        self._name, self._camera = name, camera
-        self._preset = preset = PRESETS[camera.preset] if camera.preset else None
-        fallback = preset.kelvin_per_count if preset else config.kelvin_per_count
-        self._scale = camera.kelvin_per_count or fallback
-        self._offset_k = preset.offset_k if preset else 0.0
-        if camera.offset_k is not None:
-            self._offset_k = camera.offset_k
-        self._ceiling_k = camera.ceiling_k
-        # Another scale means another gain mode, which has another ceiling.
-        if preset and not camera.ceiling_k and self._scale == preset.kelvin_per_count:
-            self._ceiling_k = preset.ceiling_k
-        if self._scale is None and (camera.ceiling_k or camera.offset_k):
+        self._name, self._camera, self._config = name, camera, config
+        self._own_scale = bool(camera.kelvin_per_count or camera.planck_rbfo)
+        self.radiometric = bool(self._own_scale or camera.preset or config.kelvin_per_count)
+        """Whether `convert` gives kelvin and not plain counts."""
+        self.doubt = ""
+        """Why the kelvin of the latest picture may be wrong."""
+        if not self.radiometric and (camera.ceiling_k or camera.offset_k):
             raise InputError(
                 f"camera {name} has a ceiling or an offset but no scale: "
                 f"set camera.{name}.kelvin_per_count"
             )
-        self._flat_top_k: float | None = None
+        self._remedy = PRESETS[camera.preset].remedy if camera.preset else ANY_REMEDY
+        modes = PRESETS[camera.preset].modes if camera.preset else ()
+        self._modes = [mode for mode in modes if mode.gain in (None, camera.gain)]
+        if camera.preset and not self._modes and not self._own_scale:
+            raise InputError(
+                f"camera {name}: the scale of the preset {camera.preset} in {camera.gain} gain is "
+                f"not known: {self._remedy}, or set camera.{name}.kelvin_per_count"
+            )
+        self._find_ceiling = CeilingFinder()
+        # Raw counts follow radiance, so the same change of gain moves their kelvin far less.
+        self._watch_gain = GainWatch(1.15 if camera.planck_rbfo else 1.6)
         self._plausible = False
         boxes = list(np.reshape(camera.ignore_px, (-1, 4)))
         boxes += board_boxes_px(camera.led_board) if camera.led_board else []
-        self._ignored_px = [np.maximum(box, 0).astype(int) for box in boxes]
+        self._ignored_px = np.reshape(boxes, (-1, 4)).astype(int)
 
-    @property
-    def radiometric(self) -> bool:
-        """Whether `convert` gives kelvin and not plain counts."""
-        return self._scale is not None
+    def convert(
+        self, pixels: NDArray[Any], window: Window | None = None
+    ) -> tuple[Image, Mask | None]:
+        """[H, W] or BGR [H, W, 3] values to an [H, W] image and its clipped pixels, if any.
 
-    def convert(self, pixels: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
-        """[H, W] or BGR [H, W, 3] values to an [H, W] image and its clipped pixels, if any."""
-        self._check_format(pixels)
+        `window` is where the values were cut from.
+        """
+        mode = self._mode(pixels) if self.radiometric else None
         if pixels.ndim == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
-        if pixels.dtype.kind == "f":
-            clipped = np.zeros(pixels.shape, bool)
-        elif pixels.dtype == np.uint8 and self._scale is None:
-            clipped = pixels >= _SATURATED_8_BIT
-        else:
-            clipped = pixels == np.iinfo(pixels.dtype).max
-        image = pixels.astype(np.float32)
-        for left, top, right, bottom in self._ignored_px:
-            image[top:bottom, left:right], clipped[top:bottom, left:right] = np.nan, False
-        if self._scale is None:
+        if self._camera.swap_bytes:
+            pixels = pixels.byteswap()
+        full_scale = np.inf if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+        if mode is None and pixels.dtype == np.uint8:
+            full_scale = _SATURATED_8_BIT
+        clipped = pixels >= full_scale if np.fmax.reduce(pixels, None) >= full_scale else None
+        image = pixels.astype(np.float32) if mode is None else self._kelvin(pixels, mode)
+        corner_px = (window.left, window.top) * 2 if window else 0
+        for left, top, right, bottom in np.maximum(self._ignored_px - corner_px, 0):
+            image[top:bottom, left:right] = np.nan
+        if mode is not None:
+            clipped = self._screen(pixels, image, clipped, mode)
+        elif pixels.dtype.kind == "f":
             image[np.isinf(image)] = np.nan
-        else:
-            image *= np.float32(self._scale)
-            if self._offset_k:
-                image += np.float32(self._offset_k)
-            overflowed = np.isposinf(image)
-            image[overflowed | (image <= 0)] = np.nan
-            self._check_plausible(image)
-            # A pixel that is stuck at full scale must not hide a flat top below it.
-            measured = np.where(clipped, np.float32("nan"), image) if clipped.any() else image
-            clipped |= self._at_ceiling(measured, 0.0 if pixels.dtype.kind == "f" else self._scale)
-            if overflowed.any():  # too hot to measure is not unknown
-                image[overflowed] = max(self._ceiling_k or 0.0, np.fmax.reduce(image, None))
-                clipped |= overflowed
-        return image, clipped if clipped.any() else None
+        if clipped is not None:
+            clipped &= ~np.isnan(image)
+        return image, clipped if clipped is not None and clipped.any() else None
 
-    def _check_format(self, pixels: NDArray[Any]) -> None:
-        if self._scale is None or self._camera.kelvin_per_count:
-            return
-        own_scale = f"camera.{self._name}.kelvin_per_count"
-        if pixels.ndim == 3 or pixels.itemsize == 1:
-            remedy = self._preset.remedy if self._preset else "use the camera's 16-bit stream"
+    def _mode(self, pixels: NDArray[Any]) -> Mode:
+        """The meaning of these values. InputError if they cannot be kelvin."""
+        camera, own_scale = self._camera, f"camera.{self._name}.kelvin_per_count"
+        kind = "float" if pixels.dtype.kind == "f" else "16-bit" if pixels.itemsize > 1 else "8-bit"
+        mode = next((mode for mode in self._modes if mode.kind == kind), None)
+        if pixels.ndim == 3 and (not camera.kelvin_per_count or _is_coloured(pixels)):
             raise InputError(
-                f"camera {self._name} gives {'colour' if pixels.ndim == 3 else '8-bit'} images, "
-                f"whose gain follows the scene, so they are not kelvin: {remedy}; or remove the "
-                f"scale to run in relative mode; or, if the gain is fixed, set {own_scale}"
+                f"camera {self._name} gives colour images, whose palette follows the scene, so "
+                f"they are not kelvin: {self._remedy}; or remove the scale to run in relative mode"
             )
-        if self._preset and self._preset.floating != (pixels.dtype.kind == "f"):
+        if kind == "8-bit" and not (mode or camera.kelvin_per_count):
+            raise InputError(
+                f"camera {self._name} gives 8-bit images, whose gain follows the scene, so they "
+                f"are not kelvin: {self._remedy}; or remove the scale to run in relative mode; "
+                f"or, if the gain is fixed, set {own_scale}"
+            )
+        if camera.preset and not (mode or self._own_scale):
             raise InputError(
                 f"camera {self._name} gives {pixels.dtype} images, which the preset "
-                f"{self._camera.preset} does not describe: {self._preset.remedy}, "
-                f"or set {own_scale}"
+                f"{camera.preset} does not describe: {self._remedy}, or set {own_scale}"
             )
+        mode = mode or next(iter(self._modes), Mode(self._config.kelvin_per_count or 1.0))
+        if self._own_scale:
+            scale = camera.kelvin_per_count or mode.kelvin_per_count
+            # Another scale means another gain mode, which has another ceiling.
+            ceiling_k = mode.ceiling_k if scale == mode.kelvin_per_count else None
+            mode = Mode(scale, mode.offset_k, ceiling_k)
+        if camera.offset_k is not None or camera.ceiling_k:
+            offset_k = mode.offset_k if camera.offset_k is None else camera.offset_k
+            mode = replace(mode, offset_k=offset_k, ceiling_k=camera.ceiling_k or mode.ceiling_k)
+        return mode
 
-    def _check_plausible(self, image_k: NDArray[np.float32]) -> None:
-        """A scale that is too small would make a fire look cold."""
-        if self._plausible or np.isnan(image_k).all():
-            return
-        median_k = float(np.nanmedian(image_k))
-        if median_k < _COLDEST_SCENE_K:
-            raise InputError(
-                f"camera {self._name} reads a median of {median_k:.0f} K at {self._scale:g} K per "
-                f"count: correct kelvin_per_count or, for Celsius, set "
-                f"camera.{self._name}.offset_k to 273.15"
-            )
-        self._plausible = True
+    def _kelvin(self, pixels: NDArray[Any], mode: Mode) -> Image:
+        if rbfo := self._camera.planck_rbfo:
+            if pixels.dtype == np.uint16:
+                return _planck_table(rbfo).take(pixels)
+            return _planck_kelvin(pixels, rbfo)
+        image = pixels.astype(np.float32)
+        image *= np.float32(mode.kelvin_per_count)
+        if mode.offset_k:
+            image += np.float32(mode.offset_k)
+        return image
 
-    def _at_ceiling(self, image_k: NDArray[np.float32], step_k: float) -> NDArray[np.bool_]:
-        if self._camera.ceiling_k is None:
-            top_k = float(np.fmax.reduce(image_k, None))
-            if self._flat_top_k is not None and top_k > self._flat_top_k:
-                self._flat_top_k = None
-            if top_k != self._flat_top_k and _has_flat_top(image_k, top_k, step_k):
-                self._flat_top_k = top_k
+    def _screen(
+        self, pixels: NDArray[Any], image_k: Image, clipped: Mask | None, mode: Mode
+    ) -> Mask | None:
+        """Check the scale, make dead pixels NaN in place, and add those at the ceiling."""
+        if pixels.dtype.kind != "f" and mode.offset_k > COLDEST_PIXEL_K and pixels.min() == 0:
+            image_k[pixels == 0] = np.nan  # dead, or the floor of the range: unknown either way
+        self._check_scale(pixels, image_k, mode)
+        if np.fmin.reduce(image_k, None) < COLDEST_PIXEL_K:
+            image_k[image_k < COLDEST_PIXEL_K] = np.nan
+        top_k = float(np.fmax.reduce(image_k, None))
+        if top_k > _HOTTEST_PIXEL_K:  # too hot to measure is not unknown
+            overflowed = image_k > _HOTTEST_PIXEL_K
+            top_k = float(np.fmax.reduce(image_k[~overflowed], initial=mode.ceiling_k or 0.0))
+            image_k[overflowed] = top_k = top_k or _HOTTEST_PIXEL_K
+            clipped = overflowed if clipped is None else clipped | overflowed
+        step_k = (
+            0.0 if pixels.dtype.kind == "f" or self._camera.planck_rbfo else mode.kelvin_per_count
+        )
         # The last count under a configured ceiling is at that ceiling.
-        configured_k = self._ceiling_k - max(step_k, 1e-3) if self._ceiling_k else np.inf
-        return image_k >= min(configured_k, self._flat_top_k or np.inf)
+        ceiling_k = mode.ceiling_k - max(step_k, 1e-3) if mode.ceiling_k else np.inf
+        if self._camera.ceiling_k is None:
+            measured, measured_top_k = image_k, top_k
+            if clipped is not None:  # a pixel stuck at full scale must not hide a flat top below
+                measured = np.where(clipped, np.float32("nan"), image_k)
+                measured_top_k = float(np.fmax.reduce(measured, None))
+            ceiling_k = min(ceiling_k, self._find_ceiling(measured, measured_top_k, step_k))
+        if top_k >= ceiling_k:
+            return image_k >= ceiling_k if clipped is None else clipped | (image_k >= ceiling_k)
+        return clipped
+
+    def _check_scale(self, pixels: NDArray[Any], image_k: Image, mode: Mode) -> None:
+        name, samples_k = self._name, plausibility.sample(image_k)
+        usable = (samples_k > 0) & (samples_k < _HOTTEST_PIXEL_K)
+        if not self._plausible:
+            self._check_first(pixels, samples_k[np.isfinite(samples_k) & (samples_k != 0)], mode)
+        factor = self._watch_gain(np.where(usable, samples_k, np.float32("nan")))
+        if factor != 1:
+            raise GainSwitchError(
+                f"the whole picture of camera {name} jumped to {factor:.2g} times its kelvin, as "
+                "when a camera changes gain, and is not used until it jumps back: turn automatic "
+                f"gain switching off in the driver, and set camera.{name}.gain to match"
+            )
+        self.doubt = ""
+        if mode.unverified:
+            self.doubt = (
+                f"the preset {self._camera.preset} has an unverified {mode.unverified}: check it "
+                f"on something of known temperature, then set camera.{name}.kelvin_per_count"
+            )
+        if (least_k := samples_k.min(initial=np.inf, where=usable)) > 373 and usable.any():
+            self.doubt = f"all that it sees is over {least_k:.0f} K: is its scale right?"
+
+    def _check_first(self, pixels: NDArray[Any], samples_k: Image, mode: Mode) -> None:
+        name = self._name
+        if not samples_k.size:
+            return
+        if pixels.dtype == np.uint16 and plausibility.looks_swapped(pixels):
+            raise InputError(
+                f"camera {name} gives noise that is a picture with its bytes exchanged: correct "
+                f"is_bigendian in the driver, or change camera.{name}.swap_bytes"
+            )
+        if reason := plausibility.implausible(samples_k, self._config.ambient_k):
+            scale = "planck_rbfo" if self._camera.planck_rbfo else "kelvin_per_count"
+            at = "its" if self._camera.planck_rbfo else f"{mode.kelvin_per_count:g} for"
+            advice = (
+                f"for Celsius, set camera.{name}.preset to celsius"
+                if pixels.dtype.kind == "f"
+                else f"check camera.{name}.gain; or, if the values are not radiometric, "
+                f"{self._remedy}"
+            )
+            raise InputError(f"camera {name} {reason} with {at} {scale}: correct that; or {advice}")
+        self._plausible = True
 
 
 def rig_radiometers(cameras: Mapping[str, CameraConfig], config: Config) -> dict[str, Radiometer]:
@@ -158,30 +213,19 @@ def rig_radiometers(cameras: Mapping[str, CameraConfig], config: Config) -> dict
     return meters
 
 
-def _has_flat_top(image_k: NDArray[np.float32], top_k: float, step_k: float) -> bool:
-    """Whether the hottest value is the camera's limit and not a uniformly hot surface.
+def _is_coloured(pixels: NDArray[Any]) -> bool:
+    return bool(np.ptp(pixels[::4, ::4], axis=2).max() > _GREY_SPREAD)
 
-    Noise spreads a real surface over many values, of which the highest is rare. A ceiling piles
-    pixels on one value, with few just under it.
-    """
-    if not top_k >= _LOWEST_CEILING_K:
-        return False
-    plateau = image_k == top_k
-    size = np.count_nonzero(plateau)
-    if size < _MIN_PLATEAU_PX:
-        return False
-    just_under = np.count_nonzero(image_k >= top_k - max(1.0, 2.5 * step_k)) - size
-    if 4 * just_under > size:
-        return False
-    if any(abs(top_k - ceiling_k) < 2.0 for ceiling_k in _USUAL_CEILINGS_K) or plateau.all():
-        return True
-    repeats = (image_k[:, 1:] == image_k[:, :-1]) & ~plateau[:, 1:]
-    if np.count_nonzero(repeats) < 0.4 * (plateau.size - size):
-        return True
-    # Counts too coarse to show noise make any even surface flat. A surface ends at a sharp edge,
-    # though, where a flame fades out.
-    near, far = (cv2.dilate(plateau.astype(np.uint8), np.ones((n, n), np.uint8)) for n in (3, 5))
-    ring = far > near
-    background_k = np.nanmedian(image_k[~plateau])
-    warm = image_k[ring] > background_k + 0.1 * (top_k - background_k)
-    return bool(2 * np.count_nonzero(warm) > warm.size)
+
+def _planck_kelvin(counts: NDArray[Any], rbfo: tuple[float, ...]) -> Image:
+    """0 for counts under the curve's foot, and infinity for those past its pole."""
+    r, b, f, o = rbfo
+    signal = counts.astype(np.float64) - o
+    with np.errstate(all="ignore"):
+        kelvin = b / np.log(np.maximum(r / signal + f, 1))
+    return np.where(signal <= 0, 0, kelvin).astype(np.float32)
+
+
+@lru_cache(maxsize=8)
+def _planck_table(rbfo: tuple[float, ...]) -> Image:
+    return _planck_kelvin(np.arange(2**16), rbfo)

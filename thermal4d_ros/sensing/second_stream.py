@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.layout import Window, find_window
 from thermal4d_ros.sensing.matching import MAX_QUEUED
 from thermal4d_ros.sensing.radiometry import Radiometer
 
@@ -19,6 +20,7 @@ class SecondStream:
     def __init__(self, name: str, settings: CameraConfig) -> None:
         masks = CameraConfig(ignore_px=settings.ignore_px, led_board=settings.led_board)
         self._counts = Radiometer(name, masks, Config())
+        self._name, self._settings = name, settings
         self._topic = settings.encoder_topic
         self._pictures: deque[tuple[int, NDArray[Any]]] = deque(maxlen=MAX_QUEUED)
         self._period_ns = 0
@@ -26,6 +28,7 @@ class SecondStream:
 
     def add(self, stamp_ns: int, pixels: NDArray[Any]) -> None:
         """Take [H, W] or BGR [H, W, 3] values."""
+        pixels = find_window(self._name, self._settings, pixels).cut(pixels)
         if self._pictures and stamp_ns <= self._pictures[-1][0]:
             self._pictures.clear()
         if self._pictures:
@@ -39,19 +42,20 @@ class SecondStream:
         here = bool(self._pictures) and self._pictures[-1][0] >= stamp_ns - self._period_ns // 2
         return self._keeps_up and not here
 
-    def take(self, stamp_ns: int, within_ns: int, shape: tuple[int, ...]) -> NDArray[np.float32]:
-        """The nearest picture as counts of a shape [H, W]. InputError if there is none."""
+    def take(self, stamp_ns: int, within_ns: int, window: Window) -> NDArray[np.float32]:
+        """The nearest picture as counts, of the size of a window. InputError if there is none."""
         while len(self._pictures) > 1 and self._pictures[1][0] <= stamp_ns:
             self._pictures.popleft()
         nearest = min(self._pictures, key=lambda picture: abs(picture[0] - stamp_ns), default=None)
         if nearest is None or abs(nearest[0] - stamp_ns) > within_ns:
             self._keeps_up = nearest is not None and self._pictures[-1][0] > stamp_ns
             raise InputError(f"no image with its frame's stamp came in time on {self._topic}")
-        pixels, (height, width) = nearest[1].astype(np.float32), shape
+        pixels = nearest[1].astype(np.float32)
+        width, height = window.right - window.left, window.bottom - window.top
         if abs(pixels.shape[0] * width / pixels.shape[1] - height) > 1:
             raise InputError(
                 f"{self._topic} is {pixels.shape[1]}x{pixels.shape[0]}, "
                 f"another shape than the camera's {width}x{height}"
             )
         pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
-        return self._counts.convert(pixels)[0]
+        return self._counts.convert(pixels, window)[0]

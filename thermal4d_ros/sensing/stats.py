@@ -6,15 +6,20 @@ from dataclasses import dataclass, field
 
 @dataclass
 class SensingStats:
-    """Counts since the start, by camera name. docs/sources.md lists the causes of drops."""
+    """Counts since the start, by camera name. docs/cameras.md lists the causes of drops."""
 
     received: Counter[str] = field(default_factory=Counter)
     """Images that came in."""
     dropped: dict[str, Counter[str]] = field(default_factory=dict)
     """Images that reached no set, by camera and then by cause."""
     problems: dict[str, str] = field(default_factory=dict)
-    """In words, what a camera lacks now, also under "<name> encoder" for its second stream and
-    "depth" for the depth topic. Empty if all works."""
+    """In words, what a camera lacks now. Doubts about one that works are under "<name> encoder",
+    "<name> frame", "<name> pixels" and "<name> scale", and the rest under "bag", "depth" and
+    "map". Empty if all is well."""
+    clipped_share: dict[str, float] = field(default_factory=dict)
+    """Of the pixels of each camera's latest picture, those at its ceiling."""
+    stuck_pixels: dict[str, int] = field(default_factory=dict)
+    """Those that were made unknown in each camera's latest picture."""
     sets: int = 0
     """Sets of frames handed on."""
     sets_lost: int = 0
@@ -22,6 +27,8 @@ class SensingStats:
     in the count of sets, so that the same images are held out as with given poses."""
     time_jumps: int = 0
     """Jumps back in time. The sets after one begin again at an earlier stamp."""
+    map_jumps: int = 0
+    """Jumps of the world frame. `TransformTree.jump_between` gives their size."""
     clock_offsets_s: dict[str, float] = field(default_factory=dict)
     """Estimated from flicker and added to stamps, on top of `time_offset_s`. A camera has an
     entry once its estimate is sure."""
@@ -35,6 +42,21 @@ class SensingStats:
     def frames_dropped(self) -> int:
         """Images that reached no set, over all cameras and causes."""
         return sum(causes.total() for causes in self.dropped.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        """The problems as sentences that say whose they are."""
+        return [
+            f"camera {part}: {why}" if part.split(" ")[0] in self.received else f"{part}: {why}"
+            for part, why in self.problems.items()
+        ]
+
+    def note(self, part: str, problem: str) -> None:
+        """Set a problem, or clear it with an empty one."""
+        if problem:
+            self.problems[part] = problem
+        else:
+            self.problems.pop(part, None)
 
     def drop(self, camera: str, cause: str, problem: str | None = None) -> None:
         """Count one dropped image."""

@@ -3,6 +3,7 @@
 import math
 import threading
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -109,6 +110,7 @@ class TransformTree:
 
     def __init__(self) -> None:
         self._links: dict[str, _Link] = {}
+        self._jumps: deque[tuple[int, Pose]] = deque(maxlen=64)
         self._lock = threading.Lock()
 
     def add(
@@ -152,9 +154,57 @@ class TransformTree:
         with self._lock:
             self._path(target.lstrip("/"), source.lstrip("/"))
 
+    def root(self, frame: str) -> str:
+        """The frame that a frame hangs from in the end."""
+        with self._lock:
+            return self._ancestry(frame.lstrip("/"))[-1]
+
+    def leaves(self) -> list[str]:
+        """The frames that nothing hangs from, as a camera's does not."""
+        with self._lock:
+            return sorted(self._links.keys() - {link.parent for link in self._links.values()})
+
+    def anchor(
+        self, target: str, source: str, stamp_ns: int
+    ) -> tuple[str, tuple[int, int], Pose] | None:
+        """The link by which source hangs from target, such as that from `map` to `odom`.
+
+        Returns its child, the stamps of its samples on either side of a stamp that it covers
+        (0 if it is static), and target_from_child at the later. None if there is no such link.
+        """
+        with self._lock:
+            up, down = self._path(target.lstrip("/"), source.lstrip("/"))
+            if down or not up:
+                return None
+            # Fixed frames such as `earth` or `world` may stand above the one that localises.
+            fixed = [child for child in up if self._links[child].static and "odom" not in child]
+            index = max((i for i, child in enumerate(up) if child not in fixed), default=0)
+            link = self._links[up[index]]
+            after = min(bisect_left(link.stamps_ns, stamp_ns), len(link.stamps_ns) - 1)
+            span_ns = link.stamps_ns[max(after - 1, 0)], link.stamps_ns[after]
+            pose = link.poses[after]
+            if above := up[index + 1 :]:
+                pose = self._chain(above, stamp_ns) @ pose
+            return up[index], (0, 0) if link.static else span_ns, pose
+
+    def note_jump(self, stamp_ns: int, new_from_old: Pose) -> None:
+        """Record that from a stamp on, the world frame puts the same things in other places."""
+        with self._lock:
+            self._jumps.append((stamp_ns, new_from_old))
+
+    def jump_between(self, after_ns: int, until_ns: int) -> Pose | None:
+        """What takes world coordinates of one stamp to those of a later one, if they differ."""
+        new_from_old = None
+        with self._lock:
+            for stamp_ns, jump in self._jumps:
+                if after_ns < stamp_ns <= until_ns:
+                    new_from_old = jump if new_from_old is None else jump @ new_from_old
+        return new_from_old
+
     def forget_after(self, stamp_ns: int) -> None:
         """Drop what moving frames did after a stamp, because time has jumped back to it."""
         with self._lock:
+            self._jumps.clear()
             for child, link in list(self._links.items()):
                 if not link.static:
                     link.keep(slice(bisect_right(link.stamps_ns, stamp_ns)))

@@ -1,0 +1,85 @@
+"""A lens from a calibration file: ROS's camera_info, OpenCV's FileStorage or Kalibr's camchain."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thermal4d_ros.config.load import read_yaml
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.lens import Lens
+
+# What OpenCV writes and other YAML parsers refuse.
+_OPENCV_MARKS = re.compile(rb"%YAML:1\.0|!!opencv-matrix")
+
+
+def read_calibration(name: str, location: str, image_topic: str = "") -> Lens:
+    """The lens in `FILE`, `file://FILE` or, of a camchain's cameras, `FILE#cam1`."""
+    file, entry, *_ = *re.split(r"#(?=cam\d+$)", location.strip().removeprefix("file://")), ""
+    path = Path(file).expanduser()
+    document = read_yaml(path, "calibration file", _OPENCV_MARKS)
+    try:
+        if "cam0" in document:
+            return _from_kalibr(name, document[entry or _choose(document, image_topic, path)])
+        return _from_matrices(name, document, is_rectified(image_topic))
+    except InputError:
+        raise
+    except KeyError as error:
+        reason = f"it has no {error}"
+    except (AttributeError, TypeError, ValueError) as error:
+        reason = str(error) if isinstance(document, dict) else "it holds no 'key: value' lines"
+    raise InputError(f"{path} is not a ROS, OpenCV or Kalibr calibration: {reason}")
+
+
+def is_rectified(image_topic: str) -> bool:
+    """Whether image_proc has undistorted a topic, onto the intrinsics of P."""
+    return "image_rect" in image_topic
+
+
+def _from_matrices(name: str, document: dict[str, Any], rectified: bool) -> Lens:
+    # The same keys go by camera_matrix, cameraMatrix and Camera_Matrix.
+    fields = {str(key).lower().replace("_", ""): value for key, value in document.items()}
+
+    def numbers(count: int | None, *keys: str) -> list[float]:
+        for key in keys:
+            if (value := fields.get(key.replace("_", ""))) is not None:
+                values = np.array(value["data"] if isinstance(value, dict) else value, float)
+                if count not in (None, values.size):
+                    raise ValueError(f"{key} has {values.size} numbers, not {count}")
+                return list(values.ravel().tolist())
+        raise KeyError(keys[0])
+
+    fx, _, cx, _, fy, cy, *_ = numbers(9, "camera_matrix")
+    coefficients = numbers(None, "distortion_coefficients", "dist_coeffs")
+    model = "fisheye" if fields.get("fisheyemodel") else fields.get("distortionmodel") or ""
+    if rectified:
+        fx, _, cx, _, _, fy, cy, *_ = numbers(12, "projection_matrix")
+        model, coefficients = "", []
+    if "imagesize" in fields:
+        width, height = numbers(2, "image_size")
+    else:
+        (width,), (height,) = numbers(1, "image_width"), numbers(1, "image_height")
+    return Lens(Camera(name, int(width), int(height), fx, fy, cx, cy), model, tuple(coefficients))
+
+
+def _choose(chain: dict[str, Any], image_topic: str, path: Path) -> str:
+    """The only camera, or the one whose topic is this one or lies under it."""
+    topics = {key: "/" + str(entry.get("rostopic", "")).strip("/") for key, entry in chain.items()}
+    fitting = [key for key, topic in topics.items() if f"{topic}/".startswith(f"{image_topic}/")]
+    if len(chain) == 1 or (image_topic and len(fitting) == 1):
+        return fitting[0] if fitting else "cam0"
+    listed = ", ".join(f"#{key} ({topic})" for key, topic in topics.items())
+    raise InputError(f"{path} holds several cameras: add one of {listed} to its name")
+
+
+def _from_kalibr(name: str, entry: dict[str, Any]) -> Lens:
+    if (model := entry["camera_model"].lower()) != "pinhole":
+        raise ValueError(f"its camera model is {model}, and only pinhole is supported")
+    width, height = map(int, entry["resolution"])
+    fx, fy, cx, cy = map(float, entry["intrinsics"])
+    coefficients = tuple(map(float, entry["distortion_coeffs"]))
+    return Lens(
+        Camera(name, width, height, fx, fy, cx, cy), entry["distortion_model"], coefficients
+    )

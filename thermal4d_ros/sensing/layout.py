@@ -1,0 +1,76 @@
+"""Which part of an image is the picture, and how large an image may be."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import CameraConfig
+from thermal4d_ros.errors import InputError
+
+MAX_SIDE_PX = 8192
+_MOST_TELEMETRY_ROWS = 4
+_SENSORS_PX = {
+    (80, 60),
+    (160, 120),
+    (256, 192),
+    (320, 240),
+    (320, 256),
+    (336, 256),
+    (384, 288),
+    (464, 348),
+    (640, 480),
+    (640, 512),
+}
+
+
+class TooLargeError(InputError):
+    """An image is past the limit."""
+
+
+def check_size(origin: str, width: int, height: int) -> None:
+    """Refuse a picture before any memory is spent on it."""
+    if max(width, height) > MAX_SIDE_PX:
+        raise TooLargeError(
+            f"{origin} is {width}x{height}, and the limit is {MAX_SIDE_PX} pixels a side"
+        )
+
+
+class Window(NamedTuple):
+    """A box of an image, with right and bottom excluded."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+    image_size: tuple[int, int]
+    """Width and height."""
+
+    def cut(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        return pixels[self.top : self.bottom, self.left : self.right]
+
+
+def find_window(name: str, settings: CameraConfig, pixels: NDArray[Any]) -> Window:
+    """The picture in [H, W] or [H, W, 3] values: `crop_px`, or all but telemetry rows."""
+    height, width = pixels.shape[:2]
+    check_size(f"an image of camera {name}", width, height)
+    if settings.crop_px:
+        left, top, right, bottom = settings.crop_px
+        if right > width or bottom > height:
+            raise InputError(f"camera.{name}.crop_px reaches outside its {width}x{height} images")
+        return Window(left, top, right, bottom, (width, height))
+    top, bottom = 0, height
+    if settings.preset == "infiray" and 2 * height == 3 * width:
+        top = height // 2  # the upper half is a gain-controlled preview
+    for rows in range(1, _MOST_TELEMETRY_ROWS + 1):
+        if (width, height - rows) in _SENSORS_PX:
+            above, below = _break(pixels[rows - 1 :]), _break(pixels[::-1][rows - 1 :])
+            if max(above, below) > 8:
+                top, bottom = (rows, height) if above > below else (0, height - rows)
+    return Window(0, top, width, bottom, (width, height))
+
+
+def _break(rows: NDArray[Any]) -> float:
+    """How many times more the first row differs from the second than that from the third."""
+    first, second = np.median(abs(np.diff(rows[:3].astype(float), axis=0)).reshape(2, -1), axis=1)
+    return float(first / (second + 1))

@@ -1,0 +1,41 @@
+"""Which lens a camera's pictures came through."""
+
+import math
+from dataclasses import replace
+
+from thermal4d_ros.config import CameraConfig
+from thermal4d_ros.sensing.calibration_file import read_calibration
+from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.layout import Window
+from thermal4d_ros.sensing.lens import Lens
+
+
+def calibration_advice(name: str) -> str:
+    """What to do about a camera that has no calibration."""
+    return f"set camera.{name}.calibration_file or, for a first look, camera.{name}.fov_deg"
+
+
+class Optics:
+    """The settings' own calibration comes before that which the source gives."""
+
+    def __init__(self, name: str, settings: CameraConfig) -> None:
+        self._name, self._fov_deg = name, settings.fov_deg
+        self._own: Lens | None = None
+        if settings.calibration_file:
+            topic = settings.image_topic or ""
+            self._own = read_calibration(name, settings.calibration_file, topic)
+
+    def lens(self, given: Lens | None, window: Window) -> Lens | None:
+        """The lens of a window, whether that or the whole image was calibrated."""
+        width, height = window.right - window.left, window.bottom - window.top
+        if self._fov_deg:
+            focal = width / 2 / math.tan(math.radians(self._fov_deg) / 2)
+            centre = (width - 1) / 2, (height - 1) / 2
+            return Lens(Camera(self._name, width, height, focal, focal, *centre))
+        if (lens := self._own or given) is None:
+            return None
+        camera = lens.camera
+        if (camera.width, camera.height) == window.image_size != (width, height):
+            cx, cy = camera.cx - window.left, camera.cy - window.top
+            return replace(lens, camera=replace(camera, width=width, height=height, cx=cx, cy=cy))
+        return lens.fitted(width, height)
