@@ -76,7 +76,9 @@ def test_the_splats_have_the_standard_layout_and_the_scenes_shapes(tmp_path):
     gas, walls = rows[-len(flames.means_m) :], rows[: len(scene.surfaces)]
     assert stacked(gas, *"xyz") == pytest.approx(flames.means_m, abs=1e-4)
     assert np.exp(stacked(gas, *scales)) == pytest.approx(flames.scales_m, rel=1e-4)
-    assert 1 / (1 + np.exp(-gas["opacity"])) == pytest.approx(flames.opacities, abs=1e-4)
+    # Viewers drop what is fainter than about this.
+    assert 0.05 < np.median(1 / (1 + np.exp(-gas["opacity"]))) < 0.5
+    assert 1 / (1 + np.exp(-walls["opacity"])) == pytest.approx(scene.surfaces.opacities, abs=1e-4)
     floor = walls[(np.abs(walls["z"]) < 0.05) & scene.surfaces.located.numpy()]
     normals = Rotation.from_quat(np.roll(stacked(floor, *quats), -1, 1)).as_matrix()[:, :, 2]
     assert np.median(np.abs(normals[:, 2])) > 0.9

@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_scene_v1 import SCENE_V1
 
+from thermal4d_ros import load_scene
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.formats import queries
 from thermal4d_ros.formats.queries import nanoseconds, read_points, read_velocities, read_views
 
 POSE = np.array([[0, 0, 1, 1.5], [-1, 0, 0, 2], [0, -1, 0, 3], [0, 0, 0, 1]])
@@ -91,6 +94,17 @@ def test_bad_points_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "points.npz", **arrays)
     with pytest.raises(InputError, match=message):
         read_points(tmp_path / "points.npz")
+
+
+def test_batches_give_each_point_its_own_answer(monkeypatch):
+    scene, old = load_scene(SCENE_V1), np.load(SCENE_V1 / "answers.npz")
+    points_m, stamps_ns = old["points_m"], np.resize(old["stamps_ns"], 100)
+    monkeypatch.setattr(queries, "_POINTS_AT_ONCE", 30)
+    whole = scene.query(points_m, stamps_ns)._asdict()
+    batched = queries.answer(scene, points_m, stamps_ns)
+    assert (set(batched),) == queries.ANSWER_ARRAYS
+    for name, values in whole.items():
+        np.testing.assert_allclose(batched[name], values, rtol=1e-4)
 
 
 def test_too_many_points_are_refused_by_the_header_alone(tmp_path):

@@ -3,6 +3,7 @@
 import shutil
 import socket
 from contextlib import closing
+from dataclasses import replace
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
@@ -11,6 +12,7 @@ from test_scene_v1 import SCENE_V1
 
 from thermal4d_ros import Config, load_scene
 from thermal4d_ros.cli.viewer import FIELD, Viewer
+from thermal4d_ros.scene.generation import Generation
 
 
 @pytest.fixture
@@ -49,6 +51,18 @@ def test_the_controls_change_what_is_shown(viewed):
     assert "300 K" in viewer.legend.content
     change(viewer, viewer.high, 0.0)
     assert "300 K" in viewer.legend.content
+
+
+def test_a_fire_out_of_view_is_shown_as_its_box(viewed):
+    viewer, scene = viewed
+    (fire,) = scene.newest.emitters
+    quiet = Generation.empty(scene.device)
+    scene.history.append(replace(quiet, birth_s=scene.time_s(), remembered=(fire,)))
+    change(viewer, viewer.arrows, True)
+    corners_m = viewer.shown["fires"].points.reshape(-1, 3) + scene.origin_m
+    assert corners_m.mean(0) == pytest.approx(fire.position_m, abs=1e-4)
+    assert np.ptp(corners_m, axis=0) == pytest.approx(fire.extent_m, abs=1e-4)
+    assert "out of view" in viewer.status.content
 
 
 def test_damage_that_the_slider_reaches_is_named_and_shows_no_scene(viewed):

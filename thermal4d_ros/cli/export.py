@@ -71,6 +71,10 @@ def export_scene(
         print("warning: relative mode: no kelvin, so no maps", file=sys.stderr)
         for name in _MAPS:  # those of another scene must not pass for this one's
             (out / name).unlink(missing_ok=True)
+    if now.newest.remembered:
+        print(
+            "warning: the PLY files lack a fire that is out of view at this stamp", file=sys.stderr
+        )
     outputs = config.outputs
     if "max_field_points" not in outputs.model_fields_set:
         outputs = outputs.model_copy(update={"max_field_points": _MOST_POINTS})

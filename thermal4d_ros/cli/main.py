@@ -162,8 +162,7 @@ def query(
 
     from thermal4d_ros.scene.storage import load_scene
 
-    probes = load_scene(scene).query(points_m, stamps_ns)
-    queries.write_arrays(out, probes._asdict())
+    queries.write_arrays(out, queries.answer(load_scene(scene), points_m, stamps_ns))
     print(f"Wrote {len(points_m)} answers to {out}")
 
 

@@ -1,7 +1,10 @@
 """A saved scene in the browser. Only `thermal4d view` imports this, and with it viser."""
 
+import itertools
+import math
 import threading
 import time
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -10,20 +13,20 @@ import viser
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
+from thermal4d_ros.fields.arrows import ARROW_S, flame_arrows
+from thermal4d_ros.fields.clouds import temperature_field
 from thermal4d_ros.formats.color_scale import ColorScale
-from thermal4d_ros.formats.report import ARROW_S
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.gaussians import Drawable
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.snapshot import content, snapshot
+from thermal4d_ros.scene.snapshot import snapshot, splats
 
 GAUSSIANS, FIELD = "Gaussians", "Field"
 _HOST = "127.0.0.1"
 _TICK_S = 0.05
-_TIME_STEP_S = 0.001
-_MOST_ARROWS = 1500
-_ARROW_RGB = (80, 220, 255)  # on no part of the scale
+_LINE_RGB = (80, 220, 255)  # on no part of the scale
+_CORNERS = list(itertools.product((-0.5, 0.5), repeat=3))
+_EDGES = np.array([ends for ends in itertools.combinations(_CORNERS, 2) if math.dist(*ends) == 1])
 
 
 class _LocalServer(viser.ViserServer):
@@ -42,9 +45,9 @@ class Viewer:
         self._colors = colors = ColorScale.of(scene, config.outputs)
         self._server = server = _LocalServer(_HOST, port, "thermal4d", verbose=False)
         self.url = f"http://{_HOST}:{server.get_port()}"
-        gui, end_s = server.gui, max(scene.time_s(), _TIME_STEP_S)
+        gui, end_s = server.gui, max(math.ceil(scene.time_s() * 1000), 1) / 1000
         gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
-        self.time = gui.add_slider("Time (s)", 0.0, end_s, _TIME_STEP_S, end_s, marks=())
+        self.time = gui.add_slider("Time (s)", 0.0, end_s, 0.001, end_s, marks=())
         self.play = gui.add_checkbox("Play", False)
         self.kind = gui.add_dropdown("Show", (GAUSSIANS, FIELD))
         self.arrows = gui.add_checkbox("Velocity", False, hint=f"{ARROW_S:g} s of the gas's motion")
@@ -102,6 +105,8 @@ class Viewer:
             note = str(error)
         else:
             parts, note = self._parts(now), "Empty space may be unseen."
+            if now.newest.remembered:
+                note += " A box is a fire that is out of view, as it was last seen."
             if now.newest.forgotten:
                 note = "The flames and movers of this time were not kept, and are not shown."
         self.status.content = (
@@ -118,23 +123,23 @@ class Viewer:
                     self.shown[name], self._sent[name] = self._add(name, arrays), arrays
 
     def _parts(self, now: Scene) -> dict[str, tuple[np.ndarray, ...]]:
-        parts = {}
+        parts: dict[str, tuple[np.ndarray, ...]] = {}
+        if self.arrows.value:
+            arrows_m, _ = flame_arrows(now, self._config)
+            parts["velocity"] = (arrows_m - now.origin_m,)
+            if len(arrows_m):  # in place of the gas, which would hide them
+                now.history.append(replace(now.newest, transients=now.newest.transients[:0]))
         if self.kind.value == GAUSSIANS:
-            table = content(now)
+            table = splats(now)
             parts["surfaces"] = self._splats(table[~table.moving])
             if not now.newest.forgotten:
                 parts["moving"] = self._splats(table[table.moving])
         else:
             field = temperature_field(now, self._config)
             parts["field"] = field.points_m - now.origin_m, self._colors.rgb(field.temperature_k)
-        if self.arrows.value:
-            flow = flame_velocity(now, self._config)
-            known = np.flatnonzero(flow.confidence > 0)
-            rows = np.random.default_rng(0).permutation(known)[:_MOST_ARROWS]
-            tails_m = flow.points_m[rows] - now.origin_m
-            parts["velocity"] = (
-                np.stack([tails_m, tails_m + ARROW_S * flow.velocity_m_s[rows]], 1),
-            )
+        if fires := now.newest.remembered:
+            boxes_m = [fire.position_m - now.origin_m + _EDGES * fire.extent_m for fire in fires]
+            parts["fires"] = (np.concatenate(boxes_m),)
         return {name: arrays for name, arrays in parts.items() if len(arrays[0])}
 
     def _splats(self, table: Drawable) -> tuple[np.ndarray, ...]:
@@ -154,6 +159,8 @@ class Viewer:
             return stage.add_point_cloud(
                 name, arrays[0], arrays[1], point_size=size_m, precision="float32"
             )
-        if name == "velocity":
-            return stage.add_line_segments(name, arrays[0], _ARROW_RGB, thickness=0.004)
+        if name in ("velocity", "fires"):
+            return stage.add_line_segments(
+                name, arrays[0], _LINE_RGB, thickness=1.5, thickness_units="screen"
+            )
         return stage.add_gaussian_splats(name, *arrays)

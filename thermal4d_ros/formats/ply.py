@@ -11,7 +11,7 @@ from thermal4d_ros.formats.color_scale import ColorScale
 from thermal4d_ros.formats.overwriting import MARK
 from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.snapshot import content
+from thermal4d_ros.scene.snapshot import splats
 
 _SH_0 = 0.5 / np.sqrt(np.pi)  # the constant spherical harmonic
 _HIGHER_HARMONICS = 45  # up to degree 3, which the original viewer insists on
@@ -26,7 +26,7 @@ def ply_origin_m(scene: Scene) -> NDArray[np.float64]:
 
 def gaussians_ply(scene: Scene, colors: ColorScale) -> bytes:
     """The scene's present in the layout of 3D Gaussian Splatting, coloured by temperature."""
-    table, origin_m = content(scene), ply_origin_m(scene)
+    table, origin_m = splats(scene), ply_origin_m(scene)
     count = len(table)
     rgb = colors.rgb(scene.basis.scale.image(table.values).cpu().numpy())
     groups = {

@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,9 +17,13 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.overwriting import check_replaceable, write_output
 from thermal4d_ros.sensing.frame import Camera
 
+if TYPE_CHECKING:
+    from thermal4d_ros.scene.scene import Scene
+
 MAX_POINTS = 5_000_000
 MAX_VIEWS = 20_000
 _MAX_VIEWS_BYTES = 32 << 20
+_POINTS_AT_ONCE = 200_000
 _MAX_STAMP_S = 2**32
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\x00-\x1f]+")
 _MAX_NAME_BYTES = 200
@@ -123,6 +127,19 @@ def nanoseconds(stamps_s: ArrayLike) -> NDArray[np.int64]:
 def read_points(path: Path) -> tuple[NDArray[np.float64], NDArray[np.int64] | None]:
     """`points` [N, 3] and, if the npz file has them, `stamps` [N] as nanoseconds."""
     return _points(path, _arrays(path, ("points",), ("stamps",)))
+
+
+def answer(
+    scene: "Scene", points_m: NDArray[np.float64], stamps_ns: NDArray[np.int64] | None
+) -> dict[str, NDArray]:
+    """The arrays of an answers file, in batches that bound the memory, and in order of time."""
+    order = np.arange(len(points_m)) if stamps_ns is None else np.argsort(stamps_ns, kind="stable")
+    parts = [
+        scene.query(points_m[rows], None if stamps_ns is None else stamps_ns[rows])._asdict()
+        for rows in np.array_split(order, 1 + len(order) // _POINTS_AT_ONCE)
+    ]
+    places = np.argsort(order)
+    return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
 
 
 def read_velocities(

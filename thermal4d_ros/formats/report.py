@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
+from thermal4d_ros.fields.arrows import ARROW_S, flame_arrows
+from thermal4d_ros.fields.clouds import temperature_field
 from thermal4d_ros.formats.color_scale import ColorScale
 from thermal4d_ros.formats.figures import hazard_png
 from thermal4d_ros.formats.turntable import SCRIPT, turntable
@@ -21,9 +22,6 @@ from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import snapshot
 from thermal4d_ros.sensing.frame import Frame
-
-ARROW_S = 0.05
-"""An arrow is as long as the gas moves in this time."""
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
@@ -38,7 +36,6 @@ th { font-weight: normal } td { text-align: right; font-variant-numeric: tabular
 td { overflow-wrap: anywhere } .bar { height: .8em; background: #1558b0 }
 """
 _MAX_PICTURE_WIDTH = 1280
-_MOST_ARROWS = 500
 
 
 def write_report(
@@ -116,16 +113,13 @@ def _field(scene: Scene, config: Config, colors: ColorScale, yaw_rad: float) -> 
 
 
 def _velocity(scene: Scene, config: Config, colors: ColorScale, yaw_rad: float) -> str:
-    flow = flame_velocity(scene, config)
-    known = np.flatnonzero(flow.confidence > 0)
-    if not len(known):
+    arrows_m, readings = flame_arrows(scene, config)
+    if not len(arrows_m):
         return "<p>None: no flame was in view, or its depth or motion could not be measured.</p>"
-    speeds_m_s = np.linalg.norm(flow.velocity_m_s[known], axis=1)
-    rows = np.random.default_rng(0).permutation(known)[:_MOST_ARROWS]
-    tails_m, rgb = flow.points_m[rows], colors.rgb(flow.temperature_k[rows])
-    arrows_m = np.stack([tails_m, tails_m + ARROW_S * flow.velocity_m_s[rows]], 1)
+    speeds_m_s = np.linalg.norm(arrows_m[:, 1] - arrows_m[:, 0], axis=1) / ARROW_S
+    rgb = colors.rgb(readings)
     return (
-        f"<p>Each arrow is {ARROW_S:g} s of the gas's motion. The median speed is "
+        f"<p>Each arrow is {ARROW_S:g} s of the gas's motion. Their median speed is "
         f"{np.median(speeds_m_s):.2f} m/s, and the highest {speeds_m_s.max():.2f} m/s.</p>"
         + turntable("the velocity", arrows_m, rgb, config.outputs.field_spacing_m, yaw_rad, 0.2)
         + colors.html()

@@ -4,9 +4,11 @@ import copy
 from dataclasses import replace
 
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.scene.gaussians import Drawable
+from thermal4d_ros.scene.gaussians import Drawable, pack
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
 from thermal4d_ros.scene.scene import Scene
+
+_FLAME_OPACITY = 0.3  # of the brightest
 
 
 def snapshot(scene: Scene, stamp_ns: int | None) -> Scene:
@@ -23,8 +25,18 @@ def snapshot(scene: Scene, stamp_ns: int | None) -> Scene:
     return past
 
 
-def content(scene: Scene) -> Drawable:
-    """Every Gaussian of a scene's present, as it radiates: with no air before it."""
+def splats(scene: Scene) -> Drawable:
+    """Every Gaussian of a scene's present, for viewers that blend colours and not radiance.
+
+    Flame is thousands of Gaussians too faint for such a viewer, which would show no fire. So each
+    gets the gas's temperature, and an opacity that follows how much it glows.
+    """
     now = scene.newest
+    flames = now.flames_at(now.birth_s)
+    if len(flames):
+        glow = flames.opacities * flames.values
+        share = (glow / glow.quantile(0.9).clamp(min=1e-12)).clamp(1e-3, 1)
+        gas = flames.means_m, flames.quats, flames.scales_m, _FLAME_OPACITY * share
+        flames = replace(flames, params=pack(*gas, now.transients.content))
     surfaces = scene.surfaces.at(scene.time_s(), scene.basis.scale)
-    return Drawable.join([surfaces.drawable(), now.movers.drawable(), now.flames_at(now.birth_s)])
+    return Drawable.join([surfaces.drawable(), now.movers.drawable(), flames])
