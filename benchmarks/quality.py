@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from machine import hardware
 from ruamel.yaml import YAML
 
 
@@ -55,6 +56,7 @@ def main() -> None:
             scale = f"--kelvin-per-count={kelvin_per_count(scene)}"
             subprocess.run([*command, scale], check=True, stdout=sys.stderr)
             columns[scene.name] = score(scene, model) | {"seconds": time.monotonic() - start_s}
+    print(f"{hardware()}\n")
     print_table(columns)
 
 

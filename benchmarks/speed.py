@@ -1,23 +1,33 @@
-"""Time the rasterizer, forward and backward, against its plain PyTorch twin in the same run."""
+"""Time the rasterizer and a whole training step, against their plain PyTorch twins in one run."""
 
-import os
-import platform
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
+from machine import hardware
 
-from thermal4d_ros.render import Raster, rasterize
-from thermal4d_ros.render.device import budget_threads
+from thermal4d_ros import Camera, Config, Scene
+from thermal4d_ros.render import Raster, kernels, rasterize
+from thermal4d_ros.render.device import budget_threads, keep_freed_memory
+from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.render.reference import rasterize_reference
-from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.scene.air import Air
+from thermal4d_ros.scene.gaussians import pack
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.scene import Basis
+from thermal4d_ros.scene.solids import Solids
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.surfaces.keyframes import Keyframe
+from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
+
+CAMERA = Camera("benchmark", 320, 256, 300.0, 300.0, 159.5, 127.5)
+Work = Callable[[], object]
 
 
-def milliseconds(
-    function: Callable[..., Raster], count: int, camera: Camera, device: str, repeats: int
-) -> float:
-    """Median time for splats of 0.8 to 2.5 pixels spread over the picture."""
+def splats(count: int, camera: Camera, device: str) -> list[torch.Tensor]:
+    """The arguments of `rasterize`, for splats of 0.8 to 2.5 pixels spread over the picture."""
     torch.manual_seed(0)
     depth_m = 2 + 4 * torch.rand(count, 1)
     slopes = (torch.rand(count, 2) - 0.5) * torch.tensor([camera.width, camera.height]) / camera.fx
@@ -29,33 +39,74 @@ def milliseconds(
         torch.rand(count, 1),
         torch.eye(4),
     ]
-    leaves = [tensor.to(device).requires_grad_() for tensor in tensors]
+    return [tensor.to(device) for tensor in tensors]
+
+
+def rasterizing(function: Callable[..., Raster], count: int, camera: Camera, device: str) -> Work:
+    """A pass forward and back."""
+    leaves = [tensor.requires_grad_() for tensor in splats(count, camera, device)]
+    return lambda: torch.autograd.grad(function(*leaves, camera).colors.sum(), leaves)
+
+
+def scene_of(count: int, camera: Camera, device: str) -> Scene:
+    """With those splats for its surfaces."""
+    *shape, colors, _ = splats(count, camera, device)
+    scene = Scene(Basis(scale=ValueScale(True, 8.5, 1.5)), torch.device(device))
+    pixel_m = shape[0][:, 2] / camera.fx
+    solids = Solids.seeded(pack(*shape, colors[:, 0]), pixel_m, pixel_m > 0, 0.0)
+    scene.surfaces, scene.air = Surfaces.of(solids), Air(0.004).to(device)
+    return scene
+
+
+def stepping(count: int, camera: Camera, device: str, twin: bool = False) -> Work:
+    """Culling, the air, rasterizing, the losses and Adam. Each call starts from the same splats."""
+    scene, values = scene_of(count, camera, device), torch.rand(camera.height, camera.width)
+    values, viewpoint = values.to(device), Viewpoint(camera, torch.eye(4, device=device))
+    observation = Observation(viewpoint, 0.0, values, values >= 0, values < 0, None)
+    keyframe = Keyframe(observation, values >= 0, 3.0, depth_m=2.5 + values)
+    optimiser, start = SurfaceOptimiser(scene, Config()), scene.surfaces.params.clone()
+
+    def step() -> None:
+        scene.surfaces.params.copy_(start)
+        kernels.TWINS_ONLY = twin
+        optimiser.learn(keyframe)
+        kernels.TWINS_ONLY = False
+
+    return step
+
+
+def milliseconds(work: Work, repeats: int, wait: Work = lambda: None) -> float:
+    """The median, after a first call that may compile."""
     times = []
     for _ in range(repeats + 1):
-        start = time.perf_counter()
-        function(*leaves, camera).colors.sum().backward()
-        leaves[-1].grad.cpu()  # waits for the GPU
-        times.append(1000 * (time.perf_counter() - start))
+        start_s = time.perf_counter()
+        work()
+        wait()
+        times.append(1000 * (time.perf_counter() - start_s))
     return statistics.median(times[1:])
 
 
 def main() -> None:
     """Print the table."""
-    large = Camera("large", 320, 256, 300.0, 300.0, 159.5, 127.5)
-    small = large.resized(80, 64)
-    cores = len(os.sched_getaffinity(0))
-    print(f"{platform.machine()}, {cores} cores, torch {torch.__version__}")
-    rows = [("cpu", 1), ("cpu", cores)] + [("cuda", cores)] * torch.cuda.is_available()
-    for device, threads in rows:
-        budget_threads(threads)
-        name = torch.cuda.get_device_name() if device == "cuda" else f"CPU, {threads} threads"
-        full = milliseconds(rasterize, 50_000, large, device, 40)
-        ours = milliseconds(rasterize, 3_125, small, device, 40)
-        plain = milliseconds(rasterize_reference, 3_125, small, device, 2)
-        print(
-            f"{name}: 50,000 splats at 320x256 in {full:.1f} ms; "
-            f"3,125 at 80x64 {plain / ours:.0f} times as fast as the reference"
-        )
+    keep_freed_memory()
+    small = CAMERA.resized(80, 64)
+    rows = {
+        "Rasterizer, 50,000 splats at 320×256": rasterizing(rasterize, 50_000, CAMERA, "cpu"),
+        "Training step at that size": stepping(50_000, CAMERA, "cpu"),
+        "The step by autograd": stepping(50_000, CAMERA, "cpu", twin=True),
+        "Rasterizer, 3,125 splats at 80×64": rasterizing(rasterize, 3125, small, "cpu"),
+        "The PyTorch reference, at that size": rasterizing(rasterize_reference, 3125, small, "cpu"),
+    }
+    print(f"{hardware()}, torch {torch.__version__}\n")
+    print("| ms | 1 thread | 2 threads | Ratio |\n|---|---|---|---|")
+    for name, work in rows.items():
+        # In turns, so that a machine whose speed drifts treats both alike.
+        turns = []
+        for threads in (1, 2) * (1 if "reference" in name else 7):
+            budget_threads(threads)
+            turns.append(milliseconds(work, 3))
+        one, two = (statistics.median(turns[first::2]) for first in (0, 1))
+        print(f"| {name} | {one:.1f} | {two:.1f} | {one / two:.2f} |")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
 from thermal4d_ros.pipeline.views import ViewPlacer
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.transforms import TransformTree
+from thermal4d_ros.turns import FRAMES, turn
 
 if TYPE_CHECKING:
     from thermal4d_ros.pipeline.modelling import Modelling
@@ -168,7 +169,7 @@ class LivePipeline:
                     return
                 job = self._unscreened.popleft()
                 model_sources = tuple(self._model_sources) if job.epoch == self._epoch else ()
-            with self._stage("detector"):
+            with self._stage("detector"), turn(FRAMES):
                 if screening is None or job.epoch != epoch:
                     screening = Screening(self._config, self._sink, self._stopwatch)
                     epoch = job.epoch

@@ -10,6 +10,7 @@ from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.pipeline.products import Sink
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back
 from thermal4d_ros.pipeline.views import Viewpoints
+from thermal4d_ros.turns import FIELDS, turn
 
 if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import Scene
@@ -89,7 +90,7 @@ class Outputs:
             if shown is None or _starts_afresh(shown, model):
                 publishing = Publishing(*self._parts)
             fresh, shown = model is not shown, model
-            with self._stage():
+            with self._stage(), turn(FIELDS):
                 if fresh and model.loaded:
                     publishing.loaded(model.scene)
                 elif fresh and (sources := publishing.fields(model.scene)):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from thermal4d_ros import turns
 from thermal4d_ros.config import Config
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.pipeline.products import RecordingSink, Stats
@@ -55,7 +56,9 @@ class RealtimePipeline:
             self._wall_minus_data_ns = None
         if self._wall_minus_data_ns is None:
             self._wall_minus_data_ns = time.monotonic_ns() - stamp_ns
+        turns.release()
         time.sleep(max(stamp_ns + self._wall_minus_data_ns - time.monotonic_ns(), 0) / 1e9)
+        turns.claim(turns.FRAMES)  # The caller goes on to read the next frames.
         self._live.submit(frames, transforms)
         self.recording.diagnose(self.stats)
 
@@ -67,6 +70,7 @@ class RealtimePipeline:
 
     def close(self) -> None:
         """Stop the threads."""
+        turns.release()
         self._live.close()
 
     def _raise_failure(self) -> None:

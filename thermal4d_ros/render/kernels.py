@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from thermal4d_ros.turns import stand_aside
+
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
 
@@ -26,7 +28,11 @@ TWINS_ONLY = False
 
 
 def fusable(*tensors: Tensor) -> bool:
-    """Whether a kernel may stand in for torch: on a CPU, and with no gradient to carry."""
+    """Whether a kernel may stand in for torch: on a CPU, and with no gradient to carry.
+
+    Training comes by here every few operations, so this is also where it gives way.
+    """
+    stand_aside()
     for tensor in tensors:
         if not tensor.is_cpu or (tensor.requires_grad and torch.is_grad_enabled()):
             return False

@@ -118,7 +118,9 @@ class Reconstructor:
         self._surfaces.make_way(blobs, birth_s)
 
         transients, fires = self._flames.seed(blobs, birth_s)
-        lifespan_s = max(config.flames.lifespan_s, min(2 * interval_s, _LONGEST_LIFESPAN_S))
+        # Over sets that were skipped, a flame as it was is a better guess than one carried away.
+        frame_s = min(m.observation.time_s - m.previous.time_s if m.previous else interval_s for m in motions)
+        lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
         generation = Generation(
             birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
         )

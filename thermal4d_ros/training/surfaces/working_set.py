@@ -14,8 +14,8 @@ from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
 _KEPT_SHARE = 0.85
-_CELL_RANGES = 0.4
-_LEAST_PACK = 100
+_CELL_RANGES = 0.5
+_LEAST_PACK = 16
 _HOLED_GAUSSIANS = 50
 
 

@@ -1,0 +1,135 @@
+"""Build gsplat, check the GPU's results against the CPU's, and time it.
+
+It exits with status 1 if they disagree. `--device cpu --scale 0.1` tries the script itself.
+"""
+
+import argparse
+import os
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import torch
+from machine import hardware
+from speed import CAMERA, milliseconds, rasterizing, scene_of, splats, stepping
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from thermal4d_ros import InputError, Reconstructor
+from thermal4d_ros.messages.outgoing import MessageSink
+from thermal4d_ros.pipeline.live import LivePipeline
+from thermal4d_ros.render import kernels, rasterize
+from thermal4d_ros.render.device import choose_device
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.sim import Ring, Robot, Simulation
+
+_WAITING = ("_local_scalar_dense", "nonzero", "unique", "bincount", "equal", "masked_select")
+
+
+def raster_error(device: str) -> float:
+    """The worst relative difference from the CPU of the picture and of any gradient."""
+    results = []
+    for place in ("cpu", device):
+        leaves = [tensor.requires_grad_() for tensor in splats(20_000, CAMERA, place)]
+        raster = rasterize(*leaves, CAMERA)
+        planes = torch.stack([raster.colors[0], raster.depth_m, raster.alpha])
+        gradients = torch.autograd.grad(
+            (planes * torch.randn(planes.shape).to(place)).sum(), leaves
+        )
+        results.append([t.detach().cpu() for t in (planes, *gradients[:-1], gradients[-1][:3])])
+    return max(float((a - b).norm() / a.norm()) for a, b in zip(*results, strict=True))
+
+
+def model_errors(device: str) -> tuple[float, float]:
+    """Differences from the CPU after a short drive: of the fire's power, and of a view in K."""
+    simulation, powers_w, images = Simulation(rig=Robot(start_x_m=1.5), width=96, height=72), [], []
+    sets = [simulation.frames(t_s) for t_s in simulation.times_s[:8]]
+    for place in ("cpu", device):
+        reconstructor = Reconstructor(simulation.config(device=place))
+        for frames in sets:
+            reconstructor.add_frames(frames, 6)
+        scene, frame = reconstructor.scene, sets[-1][0]
+        powers_w.append(sum(fire.power_w for fire in scene.newest.emitters))
+        images.append(scene.render(frame.camera, frame.world_from_camera).image)
+    return abs(powers_w[1] / powers_w[0] - 1), float(np.nanmedian(np.abs(images[1] - images[0])))
+
+
+def operations(device: str) -> Counter[bool]:
+    """A set's operations, by whether the host must wait for their result. It is a lower bound:
+    indexing by a mask and copies to the host wait too."""
+    counts: Counter[bool] = Counter()
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            counts[any(name in str(func) for name in _WAITING)] += not func.is_view
+            return func(*args, **kwargs or {})
+
+    simulation = Simulation(rig=Robot(start_x_m=1.5), width=96, height=72)
+    reconstructor, kernels.TWINS_ONLY = Reconstructor(simulation.config(device=device)), True
+    for t_s in simulation.times_s[:2]:
+        reconstructor.add_frames(simulation.frames(t_s), 4)
+    with Counting():
+        reconstructor.add_frames(simulation.frames(simulation.times_s[2]), 4)
+    kernels.TWINS_ONLY = False
+    return counts
+
+
+def skipped_share(device: str, width: int, height: int) -> float:
+    """Of the frames of three cameras at 30 Hz, once the first have been trained on."""
+    simulation = Simulation(Ring(), rate_hz=30, duration_s=5, width=width, height=height)
+    sets = [simulation.frames(t_s) for t_s in simulation.times_s]
+    config = simulation.config(device=device)
+    with closing(LivePipeline(config, MessageSink(config, lambda *_: None))) as live:
+        live.submit(sets[0])
+        for _ in range(2):  # The first call may be answered before the set is taken.
+            live.call(lambda scene: None).result()
+        start_s = time.monotonic()
+        for t_s, frames in zip(simulation.times_s[1:], sets[1:], strict=True):
+            time.sleep(max(0, start_s + t_s - time.monotonic()))
+            live.submit(frames)
+    if live.first_failure:
+        raise live.first_failure
+    return live.stats.frames_skipped / live.stats.frames_received
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the pictures' sides")
+    args = parser.parse_args()
+    os.environ.setdefault("MAX_JOBS", "4")  # Each compiler takes gigabytes.
+    try:
+        on_gpu = choose_device(args.device).type == "cuda"  # which builds gsplat
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    device, wait = args.device, torch.cuda.synchronize if on_gpu else lambda: None
+    print(f"{torch.cuda.get_device_name(device) if on_gpu else 'No GPU'}; {hardware()}\n")
+    print("| | Measured | Wanted |\n|---|---|---|")
+    errors, limits = (raster_error(device), *model_errors(device)), (0.01, 0.1, 0.3)
+    names = "rasterizer and its gradients", "fire's power", "view, median in K"
+    for name, error, limit in zip(names, errors, limits, strict=True):
+        print(f"| Difference from the CPU: {name} | {error:.2g} | under {limit} |")
+
+    camera = CAMERA.resized(round(640 * args.scale), round(512 * args.scale))
+    count = round(300_000 * args.scale**2)
+    scene = scene_of(count, camera, device)
+    scene.history.append(Generation.empty(scene.device))
+    view_ms = milliseconds(lambda: scene.render(camera, np.eye(4)), 50, wait)
+    print(f"| Views of {count:,} Gaussians a second | {1000 / view_ms:.0f} | 500 |")
+    step_ms = milliseconds(stepping(count, camera, device), 50, wait)
+    bare_ms = milliseconds(rasterizing(rasterize, count, camera, device), 50, wait)
+    print(f"| A step against the bare rasterizer | {step_ms / bare_ms:.2f} | 1.5 |")
+    counts = operations(device)
+    print(f"| Operations of a set; those that wait | {counts.total()}; {counts[True]} | |")
+    skipped = skipped_share(device, camera.width, camera.height)
+    print(
+        f"| Frames skipped, of three {camera.width}×{camera.height} cameras | {skipped:.0%} | 0% |"
+    )
+    if on_gpu:
+        print(f"| Peak GPU memory, GB | {torch.cuda.max_memory_reserved() / 1e9:.2f} | under 4 |")
+    sys.exit(not all(error < limit for error, limit in zip(errors, limits, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
