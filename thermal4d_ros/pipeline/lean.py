@@ -29,3 +29,9 @@ def for_live(config: Config) -> Config:
     # The detector and the outputs need a core, and a thread that waits for one stalls the others.
     spare = min(max(len(os.sched_getaffinity(0)) - 1, 1), _MOST_THREADS)
     return config.model_copy(update=changes | {"threads": config.threads or spare})
+
+
+def trains_apart(config: Config) -> bool:
+    """Whether live training gets a process of its own: on a CPU, if a second core may be used."""
+    cores = config.threads or len(os.sched_getaffinity(0))
+    return cores > 1 and choose_device(config.device).type == "cpu"

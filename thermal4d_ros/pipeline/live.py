@@ -178,12 +178,13 @@ class LivePipeline:
     def _work(self, history_dir: Path | None, has_floor: bool) -> None:
         try:
             # Imported here so that the detector runs while torch loads and the kernels compile.
-            from thermal4d_ros.pipeline.lean import for_live
+            from thermal4d_ros.pipeline.lean import for_live, trains_apart
             from thermal4d_ros.pipeline.modelling import Modelling
 
             config = for_live(self._config)
             self._steps = config.training.live_steps_per_frame
-            self.ready.set_result(Modelling(config, self._stopwatch, history_dir, has_floor))
+            apart = trains_apart(self._config)
+            self.ready.set_result(Modelling(config, self._stopwatch, history_dir, has_floor, apart))
         except Exception as error:
             self._fail("model start", error)
             self.ready.set_exception(error)
@@ -192,7 +193,7 @@ class LivePipeline:
                 self._changed.wait_for(lambda: self._calls or self._untrained or self._closed)
                 waiting = len(self._calls)
                 if not waiting and self._untrained is None:
-                    return
+                    break
             # Only those that wait now, so that a stream of requests cannot starve training.
             for _ in range(waiting):
                 self._answer()
@@ -203,6 +204,8 @@ class LivePipeline:
             if job is not None:
                 with self._stage("model"):
                     self._train(self.ready.result(), job)
+        if not self.ready.exception():
+            self.ready.result().close()
 
     def _answer(self) -> None:
         with self._changed:

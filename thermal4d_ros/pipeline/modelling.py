@@ -7,6 +7,7 @@ from tempfile import mkdtemp
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
+from thermal4d_ros.pipeline.trainer_process import TrainerProcess
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.reconstructor import Reconstructor
@@ -14,17 +15,30 @@ from thermal4d_ros.training.warm_up import warm_up
 
 
 class Modelling:
-    """Trains on frames, and starts afresh when it must."""
+    """Trains on frames, and starts afresh when it must. `apart`: in a process of its own."""
 
     def __init__(
-        self, config: Config, stopwatch: Stopwatch, history_dir: Path | None, has_floor: bool
+        self,
+        config: Config,
+        stopwatch: Stopwatch,
+        history_dir: Path | None,
+        has_floor: bool,
+        apart: bool = False,
     ) -> None:
         self._config = config
         self._stopwatch = stopwatch
         self._history_dir = history_dir
         self._has_floor = has_floor
+        self._process = TrainerProcess(config, has_floor) if apart else None
         warm_up(config)
         self.restart()
+        if self._process:
+            self._process.follow(self.reconstructor.scene)
+
+    def close(self) -> None:
+        """Train no more."""
+        if self._process:
+            self._process.close()
 
     def restart(self, scene: Scene | None = None) -> None:
         """Forget everything, and go on from `scene` if there is one."""
@@ -50,5 +64,8 @@ class Modelling:
             self.restart()
         before = self.reconstructor.scene.history.at(float("inf"))
         with self._stopwatch("training"):
-            self.reconstructor.add_frames(frames, steps, skipped=skipped)
+            if self._process:
+                self._process.add_frames(self.reconstructor.scene, frames, steps, skipped)
+            else:
+                self.reconstructor.add_frames(frames, steps, skipped=skipped)
         return self.reconstructor.scene.history.at(float("inf")) is not before

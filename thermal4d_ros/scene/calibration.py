@@ -11,6 +11,7 @@ from torch import Tensor
 _DEGREE = 3
 _POWERS = [(i, j) for i in range(_DEGREE + 1) for j in range(_DEGREE + 1 - i)]
 _MOST_PER_CAMERA = 2**16  # 36 minutes at 30 Hz
+_REVISED = 512
 SHADING_TERMS = 1 + len(_POWERS)
 """The logarithm of the gain, then the coefficients of the offset, the constant one first."""
 
@@ -102,11 +103,21 @@ class Calibration:
             self._kinds()[kind].tables[name] = table.cpu().numpy()
 
     def latest(self) -> "Calibration":
-        """A copy with only each camera's last rows."""
+        """A copy with only each camera's last rows, which are all that training still revises."""
         twin = Calibration(self.poses._device)
         for kind, tracks in self._kinds().items():
-            twin._kinds()[kind].tables = {name: t[-1:].copy() for name, t in tracks.tables.items()}
+            twin._kinds()[kind].tables = {
+                name: t[-_REVISED:].copy() for name, t in tracks.tables.items()
+            }
         return twin
+
+    def extend(self, latest: "Calibration") -> None:
+        """Take over another's rows, from its first ones on."""
+        for ours, theirs in zip(self._kinds().values(), latest._kinds().values(), strict=True):
+            for name, new in theirs.tables.items():
+                old = ours.tables.get(name, new)
+                old = old[old[:, 0] < new[:, 0].min(initial=np.inf)]
+                ours.tables[name] = np.concatenate([old, new])[-_MOST_PER_CAMERA:]
 
     def drop_faulty(self) -> None:
         """Forget the rows that are not finite."""

@@ -146,6 +146,12 @@ class Scene:
             twin.history.append(self.newest)
         return twin
 
+    def advance_to(self, present: "Scene") -> None:
+        """Become the `present` of a copy that has been trained on one more set, and keep the past."""
+        self.history.append(present.newest)
+        self.calibration.extend(present.calibration)
+        vars(self).update(vars(present), history=self.history, calibration=self.calibration)
+
     def time_s(self, stamp_ns: int | None = None) -> float:
         """Seconds from the origin to a stamp, or to the newest frame."""
         stamp_ns = self.stamp_ns if stamp_ns is None else stamp_ns

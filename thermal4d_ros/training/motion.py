@@ -18,7 +18,8 @@ _FLICKER_MEMORY_S = 0.3
 _LEAST_FLICKERING = 0.05  # share of a hot area
 _CORE_SHARE = 0.25  # of a fire's peak
 _WARMER_TONE = 0.25
-_NEAREST_M = 1.0
+_NEAREST_M, _GUESS_M = 1.0, 4.0
+_LONGEST_SKIP_S = 0.05
 _PLATE_FRAMES, _PLATE_S, _PLATE_EVERY = 16, 1.0, 4
 
 
@@ -94,17 +95,24 @@ class MotionFinder:
         self._flame_value = flame_value
         self._tracks: dict[str, _Track] = {}
 
-    def glimpse(self, observation: Observation) -> None:
-        """Note a picture that is not trained on, for the next one to be compared with."""
+    def glimpse(self, observation: Observation, backdrop: Backdrop) -> None:
+        """Note a picture that is not trained on, for the next one to be compared with.
+
+        The backdrop is that next one's, which is near enough.
+        """
         track = self._tracks.get(observation.name)
         if track and track.last.viewpoint.camera == observation.viewpoint.camera:
-            elapsed_s = observation.time_s - track.last.time_s
             if not observation.shares_pose(track.last):
                 track.same_pose.clear()
-            track.last, track.flicker_s = (
-                observation,
-                (track.flicker_s - abs(elapsed_s)).clamp(min=0),
-            )
+                points_m = observation.viewpoint.unproject(
+                    backdrop.measured_depth_m.nan_to_num(_GUESS_M)
+                )
+                track.flicker_s = sample(
+                    track.flicker_s, track.last.viewpoint.project(points_m)[0], "nearest"
+                )
+            # What was skipped is no sign that a flame has stopped flickering.
+            elapsed_s = min(abs(observation.time_s - track.last.time_s), _LONGEST_SKIP_S)
+            track.last, track.flicker_s = observation, (track.flicker_s - elapsed_s).clamp(min=0)
         else:
             self._tracks[observation.name] = _Track(
                 observation, torch.zeros_like(observation.values)
@@ -178,7 +186,7 @@ class MotionFinder:
                 least = torch.stack([earlier.tones for earlier in track.same_pose]).amin(0)
                 changed |= tones > least + _WARMER_TONE
         else:
-            known_m = backdrop.measured_depth_m.nan_to_num(4 * _NEAREST_M)
+            known_m = backdrop.measured_depth_m.nan_to_num(_GUESS_M)
             pixels, _ = last.viewpoint.project(viewpoint.unproject(known_m))
             carried_s = sample(track.flicker_s, pixels, "nearest")
             changed, compared = _moved_from(last, observation, pixels, fiery)

@@ -119,7 +119,9 @@ class Reconstructor:
 
         transients, fires = self._flames.seed(blobs, birth_s)
         # Over sets that were skipped, a flame as it was is a better guess than one carried away.
-        frame_s = min(m.observation.time_s - m.previous.time_s if m.previous else interval_s for m in motions)
+        frame_s = min(
+            m.observation.time_s - m.previous.time_s if m.previous else interval_s for m in motions
+        )
         lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
         generation = Generation(
             birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
@@ -163,8 +165,10 @@ class Reconstructor:
         for seen in (glimpses, raws):
             self._surfaces.doubt(self._calibrator.align(seen, self._surfaces.keyframes.items))
         views = self._calibrator.correct(raws)
+        backdrops = {observation.viewpoint.camera: backdrop for observation, backdrop in views}
         for raw in glimpses:
-            self._motion.glimpse(corrected(raw, self.scene))
+            if backdrop := backdrops.get(raw.viewpoint.camera):
+                self._motion.glimpse(corrected(raw, self.scene), backdrop)
         return [self._motion.split(*view) for view in views]
 
     def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
