@@ -1,4 +1,5 @@
-# A robot with two thermal cameras. Copy this file and change it to match yours:
+# A robot with two thermal cameras. Copy this file and change it to match yours, or have
+# `thermal4d inspect BAG` draft one. docs/cameras.md explains the choices.
 #
 #   ros2 launch thermal4d_ros reconstruct.launch.py config:=rig.yaml
 #   thermal4d inspect BAG --config rig.yaml
@@ -29,11 +30,17 @@
         # Only if CameraInfo is not beside the images, or names no optical frame:
         # camera_info_topic: /left/camera_info
         # frame_id: left_optical_frame
+        # If that frame has x forward and z up:
+        # optical: false
+        # Instead of CameraInfo, a ROS, OpenCV or Kalibr file:
+        # calibration_file: /path/to/left.yaml
       right:
         image_topic: /right/image_raw
         kelvin_per_count: 0.04
-        # Instead of a scale, one of: boson, gazebo, infiray, lepton, optris, seek.
+        # Instead of a scale, one of: a70, ax5, boson, gazebo, infiray, lepton, optris, seek, or
+        # kelvin or celsius for floating-point images.
         # preset: lepton
+        # gain: high
         # Added to the stamps; negative for a driver that stamps images as they arrive.
         # time_offset_s: -0.03
 

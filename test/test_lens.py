@@ -147,3 +147,18 @@ def test_shrinking_keeps_a_sparse_depth():
     small = shrink(Frame(CAMERA, 1, np.eye(4), image, depth_m=depth_m), 40)
     assert np.argwhere(np.isfinite(small.depth_m)).tolist() == [[2, 1]]
     assert small.depth_m[2, 1] == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize("size", [(80, 64), (113, 90), (37, 30)])
+def test_averaging_gives_what_opencv_gives_round_holes_too(size):
+    values = np.random.default_rng(0).uniform(280, 320, (128, 160)).astype(np.float32)
+    values[5:60:3, 20:70], values[100:, 131:] = np.nan, np.nan
+    total, coverage = (
+        cv2.resize(plane.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+        for plane in (np.nan_to_num(values), ~np.isnan(values))
+    )
+    found = shrink(Frame(CAMERA, 1, np.eye(4), values, radiometric=False), size[0]).image
+    np.testing.assert_allclose(
+        found[coverage > 0.51], (total / coverage.clip(0.5))[coverage > 0.51], 1e-4
+    )
+    assert np.isnan(found[coverage < 0.49]).all()

@@ -35,8 +35,8 @@ class StuckPixels:
 
     def __init__(self, hot_k: float) -> None:
         self._hot_k = hot_k
-        self._suspects = np.zeros(0, _SUSPECT)
-        self._earlier = np.empty((0, 0), np.float32)
+        self._suspects: NDArray[np.void] = np.zeros(0, _SUSPECT)
+        self._earlier: NDArray[np.float32] = np.empty((0, 0), np.float32)
         self._frames = 0
         self.undecided_px: list[tuple[int, int]] = []
         """Column and row of the hot pixels that may be stuck, and are kept."""

@@ -1,7 +1,8 @@
 """From a real lens's picture to an ideal pinhole's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -94,23 +95,28 @@ def undistort(
     lens: Lens, frame: Frame, max_width_px: int | None = None, keep_k: Sequence[float] = _HOT_K
 ) -> Frame:
     """The whole field of view on the pinhole of `lens_map`, NaN outside the picture."""
-    # Only a lens that distorts pays for loading Numba.
-    from thermal4d_ros.sensing.resampling import resample
+    from thermal4d_ros.sensing.resampling import resample  # Numba is slow to load
 
     table = lens_map(lens, max_width_px)
 
-    def warp(values: NDArray[Any]) -> NDArray[np.float32]:
+    def warp(values: NDArray[Any], rows: slice = np.s_[:]) -> NDArray[np.float32]:
         padded = cv2.copyMakeBorder(values, 2, 2, 2, 2, cv2.BORDER_REPLICATE)
-        return resample(np.asarray(padded, np.float32), table.starts, table.phases)
+        return resample(np.asarray(padded, np.float32), table.starts[rows], table.phases[rows])
 
+    clipped = None
+    if frame.clipped is not None:
+        clipped = np.zeros(table.starts.shape, bool)
+        if len(rows := table.targets[frame.clipped.ravel()] // table.camera.width):
+            near = np.s_[max(rows.min() - 4, 0) : rows.max() + 5]
+            clipped[near] = warp(frame.clipped.view(np.uint8), near) >= 0.25
     result = replace(
         frame,
         camera=table.camera,
         image=warp(frame.image),
-        clipped=None if frame.clipped is None else warp(frame.clipped.view(np.uint8)) >= 0.25,
+        clipped=clipped,
         encoder_image=None if frame.encoder_image is None else warp(frame.encoder_image),
     )
-    _keep_hot_spots(frame, result, table.targets.take, keep_k)
+    _keep_hot_spots(frame, result, table.targets, keep_k)
     return result
 
 
@@ -127,21 +133,18 @@ def shrink(
     camera = frame.camera
     if max_width_px is None or camera.width <= max_width_px:
         return frame
+    from thermal4d_ros.sensing.resampling import area_mean
+
     size = width, height = max_width_px, max(1, round(camera.height * max_width_px / camera.width))
 
     def average(values: NDArray[Any], least_known: float = 0.5) -> NDArray[np.float32]:
-        mean = cv2.resize(np.asarray(values, np.float32), size, interpolation=cv2.INTER_AREA)
-        if not np.isnan(mean.min()):
-            return np.asarray(mean, np.float32)
-        known = ~np.isnan(values)
-        coverage = average(known)
-        coverage[coverage < least_known] = np.nan
-        return average(np.where(known, values, np.float32(0))) / coverage
-
-    def target_of(index: NDArray[np.intp]) -> NDArray[np.intp]:
-        row, column = np.divmod(index, camera.width)
-        row = (2 * row + 1) * height // (2 * camera.height)
-        return np.asarray(row * width + (2 * column + 1) * width // (2 * camera.width))
+        values = np.ascontiguousarray(values, np.float32)
+        # OpenCV is the faster only for whole ratios, and knows nothing of holes.
+        if camera.width % width == camera.height % height == 0 and not np.isnan(values.min()):
+            return np.asarray(cv2.resize(values, size, interpolation=cv2.INTER_AREA), np.float32)
+        mean = np.empty((height, width), np.float32)
+        area_mean(values, mean, least_known)
+        return mean
 
     # Averaging radiance, not kelvin, keeps the power of a hot spot smaller than a new pixel.
     if frame.radiometric:
@@ -155,35 +158,38 @@ def shrink(
         image=image,
         clipped=None if frame.clipped is None else np.zeros(image.shape, bool),
         # Inverse depth is linear across a plane. A sparse scan covers little of any pixel.
-        depth_m=None if frame.depth_m is None else 1 / average(1 / frame.depth_m, 1e-3),
+        depth_m=None if frame.depth_m is None else average(1 / frame.depth_m, 1e-3) ** -1,
         encoder_image=None if frame.encoder_image is None else average(frame.encoder_image),
     )
-    _keep_hot_spots(frame, result, target_of, keep_k)
+    _keep_hot_spots(frame, result, _shrunk_targets(frame.image.shape, image.shape), keep_k)
     return result
 
 
+@lru_cache(maxsize=8)
+def _shrunk_targets(shape: tuple[int, int], smaller: tuple[int, int]) -> NDArray[np.int32]:
+    """For each pixel, the flat index of the larger one that holds its centre."""
+    rows, columns = (
+        (2 * np.arange(many) + 1) * few // (2 * many)
+        for many, few in zip(shape, smaller, strict=True)
+    )
+    return np.asarray(rows[:, None] * smaller[1] + columns, np.int32).ravel()
+
+
 def _keep_hot_spots(
-    before: Frame, after: Frame, target_of: Callable[[Any], Any], keep_k: Sequence[float]
+    before: Frame, after: Frame, targets: NDArray[np.int32], keep_k: Sequence[float]
 ) -> None:
     """Put back into `after` the clipped flags, and the levels that a small spot has lost.
 
     A spot is raised to the level and no further, which adds the least power.
     """
-    image, width = after.image.reshape(-1), after.camera.width
-    hot = np.flatnonzero(before.image >= keep_k[0]) if before.radiometric and keep_k else ()
-    if len(hot):
-        targets, hot_k = target_of(hot), before.image.take(hot)
-        lost = (targets >= 0) & ~(image[targets] >= np.minimum(hot_k, keep_k[-1]))
-        targets, hot_k = targets[lost], hot_k[lost]
-        row, column = np.divmod(targets, width)
-        rows = (row + np.arange(-1, 2)[:, None, None]).clip(0, after.camera.height - 1)
-        columns = (column + np.arange(-1, 2)[:, None]).clip(0, width - 1)
-        nearby_k = np.fmax.reduce(image[rows * width + columns], (0, 1))
-        for level_k in keep_k:
-            # One step up, so that rounding to float32 cannot leave it under the level.
-            raised_k = np.nextafter(np.float32(level_k), np.float32("inf"))
-            image[targets[(hot_k >= level_k) & ~(nearby_k >= level_k)]] = raised_k
+    from thermal4d_ros.sensing.resampling import restore_levels
+
+    if before.radiometric and keep_k:
+        hot = np.flatnonzero(before.image >= keep_k[0])
+        restore_levels(
+            after.image, targets[hot], before.image.take(hot), np.array(keep_k, np.float32)
+        )
     if before.clipped is not None and after.clipped is not None:
-        targets = target_of(np.flatnonzero(before.clipped))
-        after.clipped.put(targets[targets >= 0], True)
+        flagged = targets[np.flatnonzero(before.clipped)]
+        after.clipped.put(flagged[flagged >= 0], True)
         after.clipped[np.isnan(after.image)] = False

@@ -52,7 +52,7 @@ class GainWatch:
 
     def __init__(self, least_ratio: float) -> None:
         self._least_ratio = least_ratio
-        self._previous_k = np.empty(0, np.float32)
+        self._previous_k: NDArray[np.float32] = np.empty(0, np.float32)
         self._factor = 1.0
 
     def __call__(self, samples_k: NDArray[np.float32]) -> float:

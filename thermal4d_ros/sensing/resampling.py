@@ -1,9 +1,9 @@
-"""Cubic resampling through a table, in one pass that does not hold the GIL.
+"""Resampling in single passes that do not hold the GIL. They are serial, so any thread may call.
 
-OpenCV needs five passes for the same result, and test_lens.py holds this kernel to them. It is
-serial, so any thread may call it.
+OpenCV needs several passes for each result, and test_lens.py holds these kernels to them.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +17,7 @@ from thermal4d_ros.sensing.lens_maps import PHASES
 # An intrinsic is called without its first argument, which type checkers cannot follow.
 intrinsic: Callable[..., Any] = extending.intrinsic
 
+_kernel = njit(cache=True, nogil=True, error_model="numpy")
 _FOUR = ir.VectorType(ir.FloatType(), 4)
 
 
@@ -70,7 +71,7 @@ def resample(
     return result
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@_kernel
 def _resample(
     pixels: Any, starts: Any, phases: Any, result: Any, stride: int, weights: Any
 ) -> None:
@@ -92,3 +93,53 @@ def _resample(
         a, b = pixels[unsigned(upper)], pixels[unsigned(upper + 1)]
         c, d = pixels[unsigned(lower)], pixels[unsigned(lower + 1)]
         result[index] = min(max(value, min(min(a, b), min(c, d))), max(max(a, b), max(c, d)))
+
+
+@_kernel
+def area_mean(values: Any, result: Any, least_known: float) -> None:
+    """Fill a smaller [h, w] result with the means of the [H, W] values that are not NaN.
+
+    A pixel of which less than a share `least_known` is covered by those becomes NaN.
+    """
+    (height, width), (rows, columns) = values.shape, result.shape
+    down, across = height / rows, width / columns
+    sums, areas = np.empty(width, np.float32), np.empty(width, np.float32)
+    for row in range(rows):
+        sums[:], areas[:] = 0, 0
+        top, bottom = row * down, (row + 1) * down
+        for y in range(int(top), min(math.ceil(bottom), height)):
+            share, line = np.float32(min(bottom, y + 1) - max(top, y)), values[y]
+            for x in range(width):
+                known = not np.isnan(line[x])
+                sums[x] += share * line[x] if known else np.float32(0)
+                areas[x] += share if known else np.float32(0)
+        for column in range(columns):
+            left, right = column * across, (column + 1) * across
+            first, last = int(left), min(int(right), width - 1)
+            cut_first, cut_last = left - first, last + 1 - right
+            total = -cut_first * sums[first] - cut_last * sums[last]
+            area = -cut_first * areas[first] - cut_last * areas[last]
+            for x in range(first, last + 1):
+                total, area = total + sums[np.uint64(x)], area + areas[np.uint64(x)]
+            result[row, column] = total / area if area >= least_known * down * across else np.nan
+
+
+@_kernel
+def restore_levels(image_k: Any, targets: Any, hot_k: Any, levels_k: Any) -> None:
+    """Raise pixels of an [H, W] image to the highest of some rising levels that they have lost.
+
+    Each of [N] temperatures belongs at a flat index, or at -1 nowhere. Its level is not lost while
+    that pixel or a neighbour reaches it.
+    """
+    height, width = image_k.shape
+    for index in range(len(targets)):
+        level_k = np.float32(0)
+        for candidate_k in levels_k:
+            level_k = candidate_k if hot_k[index] >= candidate_k else level_k
+        row, column = divmod(targets[index], width)
+        lost = row >= 0 and not image_k[row, column] >= level_k
+        for y in range(max(row - 1, 0), min(row + 2, height) if lost else 0):
+            for x in range(max(column - 1, 0), min(column + 2, width)):
+                lost &= not image_k[y, x] >= level_k
+        if lost:  # one step up, so that a level that was rounded to float32 is still reached
+            image_k[row, column] = np.nextafter(level_k, np.float32(np.inf))
