@@ -64,8 +64,12 @@ def _levels(ambient_k: float, gas_k: float, wavelength_um: float) -> _Levels:
 class Blob:
     """Connected hot pixels, with the fringe round them."""
 
-    def __init__(self, frame: Frame, table: pixels.Table, levels: _Levels) -> None:
+    def __init__(
+        self, frame: Frame, table: pixels.Table, levels: _Levels, steady: bool = False
+    ) -> None:
         self.frame, self.table, self.levels = frame, table, levels
+        self.steady = steady
+        """Whether it is a surface that was parted from a flame."""
         self.view = view = view_of(frame.camera, frame.world_from_camera)
         peak_k, clips, signal_sr, edge_sr, x, y, xx, yy, descent, *box = pixels.outline(
             table, view, levels.radiance, levels.ambient_k, levels.gas_k
@@ -111,6 +115,11 @@ def _side(variance: float) -> float:
     return math.sqrt(12 * variance + 1)
 
 
+def joining_px(frame: Frame) -> int:
+    """Half the gap across which a flame is joined with the puffs that it sheds."""
+    return max(1, max(frame.image.shape) // 100)
+
+
 def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.bool_]] | None:
     """Every hot or clipped part of a radiometric frame, and the cold cells of its sight.
 
@@ -127,7 +136,7 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
         return [], cold
     box = np.s_[max(0, top - 1) : top + height + 1, max(0, left - 1) : left + width + 1]
     own = joined = cv2.dilate(hot[box], np.ones((3, 3), np.uint8))
-    reach = max(1, max(hot.shape) // 100)  # joins a flame with the puffs that it sheds
+    reach = joining_px(frame)
     while True:
         joined = cv2.dilate(joined, np.ones((2 * reach + 1,) * 2, np.uint8))
         count, labels = cv2.connectedComponents(joined)

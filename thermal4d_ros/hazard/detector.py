@@ -9,6 +9,7 @@ import numpy as np
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard import ranging
 from thermal4d_ros.hazard.blobs import Blob, emitters_of, find_blobs
+from thermal4d_ros.hazard.parting import Parting
 from thermal4d_ros.hazard.ranging import Interval
 from thermal4d_ros.hazard.sights import make_sight
 from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight, along, between
@@ -36,6 +37,7 @@ class Detector:
     def __init__(self, config: Config, sender: str) -> None:
         self._config = config
         self._sender = sender
+        self._parting = Parting(config)
         self._tracker = Tracker(config.hazard.hot_k)
 
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
@@ -50,7 +52,11 @@ class Detector:
             model = HeatSources("", 0, occluders=model.occluders if model else Occluders())
 
         sights = {f.camera.name: make_sight(f, cold, model.sights) for f, (_, cold) in scans}
-        tracks = [track for f, (blobs, _) in scans for track in self._tracker.follow(f, blobs)]
+        tracks = [
+            track
+            for f, (blobs, _) in scans
+            for track in self._tracker.follow(f, self._parting.part(f, blobs))
+        ]
         # Each source is measured in the picture that shows most of it.
         waiting = sorted(tracks, key=lambda t: (t.blob.partial, -t.blob.outline.signal_sr))
         reported: list[tuple[str, Emitter]] = []

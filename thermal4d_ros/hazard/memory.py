@@ -106,7 +106,7 @@ class Memory:
     ) -> None:
         """Credit the places that a message, from any sender, has in plain sight.
 
-        Plain sight is cold, or hot by one of the fires `seen` in that message.
+        Plain sight is cold, or hot by what that message accounts for. `seen` holds its sources.
         """
         hazard = self._hazard
         eyes = [around(*sight.view[:2, 3].tolist(), 2 * hazard.max_range_m) for sight in sights]
@@ -118,7 +118,8 @@ class Memory:
         counts = [len(peak.scales) for _, peak in peaks]
         doubled = [2 * count for count in counts]
         slacks_m = np.array([slack_m(peak.source) for _, peak in peaks]).repeat(doubled)
-        reported = np.array([f in seen and not seen[f].whole.partial for f, _ in peaks])
+        accounted = {fire: _is_accounted_for(fire, seen) for fire in fires}
+        reported = np.array([accounted[fire] for fire, _ in peaks])
         reported, plain = reported.repeat(doubled), np.zeros(len(places_m), bool)
         for sight in sights:
             depth_m, reached_m, cold = look_up(sight, places_m)
@@ -236,3 +237,14 @@ class Memory:
         ]
         a, b, c, d = (min(max(v, 0), _MAX_SPREAD_M_S) * self._hazard.horizon_s for v in speeds_m_s)
         return a, b, c, d
+
+
+def _is_accounted_for(fire: Fire, seen: Mapping[Fire, Source]) -> bool:
+    """Whether a message shows the whole fire, or in place of a flame only a hot surface."""
+    if fire in seen:
+        return not seen[fire].whole.partial
+    last, sources = fire.peaks[-1].source, list(seen.values())
+    if not last.whole.flame:
+        return False
+    there = [s for s, (gap, _) in zip(sources, meet(last, sources), strict=True) if gap < 1]
+    return bool(there) and not any(s.whole.flame or s.whole.partial for s in there)

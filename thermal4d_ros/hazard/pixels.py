@@ -15,6 +15,10 @@ as opaque flame. `SIGNAL` is radiance times solid angle, and zero for what is fa
 Table = NDArray[np.float64]
 
 _FAINT = 0.1  # of a blob's peak
+_EVEN_K, _STEADY_K = (
+    5.0,
+    2.0,
+)  # most that a surface's pixel differs from a neighbour, and from before
 
 
 @kernel(reads("float32", 2), reads("boolean", 2), NUMBER, writes("uint8", 2), writes("boolean", 2))
@@ -141,6 +145,43 @@ def outline(
     x, y = sx / total, sy / total
     xx, yy = sxx / total - x * x, syy / total - y * y
     return peak_k, clips, total, edge, x, y, xx, yy, descent, left, top, right, bottom
+
+
+@kernel(
+    reads("float64", 2),
+    reads("float32", 2),
+    reads("float32", 2),
+    reads("float64", 2),
+    NUMBER,
+    NUMBER,
+    writes("boolean", 1),
+)
+def find_steady(
+    table: Table,
+    image: NDArray[np.float32],  # [H, W]
+    earlier: NDArray[np.float32],
+    earlier_from_now: NDArray[np.float64],  # [3, 3] homography of pixels
+    low_k: float,
+    high_k: float,
+    steady: NDArray[np.bool_],  # [P] of false
+) -> float:
+    """Mark the pixels in this band that are even and unchanged. Gives their share of `LEVEL`."""
+    found, total, turn = 0.0, 1e-9, earlier_from_now
+    for i in range(len(table)):
+        x, y, kelvin = int(table[i, COLUMN]), int(table[i, ROW]), table[i, KELVIN]
+        total += table[i, LEVEL]
+        if not low_k <= kelvin < high_k or table[i, CLIPPED] or table[i, AT_EDGE]:
+            continue
+        across = max(abs(image[y, x - 1] - kelvin), abs(image[y, x + 1] - kelvin))
+        if max(across, abs(image[y - 1, x] - kelvin), abs(image[y + 1, x] - kelvin)) > _EVEN_K:
+            continue
+        depth = turn[2, 0] * x + turn[2, 1] * y + turn[2, 2]
+        column = (turn[0, 0] * x + turn[0, 1] * y + turn[0, 2]) / depth + 0.5
+        row = (turn[1, 0] * x + turn[1, 1] * y + turn[1, 2]) / depth + 0.5
+        if depth > 0 and 0 <= column < earlier.shape[1] and 0 <= row < earlier.shape[0]:
+            steady[i] = abs(earlier[int(row), int(column)] - kelvin) <= _STEADY_K
+            found += steady[i] * table[i, LEVEL]
+    return found / total
 
 
 @kernel(reads("float64", 2), reads("float64", 1), COUNT, NUMBER, NUMBER, writes("float64", 3))

@@ -76,6 +76,9 @@ class Tracker:
             if self._is_comparable(blob, track.blob):
                 track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
                 track.flickers = _flickers(track.signals)
+            if blob.steady and not track.blob.steady:  # what it was with its flame is not its own
+                track.signals.clear()
+                track.flickers = False
             track.blob = blob
             young = frame.stamp_ns - track.born_ns < _PUFF_NS
             track.borrowed = self._fix_beside(track) if young or blob.partial else None
@@ -87,9 +90,9 @@ class Tracker:
         """Whether a change in this blob's signal would be a change in the source itself.
 
         It is not for a surface that noise carries over `hot_k` and back, nor for one that the
-        edge of a moving picture sweeps across.
+        edge of a moving picture, or a flame, sweeps across.
         """
-        if blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
+        if blob.steady or blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
             return False
         return blob.cut < 0.05 or bool(abs(blob.view - last.view).max() < 1e-3)
 
