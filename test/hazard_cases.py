@@ -3,6 +3,7 @@
 import numpy as np
 
 from thermal4d_ros import Camera, Config, Frame
+from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
 
@@ -104,3 +105,18 @@ def value(grid, x_m, y_m):
     column, row = np.floor((np.array([x_m, y_m]) - grid.origin_xy_m) / grid.resolution_m)
     assert min(row, column) >= 0
     return grid.cells[int(row), int(column)]
+
+
+def mapped(*emitters, config=CONFIG, **options):
+    hazard_map = HazardMap(config)
+    hazard_map.update(report(0, *emitters, **options))
+    return hazard_map
+
+
+def watch(hazard_map, start_s, stop_s, *emitters, **options):
+    for t_s in np.arange(start_s + 0.1, stop_s + 0.05, 0.1):
+        hazard_map.update(report(t_s, *emitters, **options))
+
+
+def lethal(hazard_map, x_m, y_m):
+    return value(hazard_map.grids()[0], x_m, y_m) == 100

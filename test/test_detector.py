@@ -14,14 +14,17 @@ from hazard_cases import (
     report,
     sight,
     stereo,
+    value,
 )
 
 from thermal4d_ros import Config
 from thermal4d_ros.hazard.blobs import MAX_BLOBS
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.hazard.flux import incident_flux
+from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.grouping import group
 from thermal4d_ros.hazard.sources import Occluders
+from thermal4d_ros.sim import Simulation
 
 HERE = (4.0, 0.5, 0.6)
 
@@ -90,6 +93,47 @@ def test_a_warm_surface_touching_a_flame_in_one_picture_does_not_move_it():
     left.image[40:80, 94:120] = 340
     strongest = max(screen([left, right]).emitters, key=lambda emitter: emitter.power_w)
     assert miss_m(strongest, (4, 0, 0.6)) < 0.06
+
+
+@pytest.mark.parametrize("t_s", [39.8 + 1 / 15, 60.2 + 1 / 15])
+def test_a_puff_before_the_hot_cabinet_leaves_no_fire_at_the_cabinet(t_s):
+    simulation = Simulation()
+    config, base = simulation.config(), simulation.world_from_base(abs(t_s - round(t_s)))
+    sets = [simulation.frames(t_s + k / 15, base) for k in (-3, -1, 0)]
+
+    def lethal_at_the_cabinet(sets):
+        detector, hazard_map = Detector(config, "robot"), HazardMap(config)
+        for frames in sets:
+            hazard_map.update(detector.screen(frames))
+        grid, _ = hazard_map.grids()
+        assert value(grid, *simulation.fire.base_m[:2]) == 100
+        return value(grid, 7.6, 2.3) == 100
+
+    assert lethal_at_the_cabinet(sets[-1:])  # one picture cannot tell what is steady
+    assert not lethal_at_the_cabinet(sets)
+
+
+@pytest.mark.parametrize("yaw_deg", [0, 12], ids=["still", "turning"])
+def test_a_flame_that_breaks_out_before_a_hot_surface_has_its_own_place_and_power(yaw_deg):
+    detector, boiler, centre = (
+        Detector(CONFIG, "robot"),
+        ball((7, 0, 1), 1.0, 1, 350),
+        (4, 0.3, 0.8),
+    )
+    detector.screen(stereo([boiler]))
+    frames = stereo([boiler, ball(centre, 0.2)], yaw_deg=yaw_deg, t_s=0.2)
+    surface, fire = sorted(group(detector.screen(frames).emitters), key=lambda s: s.whole.flame)
+    assert (surface.whole.flame, fire.whole.flame) == (False, True)
+    assert miss_m(fire, centre) < 0.1
+    assert 1 < power_at_w(fire, np.array(centre)) / ball_power_w(0.2) < 1.2
+    assert surface.whole.temperature_k < 354
+
+
+def test_the_thin_part_of_a_flame_is_no_surface_for_it_changes():
+    detector, core = Detector(CONFIG, "robot"), ball(HERE, 0.15)
+    for t_s, emissivity in ((0, 0.04), (0.2, 0.046)):
+        sources = detector.screen(stereo([ball(HERE, 0.6, emissivity), core], t_s=t_s))
+    assert all(emitter.flame for emitter in sources.emitters)
 
 
 def test_a_flame_half_hidden_from_one_camera_is_not_put_in_the_wrong_place():
@@ -243,6 +287,26 @@ def test_a_cell_with_one_hot_or_missing_pixel_is_not_cold():
     (seen,) = screen([frame]).sights
     assert np.argwhere(~seen.cold).tolist() == [[1, 2], [20, 30]]
     assert np.isnan(seen.depth_m).all()
+
+
+@pytest.mark.parametrize("shape", [(120, 160), (197, 246), (512, 640), (24, 20)])
+def test_a_sight_is_cold_exactly_where_no_hot_clipped_or_missing_pixel_overlaps(shape):
+    random, frame = np.random.default_rng(0), picture([])
+    image = random.choice(
+        np.float32([293, 400, np.nan]),
+        shape,
+        p=[1 - 60 / np.prod(shape), *[30 / np.prod(shape)] * 2],
+    )
+    clipped = random.random(shape) < 30 / image.size
+    frame = replace(frame, camera=frame.camera.resized(*shape[::-1]), image=image, clipped=clipped)
+    (seen,) = screen([frame]).sights
+    row, column = np.nonzero(clipped | ~(image < 333))
+    expected = np.ones_like(seen.cold)
+    for down in (1e-6, 1 - 1e-6):
+        for across in (1e-6, 1 - 1e-6):
+            corners = np.array([row + down, column + across]).T / shape * expected.shape
+            expected[tuple(corners.astype(int).T)] = False
+    assert (seen.cold == expected).all()
 
 
 def test_a_person_is_no_source():

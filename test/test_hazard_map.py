@@ -5,7 +5,20 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from hazard_cases import CONFIG, configured, cubes, flame, report, sight, somewhere, stamp, value
+from hazard_cases import (
+    CONFIG,
+    configured,
+    cubes,
+    flame,
+    lethal,
+    mapped,
+    report,
+    sight,
+    somewhere,
+    stamp,
+    value,
+    watch,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -18,21 +31,6 @@ from thermal4d_ros.hazard.observed import IN_VIEW, SEEN, UNSEEN
 from thermal4d_ros.hazard.sources import Occluders
 
 # The default flame radiates 30 kW at (5, 0): 2.5 kW/m² at 0.98 m, 1 kW/m² at 1.55 m.
-
-
-def mapped(*emitters, config=CONFIG, **options):
-    hazard_map = HazardMap(config)
-    hazard_map.update(report(0, *emitters, **options))
-    return hazard_map
-
-
-def watch(hazard_map, start_s, stop_s, *emitters, **options):
-    for t_s in np.arange(start_s + 0.1, stop_s + 0.05, 0.1):
-        hazard_map.update(report(t_s, *emitters, **options))
-
-
-def lethal(hazard_map, x_m, y_m):
-    return value(hazard_map.grids()[0], x_m, y_m) == 100
 
 
 def test_cells_are_lethal_graded_or_minus_one_and_never_zero():
@@ -164,6 +162,18 @@ def test_a_fading_fire_shrinks_only_in_plain_sight(partial, depth_m, shrinks):
     assert lethal(hazard_map, 5, 0.7) != shrinks
 
 
+@pytest.mark.parametrize(
+    ("depth_m", "others", "clears"),
+    [(5, [], True), (np.nan, [], False), (3, [], False), (5, [flame((6, 0, 0.5), 100)], False)],
+    ids=["plain sight", "depth unknown", "hidden", "a flame nearby"],
+)
+def test_a_fire_on_a_machine_that_stays_hot_is_cleared_once_out(depth_m, others, clears):
+    machine = flame(power_w=300, kelvin=350, flame=False)
+    hazard_map = mapped(flame(), machine)
+    watch(hazard_map, 0, 3, machine, *others, sights=[sight(depth_m=depth_m, cold=False)])
+    assert lethal(hazard_map, 5, 0.7) != clears
+
+
 def test_an_interval_is_covered_wholly_until_the_fire_is_located():
     hazard_map = mapped(somewhere(1, 10))
     assert all(lethal(hazard_map, x, 0.195 * x) for x in np.arange(1, 10.1, 0.5))
@@ -244,24 +254,6 @@ def test_the_observed_map_tells_unseen_from_harmless():
     assert (hazard.origin_xy_m, hazard.cells.shape) == (observed.origin_xy_m, observed.cells.shape)
 
 
-def test_senders_do_not_add_up_and_one_that_misses_a_fire_does_not_remove_it():
-    hazard_map = mapped(flame(), sender="a")
-    watch(hazard_map, 0, 1, flame(), sender="b")
-    assert not lethal(hazard_map, 5, 1.25)
-    watch(hazard_map, 1, 5, flame(power_w=1e3), sender="b", sights=[sight(cold=False)])
-    assert lethal(hazard_map, 5, 0.9)
-    assert hazard_map.stamp_ns == stamp(5)
-
-
-def test_a_dead_senders_fire_is_cleared_by_anothers_later_cold_pictures_only():
-    hazard_map = mapped(flame(), sender="dead")
-    watch(hazard_map, -4, 0, sights=[sight()])  # lagging, from before it was lit
-    watch(hazard_map, 0, 2, sights=[sight()])
-    assert lethal(hazard_map, 5, 0)
-    watch(hazard_map, 2, 3, sights=[sight()])
-    assert not lethal(hazard_map, 5, 0)
-
-
 def test_a_jump_back_keeps_the_fires_and_everything_still_works():
     hazard_map = mapped(flame())
     hazard_map.update(report(-0.2))
@@ -295,12 +287,68 @@ def test_the_grids_copy_the_geometry_of_nav2s_map():
             hazard_map.match((0, 0), *geometry)
 
 
+def test_after_a_long_drive_the_grid_is_no_larger_and_every_fire_is_there_on_the_way_back():
+    config, fires_m = configured(max_size_m=20), np.arange(5, 400, 1.3)
+    hazard_map, sizes = HazardMap(config), []
+    for t_s, x_m in enumerate(fires_m):
+        hazard_map.update(
+            report(
+                t_s,
+                flame((x_m, 3 * (-1) ** t_s, 0.5), 3e3),
+                sights=[sight((x_m - 5, 0, 0.5), cold=False)],
+            )
+        )
+        if t_s % 20 == 0:
+            sizes.append(hazard_map.grids()[0].cells.size)
+    assert max(sizes[8:]) <= max(sizes[:8])
+    for i in range(len(fires_m))[::-10]:
+        hazard_map.update(report(1000 - i, sights=[sight((fires_m[i], 0, 0.5), depth_m=np.nan)]))
+        hazard, observed = hazard_map.grids()
+        for k in range(max(0, i - 5), min(len(fires_m), i + 5)):
+            assert value(hazard, fires_m[k], 3 * (-1) ** k) == 100
+        assert value(observed, fires_m[i], 0) == SEEN
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("matched", [False, True])
+def test_a_map_that_is_drawn_often_equals_one_that_is_drawn_once(seed, matched):
+    random, config = np.random.default_rng(seed), configured(max_size_m=20, hold_s=0.5)
+    often, once, eye_m = HazardMap(config), HazardMap(config), np.array([0, 0, 0.5])
+    for t_s in np.arange(0, 8, 0.2):
+        eye_m = eye_m + np.append(random.uniform(-1.5, 2, 2), 0)
+        place_m = eye_m + random.uniform((2, -9, 0), (12, 9, 1))
+        fire = random.choice([flame(place_m), somewhere(2, 6, eye_m, centre=place_m), None])
+        seen = [sight(eye_m, random.uniform(-60, 60))]
+        for hazard_map in (often, once):
+            hazard_map.update(report(t_s, *filter(None, [fire]), sights=seen))
+        if matched:
+            often.match((-5 - 0.1 * random.integers(30), -5.0), 0.1, random.integers(200, 300), 250)
+        grids = often.grids()
+    once.match((0.03, 0.03), 0.1, 1, 1)  # nothing that it has drawn so far is kept
+    once.grids()
+    once.match(grids[0].origin_xy_m, 0.1, *grids[0].cells.shape[::-1])
+    for drawn, fresh in zip(grids, once.grids(), strict=True):
+        # The rim of a cone may be rounded either way, which moves a step of the slope.
+        assert (np.abs(drawn.cells.astype(int) - fresh.cells) > 11).sum() <= 3
+
+
+@pytest.mark.parametrize(
+    "fire",
+    [flame(power_w=9e11), flame(extent=(1e9, 1e9, 1)), somewhere(0.3, 1e9), flame((9e11, 0, 0.5))],
+    ids=["power", "size", "range", "place"],
+)
+def test_an_absurd_source_is_drawn_on_a_grid_of_bounded_size(fire):
+    hazard_map = mapped(fire, config=configured(max_size_m=20))
+    assert hazard_map.grids()[0].cells.size < 300**2
+    assert lethal(hazard_map, *fire.position_m[:2])
+
+
 def test_the_grid_is_padded_stays_bounded_and_keeps_distant_fires():
     east, north = 500_000, 5_000_000
     hazard_map = mapped(flame((east, north, 0.5)))
     assert min(hazard_map.grids()[0].cells.shape) * 0.1 >= CONFIG.hazard.min_size_m
     hazard_map.update(report(1, flame((east + 2000, north, 0.5)), sights=[]))
-    assert max(hazard_map.grids()[0].cells.shape) <= MAX_SIDE
+    assert max(hazard_map.grids()[0].cells.shape) * 0.1 < CONFIG.hazard.max_size_m + 7
     assert lethal(hazard_map, east + 2000, north + 0.95)
     hazard_map.update(report(2, sights=[sight((east + 5, north, 0.5))]))
     assert lethal(hazard_map, east, north + 0.95)

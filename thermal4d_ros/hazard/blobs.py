@@ -91,6 +91,10 @@ class Blob:
         self.direction = self.ray(x, y)[0]
         """Unit vector from the camera to the centre."""
 
+    def is_flame(self, threshold_k: float) -> bool:
+        """Whether this picture alone shows that it is."""
+        return self.saturated or self.peak_k >= threshold_k
+
     def ray(self, column: float, row: float) -> tuple[Point, float]:
         """The unit vector through a pixel, and the depth of a point one metre along it."""
         camera = self.frame.camera

@@ -61,7 +61,8 @@ class Detector:
         waiting = sorted(tracks, key=lambda t: (t.blob.partial, -t.blob.outline.signal_sr))
         reported: list[tuple[str, Emitter]] = []
         while waiting:
-            match = _triangulate(waiting[0], waiting, tracks)
+            alike = [track for track in tracks if self._are_alike(track.blob, waiting[0].blob)]
+            match = _triangulate(waiting[0], waiting, alike)
             waiting = [track for track in waiting if track not in match.views]
             name = match.views[0].blob.frame.camera.name
             found = self._measure(match, sights[name], model)
@@ -74,12 +75,18 @@ class Detector:
             self._sender, stamp_ns, emitters, model.occluders, tuple(sights.values())
         )
 
+    def _are_alike(self, one: Blob, other: Blob) -> bool:
+        """A surface that is known to be steady is not another camera's flame."""
+        threshold_k = self._config.flames.threshold_k
+        return not any(
+            a.steady and b.is_flame(threshold_k) for a, b in ((one, other), (other, one))
+        )
+
     def _measure(self, match: _Match, sight: Sight, model: HeatSources) -> list[Emitter]:
         """One source's emitters."""
         config, track, blob = self._config, match.views[0], match.views[0].blob
         flame = any(
-            view.blob.saturated or view.blob.peak_k >= config.flames.threshold_k or view.flickers
-            for view in match.views
+            view.blob.is_flame(config.flames.threshold_k) or view.flickers for view in match.views
         )
         modelled = ranging.shown_by(blob, [e for e in model.emitters if e.flame == flame])
         interval = self._range(match, flame, sight, modelled)
@@ -141,11 +148,11 @@ def _carried(fix: Fix | None, blob: Blob) -> Interval | None:
     return ranging.carried(blob, fix.ends_m, abs(blob.frame.stamp_ns - fix.stamp_ns) * 1e-9)
 
 
-def _triangulate(track: Track, waiting: list[Track], everything: list[Track]) -> _Match:
+def _triangulate(track: Track, waiting: list[Track], alike: list[Track]) -> _Match:
     """Range a blob by the other cameras, and find the waiting blobs that are surely the same."""
     blob = track.blob
     partners: dict[str, list[tuple[Track, Interval]]] = {}
-    for other in everything:
+    for other in alike:
         frame = other.blob.frame
         if frame is not blob.frame and (found := ranging.across_cameras(blob, other.blob)):
             partners.setdefault(frame.camera.name, []).append((other, found))

@@ -74,6 +74,11 @@ class HazardMap:
         """That of the map's own robot; None before the first."""
         return self.stamps_ns.get(self._config.hazard.robot)
 
+    @property
+    def doubled(self) -> list[str]:
+        """The senders that speak from two places at once."""
+        return [name for name, sender in self._senders.by_name.items() if sender.is_doubled]
+
     def match(
         self, origin_xy_m: tuple[float, float], resolution_m: float, width: int, height: int
     ) -> None:

@@ -246,5 +246,8 @@ def _is_accounted_for(fire: Fire, seen: Mapping[Fire, Source]) -> bool:
     last, sources = fire.peaks[-1].source, list(seen.values())
     if not last.whole.flame:
         return False
-    there = [s for s, (gap, _) in zip(sources, meet(last, sources), strict=True) if gap < 1]
-    return bool(there) and not any(s.whole.flame or s.whole.partial for s in there)
+    gaps = [(gap, s.whole) for s, (gap, _) in zip(sources, meet(last, sources), strict=True)]
+    # Any flame about may be this one, badly ranged.
+    if any(gap < 3 for gap, whole in gaps if whole.flame):
+        return False
+    return any(gap < 1 and not whole.partial for gap, whole in gaps)

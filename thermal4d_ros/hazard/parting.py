@@ -37,7 +37,7 @@ class Parting:
         parted: list[Blob] = []
         for i, blob in enumerate(blobs):
             parts = [blob]
-            if usable and (blob.saturated or blob.peak_k >= self._band_k[1]):
+            if usable and blob.is_flame(self._band_k[1]):
                 parts = self._parts(blob, usable[-1])
             parted += (
                 parts if len(parted) + len(parts) + len(blobs) - i - 1 <= MAX_BLOBS else [blob]

@@ -1,6 +1,7 @@
 """Who sends heat sources, and how their clocks compare."""
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -17,6 +18,7 @@ REDRAW_S = 1.0
 
 _JUMP_NS = 1_000_000_000  # a smaller step back is a late message
 _LAG_NS = 10_000_000_000  # a sender that is further behind the others has another clock
+_HOP_M = 0.5
 
 
 class Sender:
@@ -36,15 +38,21 @@ class Sender:
         self.eye_m: Point | None = None
         self.unwatched_s = 0.0
         self.observed_s = -math.inf
+        self._eyes_m: dict[str, Point] = {}
+        self._hopped_from_m: Point | None = None
+        self._hopped_back: deque[bool] = deque(maxlen=32)
         self._occluders = Occluders()
         self.shade, self.shade_s = Shade(self._occluders), -math.inf
 
     def take_surroundings(self, sources: HeatSources) -> None:
         """Note where its cameras are, and what casts shade."""
         if sources.sights:
-            eyes_m = [sight.view[:3, 3].tolist() for sight in sources.sights]
-            x, y, z = (sum(values) / len(eyes_m) for values in zip(*eyes_m, strict=True))
+            eyes_m = {s.camera.name: tuple(s.view[:3, 3].tolist()) for s in sources.sights}
+            x, y, z = (sum(values) / len(eyes_m) for values in zip(*eyes_m.values(), strict=True))
             self.place_m = self.eye_m = x, y, z
+            if shared := eyes_m.keys() & self._eyes_m.keys():
+                self._note_move(self._eyes_m[min(shared)], eyes_m[min(shared)])
+            self._eyes_m = eyes_m
         elif sources.emitters:
             self.place_m = sources.emitters[0].centre_m
         new, old, time_s = sources.occluders, self._occluders, self.memory.time_s
@@ -52,6 +60,18 @@ class Sender:
             self._occluders = new
             if new.edge_m != old.edge_m or not np.array_equal(new.centres_m, old.centres_m):
                 self.shade, self.shade_s = Shade(new), time_s
+
+    @property
+    def is_doubled(self) -> bool:
+        """Whether its cameras hop to and fro between places, as two robots of one name do."""
+        return sum(self._hopped_back) >= 4
+
+    def _note_move(self, from_m: Point, to_m: Point) -> None:
+        back, moved_m = False, math.dist(from_m, to_m)
+        if moved_m > _HOP_M:
+            back = math.dist(self._hopped_from_m or from_m, to_m) < moved_m / 4
+            self._hopped_from_m = from_m
+        self._hopped_back.append(back)
 
 
 class Senders:
