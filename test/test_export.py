@@ -138,6 +138,16 @@ def test_a_fire_that_only_the_detector_saw_is_kept_at_any_resolution(tmp_path):
         thermal4d("export", scene, "--out", tmp_path)
 
 
+def test_a_fire_far_behind_the_robot_is_on_the_map(tmp_path):
+    scene = load_scene(SCENE_V1)
+    (fire,) = scene.newest.emitters
+    far = replace(fire, position_m=fire.position_m + np.array([300, 0, 0]))
+    scene.history.append(replace(scene.newest, remembered=(far,)))
+    scene.save(tmp_path / "scene")
+    thermal4d("export", tmp_path / "scene", "--out", tmp_path)
+    assert served(tmp_path / "map.yaml", [fire.position_m, far.position_m]).tolist() == [100, 100]
+
+
 def test_utm_positions_keep_their_millimetres(tmp_path):
     shift = np.zeros((4, 4))
     shift[:2, 3] = 500_000, 5_000_000
@@ -192,7 +202,7 @@ def test_relative_mode_gives_no_kelvin_and_leaves_no_map(exported, tmp_path):
     [
         (("--stamp=0.1",), "from 1700000000.000000 to 1700000000.266667"),
         (("--stamp=1700000009",), "--stamp must be"),
-        (("--set=hazard.min_size_m=900",), "limit is 4000 a side"),
+        (("--set=hazard.min_size_m=900",), "limit is 4096 a side"),
         ((), r"map\.yaml is not an earlier output"),
     ],
 )

@@ -120,7 +120,7 @@ class Job:
             warnings.append("the hazard map holds only if the folder's poses are in metres, z up")
         if self.config.sensing.poses:
             warnings.append("poses from pictures have no scale: distances are not true metres")
-        warnings += [f"camera {name}: {why}" for name, why in source.stats.problems.items()]
+        warnings += source.stats.warnings
         if stats.resets:
             warnings.append("time jumped back: the scene holds only what came after that")
         if not complete:

@@ -12,13 +12,13 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.hazard.costs import HARMLESS, LETHAL
 from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap
-from thermal4d_ros.hazard.lattice import OUTWARD, Lattice, covering, union
+from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import SEEN, Observed
+from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import snapshot
 
-_MOST_CELLS = MAX_SIDE - 96  # a hazard map that was cropped to its own limit is wider than this
 _WAY_OUT = 90  # costs from here up are lethal cells, opened for a robot that stood in them
 _LOWEST_OBSTACLE_M = 0.2  # below this, a measured floor is not told from what lies on it
 _FIRM_OPACITY = 0.5
@@ -36,17 +36,28 @@ def maps(scene: Scene, stamp_ns: int, config: Config, recorded: Grid | None) -> 
     observed = Observed(config)
     now.sights = [s for s in scene.sightings.items if s.time_s <= now.time_s() + STAMP_SLACK_S]
     sights = heat_sources(now, config).sights
-    for sight in sights:
-        observed.add(sight)
-    boxes_m = [scene.origin_m[:2] + OUTWARD * resolution_m, *observed.boxes_m()]
-    if recorded is not None:
-        boxes_m.append(_lattice(recorded).bounds_m)
-    _covering(boxes_m, resolution_m)  # before the slow part
-    model = _model_hazard(scene, stamp_ns, config)
-    lattice = _covering([*boxes_m, _lattice(model).bounds_m - 1e-6 * OUTWARD], resolution_m)
+    held = _held_sources(scene, stamp_ns, config)
+    boxes = [around(*scene.basis.origin_m[:2], config.hazard.min_size_m / 2)]
+    boxes += [box for sources in held for box in _reaches(sources, config)]
+    boxes += [box for sight in sights for box in observed.add(sight)]
+    boxes += [_lattice(recorded).box] if recorded else []
+    lattice = covering(union(boxes), resolution_m)
+    # A live map may leave far fires out until the robot is back. A file must hold them all.
+    if max(lattice.width, lattice.height) > MAX_SIDE:
+        raise InputError(
+            f"the map would have {lattice.width}x{lattice.height} cells, and the limit is "
+            f"{MAX_SIDE} a side: raise hazard.resolution_m from {resolution_m:g}"
+        )
+    hazard = HazardMap(config)
+    hazard.match(*lattice)
+    for sources in held:
+        hazard.update(sources)
+    model = hazard.grids()[0]
     costs = np.maximum.reduce([_costs_on(lattice, grid) for grid in (model, recorded) if grid])
     solid = np.zeros(costs.shape, np.uint8)
-    columns, rows = np.rint(lattice.cell(_obstacles_m(now, config))).astype(int).T
+    columns, rows = (
+        ((_obstacles_m(now, config) - lattice.origin_xy_m) // resolution_m).astype(int).T
+    )
     inside = (columns >= 0) & (columns < lattice.width) & (rows >= 0) & (rows < lattice.height)
     solid[rows[inside], columns[inside]] = 1
     eyes_m = np.array([sight.world_from_camera[:2, 3] for sight in sights]).reshape(-1, 2)
@@ -58,24 +69,26 @@ def maps(scene: Scene, stamp_ns: int, config: Config, recorded: Grid | None) -> 
     return keepout, replace(keepout, cells=cells.astype(np.int8))
 
 
-def _covering(boxes_m: list[NDArray[np.float64]], resolution_m: float) -> Lattice:
-    lattice = covering(union(boxes_m), resolution_m)
-    if max(lattice.width, lattice.height) > _MOST_CELLS:
-        raise InputError(
-            f"the map would have {lattice.width}x{lattice.height} cells, and the limit is "
-            f"{_MOST_CELLS} a side: raise hazard.resolution_m from {resolution_m:g}"
-        )
-    return lattice
-
-
-def _model_hazard(scene: Scene, stamp_ns: int, config: Config) -> Grid:
-    """As a live map would hold it: with the peaks of the last puffs."""
-    hazard, rate_hz = HazardMap(config), config.outputs.fields_rate_hz
+def _held_sources(scene: Scene, stamp_ns: int, config: Config) -> list[HeatSources]:
+    """Those of the last puffs, whose peaks a live map would hold."""
+    rate_hz = config.outputs.fields_rate_hz
     earlier = range(math.ceil(config.hazard.hold_s * rate_hz), -1, -1)
-    for then_ns in (stamp_ns - round(1e9 * index / rate_hz) for index in earlier):
-        if scene.time_s(then_ns) >= -STAMP_SLACK_S:
-            hazard.update(heat_sources(snapshot(scene, then_ns), config))
-    return hazard.grids()[0]
+    stamps_ns = (stamp_ns - round(1e9 * index / rate_hz) for index in earlier)
+    return [
+        heat_sources(snapshot(scene, ns), config)
+        for ns in stamps_ns
+        if scene.time_s(ns) >= -STAMP_SLACK_S
+    ]
+
+
+def _reaches(sources: HeatSources, config: Config) -> list[Box]:
+    """Round all ground that can have a cost, were each emitter to beam the power of all."""
+    hazard, power_w = config.hazard, sum(emitter.power_w for emitter in sources.emitters)
+    far_m = max(hazard.max_range_m, math.sqrt(power_w / (math.pi * hazard.caution_w_m2)))
+    far_m += hazard.slope_m + hazard.margin_m
+    return [
+        around(*e.position_m[:2].tolist(), far_m).grown(e.extent_m.max()) for e in sources.emitters
+    ]
 
 
 def _lattice(grid: Grid) -> Lattice:
@@ -98,9 +111,9 @@ def _unhidden(
     unhidden, range_m = np.zeros(solid.shape, bool), config.hazard.max_range_m
     near = math.ceil(_EYE_SPACING_M / lattice.resolution_m)
     for eye_m in eyes_m[np.unique(eyes_m // _EYE_SPACING_M, axis=0, return_index=True)[1]]:
-        if found := lattice.window(eye_m + OUTWARD * range_m):
+        if found := lattice.window(around(eye_m[0], eye_m[1], range_m)):
             window, index = found
-            centre, flags = window.cell(eye_m).tolist(), cv2.WARP_FILL_OUTLIERS
+            centre, flags = window.cell(*eye_m.tolist()), cv2.WARP_FILL_OUTLIERS
             reach = min(math.ceil(range_m / lattice.resolution_m), MAX_SIDE)
             rays = cv2.warpPolar(walls[index], (reach, 7 * reach), centre, reach, flags)
             rays[:, :near] = 0  # the camera stood there
