@@ -9,6 +9,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import FlameVelocity, TemperatureField
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.scene import Layer, Scene
+from thermal4d_ros.scene.surfaces import Surfaces
 
 _LEAST_OPACITY = 0.2  # fainter Gaussians only tint the surface behind them
 
@@ -32,7 +33,8 @@ def _firm(solids: Layer) -> Layer:
 def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     """A point for each cell that holds a solid or gas of measured depth."""
     scale, time_s = scene.basis.scale, scene.time_s()
-    surfaces = _firm(scene.shelf.outline().beside(scene.surfaces)).at(time_s, scale)
+    surfaces = Surfaces.join([_firm(scene.surfaces), _firm(scene.shelf.outline).to(scene.device)])
+    surfaces = surfaces.at(time_s, scale)
     movers = _firm(scene.newest.movers)
     gas = scene.newest.transients[scene.newest.transients.located]
     points_m = torch.cat([surfaces.means_m, movers.means_m, gas.means_m])

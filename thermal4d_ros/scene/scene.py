@@ -84,7 +84,7 @@ class Scene:
         """Of the newest frame; None while the scene is empty."""
         self.surfaces = Surfaces.empty(device)
         """Those that are worked on. `every_surface` has the shelf's too."""
-        self.shelf = Shelf([])
+        self.shelf = Shelf()
         self.history = History(device)
         self.sightings = Sightings()
         self.sights: list[Sighting] = []
@@ -147,7 +147,7 @@ class Scene:
         return twin
 
     def advance_to(self, present: "Scene") -> None:
-        """Become the `present` of a copy that has been trained on one more set, and keep the past."""
+        """Become the `present` of a copy that was trained on one more set, and keep the past."""
         self.history.append(present.newest)
         self.calibration.extend(present.calibration)
         vars(self).update(vars(present), history=self.history, calibration=self.calibration)
@@ -200,8 +200,8 @@ class Scene:
         generation = self.history.at(time_s)
         if generation is None:
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
-        shelved = self.shelf.keeping(self.shelf.in_sight(viewpoint, at_any_range=True))
-        solids = shelved.beside(self.surfaces), self.movers_at(generation, time_s)
+        shelved = self.shelf.in_sight(viewpoint, at_any_range=True) if self.shelf.packs else None
+        solids = self.shelf.beside(self.surfaces, shelved), self.movers_at(generation, time_s)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
         values, moving, depth_m, covered = _draw(layers, generation.flames_shown(time_s), viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))

@@ -1,5 +1,8 @@
 """Surfaces that are far from the cameras, kept out of every frame's way."""
 
+from dataclasses import dataclass, field
+from itertools import compress
+
 import torch
 from torch import Tensor
 
@@ -7,8 +10,9 @@ from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _REACH = 3.0  # a place matters up to this many times the range that it was seen from
-_OUTLINE_GAUSSIANS = 10_000
-_MARKS = 32
+_OUTLINE_GAUSSIANS = 5000
+_MARKS = 16
+_CPU = torch.device("cpu")
 
 
 def within_sight(viewpoint: Viewpoint, points_m: Tensor, pixel_m: Tensor) -> Tensor:
@@ -17,53 +21,69 @@ def within_sight(viewpoint: Viewpoint, points_m: Tensor, pixel_m: Tensor) -> Ten
     return viewpoint.near_frustum(points_m) & (viewpoint.ranges_m(points_m) < reach_m)
 
 
+@dataclass(frozen=True, eq=False)
 class Shelf:
-    """Packs of neighbouring surfaces, in the CPU's memory. A change makes a new shelf."""
+    """P packs of neighbouring surfaces, in the CPU's memory. No method visits each pack's rows."""
 
-    def __init__(self, packs: list[Surfaces], marks: Tensor | None = None) -> None:
-        self.packs = packs
-        self._marks = torch.zeros(0, _MARKS, 4) if marks is None else marks
-        """[packs, _MARKS, 4] the place and pixel size of some Gaussians of each."""
-        self._outline: Surfaces | None = None
+    packs: tuple[Surfaces, ...] = ()
+    sizes: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))  # [P]
+    marks: Tensor = field(default_factory=lambda: torch.zeros(0, _MARKS, 4))
+    """[P, _MARKS, 4] the place and pixel size of some Gaussians of each."""
+    outline: Surfaces = field(default_factory=lambda: Surfaces.empty(_CPU))
+    """A bounded, even sample of all the Gaussians."""
+    owners: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    """The pack of each of those."""
 
     def __len__(self) -> int:
-        return sum(map(len, self.packs))
+        return int(self.sizes.sum())
 
-    def adding(self, packs: list[Surfaces]) -> "Shelf":
-        """With more."""
-        packs = [pack.to(self._marks.device) for pack in packs]
-        few = (pack[torch.linspace(0, len(pack) - 1, _MARKS).long()] for pack in packs)
-        marks = [torch.column_stack([some.means_m, some.pixel_m])[None] for some in few]
-        return Shelf(self.packs + packs, torch.cat([self._marks, *marks]))
+    def adding(self, surfaces: Surfaces, groups: Tensor) -> "Shelf":
+        """With more, in a pack for each of their groups [N]."""
+        groups, order = groups.cpu().sort(stable=True)
+        surfaces = surfaces.to(_CPU)[order]
+        _, owners, sizes = groups.unique(return_inverse=True, return_counts=True)
+        starts = sizes.cumsum(0) - sizes
+        some = starts[:, None] + (torch.linspace(0, 1, _MARKS) * (sizes[:, None] - 1)).long()
+        marks = torch.column_stack([surfaces.means_m, surfaces.pixel_m])[some]
+        packs = [surfaces[rows] for rows in torch.arange(len(surfaces)).split(sizes.tolist())]
+
+        share = min(1.0, _OUTLINE_GAUSSIANS / (len(self) + len(surfaces)))
+        old = _evenly(len(self.outline), round(share * len(self)))
+        new = _evenly(len(surfaces), round(share * len(surfaces)))
+        return Shelf(
+            (*self.packs, *packs),
+            torch.cat([self.sizes, sizes]),
+            torch.cat([self.marks, marks]),
+            Surfaces.join([self.outline[old], surfaces[new]]),
+            torch.cat([self.owners[old], len(self.packs) + owners[new]]),
+        )
 
     def keeping(self, chosen: Tensor) -> "Shelf":
-        """With only the packs of a mask."""
-        packs = [pack for pack, kept in zip(self.packs, chosen.tolist(), strict=True) if kept]
-        return Shelf(packs, self._marks[chosen])
+        """With only the packs of a mask [P]."""
+        packs, rows = tuple(compress(self.packs, chosen.tolist())), chosen[self.owners]
+        owners = (chosen.cumsum(0) - 1)[self.owners[rows]]
+        return Shelf(packs, self.sizes[chosen], self.marks[chosen], self.outline[rows], owners)
 
     def in_sight(self, viewpoint: Viewpoint, at_any_range: bool = False) -> Tensor:
-        """[packs] which a camera may see."""
-        marks = self._marks.flatten(0, 1)
-        here = Viewpoint(viewpoint.camera, viewpoint.world_from_camera.to(marks.device))
+        """[P] which packs a camera may see."""
+        marks = self.marks.flatten(0, 1)
+        here = Viewpoint(viewpoint.camera, torch.from_numpy(viewpoint.host_pose))
         pixel_m = marks[:, 3] + (torch.inf if at_any_range else 0)
         return within_sight(here, marks[:, :3], pixel_m).view(-1, _MARKS).any(1)
 
     def nearest(self, place_m: Tensor, most: int) -> "Shelf":
         """With only the packs nearest to a place [3] that hold up to so many Gaussians."""
-        order = (self._marks[:, 0, :3] - place_m.cpu()).norm(dim=1).argsort()
-        fits = torch.tensor([len(pack) for pack in self.packs])[order].cumsum(0) <= most
+        order = (self.marks[:, 0, :3] - place_m.cpu()).norm(dim=1).argsort()
+        fits = self.sizes[order].cumsum(0) <= most
         return self.keeping(torch.zeros_like(fits).index_put((order,), fits))
 
-    def outline(self) -> "Shelf":
-        """With a bounded, even sample of the Gaussians."""
-        if self._outline is None and self.packs:
-            step = len(self) // _OUTLINE_GAUSSIANS + 1
-            self._outline = Surfaces.join([pack[::step] for pack in self.packs])
-        return Shelf([] if self._outline is None else [self._outline])
+    def beside(self, working: Surfaces, chosen: Tensor | None = None) -> Surfaces:
+        """Other surfaces, and on their device the packs of a mask [P] or else all."""
+        packs = self.packs if chosen is None else [*compress(self.packs, chosen.tolist())]
+        if not packs:
+            return working
+        return Surfaces.join([working, Surfaces.join(packs).to(working.params.device)])
 
-    def beside(self, working: Surfaces) -> Surfaces:
-        """Other surfaces and all of these."""
-        device = working.params.device
-        return (
-            Surfaces.join([working, *(p.to(device) for p in self.packs)]) if self.packs else working
-        )
+
+def _evenly(count: int, most: int) -> Tensor:
+    return torch.linspace(0, count - 1, min(count, most)).long()

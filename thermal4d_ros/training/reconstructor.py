@@ -150,7 +150,7 @@ class Reconstructor:
         """
         sets = [observations for frames in frame_sets if (observations := self._observe(frames))]
         scene = self.scene
-        scene.surfaces, scene.shelf = scene.every_surface(), Shelf([])
+        scene.surfaces, scene.shelf = scene.every_surface(), Shelf()
         refinement = Refinement(self.scene, sets, self._config, self._comparison)
         try:
             for _ in refinement.steps(steps):

@@ -24,7 +24,7 @@ def recall(scene: Scene, optimiser: SurfaceOptimiser, viewpoints: Sequence[Viewp
     if scene.shelf.packs:
         wanted = torch.stack([scene.shelf.in_sight(view) for view in viewpoints]).any(0)
         if wanted.any():
-            optimiser.edit(None, scene.shelf.keeping(wanted).beside(Surfaces.empty(scene.device)))
+            optimiser.edit(None, scene.shelf.beside(Surfaces.empty(scene.device), wanted))
             scene.shelf = scene.shelf.keeping(~wanted)
 
 
@@ -55,8 +55,8 @@ def shelve(
     gone = cold & torch.isin(cells, leaving)
     if not gone.any():
         return
-    away, own_cells = surfaces[gone], cells[gone]
-    scene.shelf = scene.shelf.adding([away[own_cells == cell] for cell in leaving.tolist()])
+    away = surfaces[gone]
+    scene.shelf = scene.shelf.adding(away, cells[gone])
     optimiser.edit(~gone)
     if len(scene.shelf) > (room := config.surfaces.max_gaussians - most):
         scene.shelf = scene.shelf.nearest(here.centre_m, room)
