@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,8 @@ class _Track:
         times_s = np.array([time_s for time_s, _ in self.path]) - self.path[0][0]
         if times_s[-1] < _LEAST_SPREAD_WINDOW_S:
             return np.zeros(3)
-        slopes = np.polyfit(times_s, np.array([centre_m for _, centre_m in self.path]), 1)[0]
+        times_s -= times_s.mean()
+        slopes = times_s @ np.array([centre_m for _, centre_m in self.path]) / (times_s @ times_s)
         return np.array([slopes[0], slopes[1], 0.0])
 
 
@@ -73,19 +74,21 @@ class RegionTracker:
         groups = _groups((*sources.emitters, *warming)) + [([body], _box(body)) for body in bodies]
         for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
             flame, moving = parts[0].flame, parts[0] in bodies
-            near = [t for t in free if t.kind == (flame, moving) and _gap_m(t.box, box) < _SAME_M]
+            gaps_m = _gap_m(np.reshape([t.box for t in free], (-1, 2, 3)), box)
+            near = [t for t in compress(free, gaps_m < _SAME_M) if t.kind == (flame, moving)]
             if near:
                 track = min(near, key=lambda t, box=box: np.linalg.norm(t.box - box))  # type: ignore[misc]
                 free.remove(track)
             else:
                 track = _Track(next(self._ids), (flame, moving), box)
                 self._tracks.append(track)
-            weights = [part.power_w + 1e-9 for part in parts]
+            weights = np.array([part.power_w + 1e-9 for part in parts])
+            weights /= weights.sum()
             track.box = box
-            track.path.append((time_s, np.average([p.position_m for p in parts], 0, weights)))
+            track.path.append((time_s, weights @ [p.position_m for p in parts]))
             while time_s - track.path[0][0] > _SPREAD_WINDOW_S:
                 track.path.popleft()
-            velocity_m_s = np.average([p.velocity_m_s for p in parts], 0, weights)
+            velocity_m_s = weights @ [p.velocity_m_s for p in parts]
             warms = [part for part in parts if isinstance(part, Warming)]
             peak_k = max(part.temperature_k for part in parts)
             soonest_s = min((part.time_to_limit_s for part in warms), default=np.inf)

@@ -1,5 +1,6 @@
 """The stage that turns a scene into fields and views."""
 
+import math
 from dataclasses import replace
 
 from thermal4d_ros.config import Config
@@ -15,6 +16,7 @@ from thermal4d_ros.pipeline.views import Viewpoints
 from thermal4d_ros.scene.scene import Scene
 
 _OLDEST_MODEL_NS = 1_000_000_000
+_REMINDER_HZ = 0.2
 
 
 class Publishing:
@@ -27,6 +29,7 @@ class Publishing:
         self._regions = RegionTracker(config)
         self._fields_pace = Pace(config.outputs.fields_rate_hz)
         self._views_pace = Pace(config.outputs.views_rate_hz)
+        self._reminder_pace = Pace(_REMINDER_HZ)
 
     def fields(self, scene: Scene) -> HeatSources | None:
         """Send the fields if they are due, and return the model's heat sources if they were."""
@@ -36,9 +39,7 @@ class Publishing:
         with self._stopwatch("fields"):
             sources = self._sources(scene)
         if sources is not None:
-            # The detector ranges a fire better than a model that could only guess.
-            located = tuple(e for e in sources.emitters if e.range_interval_m is None)
-            self._sink.heat_sources(replace(sources, emitters=located))
+            self._sink.heat_sources(self._for_the_map(sources))
         with self._stopwatch("fields"):
             self._send_fields(scene, stamp_ns, sources)
         return sources
@@ -71,6 +72,18 @@ class Publishing:
                         scene.radiometric,
                     )
                 )
+
+    def _for_the_map(self, sources: HeatSources) -> HeatSources:
+        # The detector ranges a fire better than a model that could only guess.
+        emitters = [e for e in sources.emitters if e.range_interval_m is None]
+        # The map remembers what is far away. It is repeated now and then, for one that restarts.
+        if not self._reminder_pace.due(sources.stamp_ns) and sources.sights:
+            here_m, most_m = (
+                sources.sights[0].world_from_camera[:3, 3],
+                self._config.hazard.max_range_m,
+            )
+            emitters = [e for e in emitters if math.dist(e.position_m[:2], here_m[:2]) < most_m]
+        return replace(sources, emitters=tuple(emitters))
 
     def _sources(self, scene: Scene) -> HeatSources | None:
         return heat_sources(scene, self._config) if scene.radiometric else None
