@@ -37,6 +37,7 @@ def test_two_robots_share_their_fires_and_one_dies(graph):
     for robot, simulation in ROBOTS.items():
         cameras = [f"camera.{c}.image_topic:=/{robot}/{c}/image_raw" for c in simulation.cameras]
         cheap = ["threads:=1", "training.live_steps_per_frame:=0", "outputs.views_rate_hz:=0.0"]
+        cheap += ["sensing.drop_frozen:=false"]  # each camera repeats one picture
         folder = f"outputs.scene_dir:={graph.folder / robot}"
         start(graph, "reconstruct", robot, "kelvin_per_count:=0.04", *cameras, *cheap, folder)
         start(graph, "hazard", robot)
@@ -48,13 +49,16 @@ def test_two_robots_share_their_fires_and_one_dies(graph):
     types = {"hazard_map": "nav_msgs/msg/OccupancyGrid", "heartbeat": "sensor_msgs/msg/PointCloud2"}
     heard = graph.listen({f"/{r}/thermal4d/{t}": kind for r in ROBOTS for t, kind in types.items()})
 
+    due_ns = 0
+
     def expose():
-        now = time(graph.heard.get_clock().now().nanoseconds)
+        nonlocal due_ns
+        if (now_ns := graph.heard.get_clock().now().nanoseconds) < due_ns:
+            return
+        now, due_ns = time(now_ns), now_ns + 500_000_000
         for topic, message in exposures.items():
             for stamped in getattr(message, "transforms", [message]):
                 stamped.header.stamp = now
-            if topic.endswith("image_raw"):
-                message.data[0] += 1  # or the camera would count as frozen
             publishers[topic](message)
 
     def beats(robot):

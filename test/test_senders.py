@@ -100,6 +100,14 @@ def test_the_models_last_word_from_before_a_jump_back_is_not_the_robots_time():
     assert hazard_map.stamp_ns == stamp(-59.8)
 
 
+def test_a_model_that_alone_steps_back_does_not_hold_up_the_robots_time():
+    hazard_map = mapped(sender="model")
+    watch(hazard_map, 0, 1, sender="detector")
+    hazard_map.update(report(-30, sender="model"))
+    watch(hazard_map, 1, 1.5, sender="detector")
+    assert hazard_map.stamp_ns == pytest.approx(stamp(1.5), abs=1e7)
+
+
 def test_other_robots_cannot_crowd_out_the_maps_own():
     hazard_map = HazardMap(FOR_A)
     for i in range(MAX_SENDERS):

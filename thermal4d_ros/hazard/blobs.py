@@ -130,7 +130,9 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
     None if it has no data at all.
     """
     image = np.ascontiguousarray(frame.image, np.float32)
-    clipped = _UNCLIPPED if frame.clipped is None else np.ascontiguousarray(frame.clipped, bool)
+    clipped = _UNCLIPPED
+    if frame.clipped is not None:
+        clipped = np.ascontiguousarray(frame.clipped, bool).reshape(image.shape)
     cells = coarse(frame.camera)
     hot, cold = np.zeros(image.shape, np.uint8), np.ones((cells.height, cells.width), bool)
     if pixels.scan(image, clipped, config.hazard.hot_k, hot, cold) == image.size:

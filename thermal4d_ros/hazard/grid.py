@@ -62,7 +62,7 @@ class HazardMap:
         self._observed = Observed(self._config)
         self._canvas = Canvas(HARMLESS)
         self._undrawn: list[Box] = []
-        self._known: list[Box] = []  # round all that was ever seen or warmed
+        self._known: list[Box] = []  # at most one: round all that was ever seen or warmed
 
     @property
     def stamps_ns(self) -> Mapping[str, int]:
@@ -110,7 +110,8 @@ class HazardMap:
         if sources.sights and memory.time_s - sender.observed_s >= _OBSERVE_S:
             sender.observed_s = memory.time_s
             for sight in sources.sights:
-                self._known += self._observed.add(sight)
+                if new := self._observed.add(sight):
+                    self._known = [union([*self._known, *new])]
         if sender.unwatched_s >= _WATCH_S:
             sights = [sight for sight in sources.sights if sight.has_depth]
             for other in self._senders.by_name.values():
@@ -224,7 +225,6 @@ class HazardMap:
         hazard, senders = self._config.hazard, self._senders
         followed = next(filter(None, map(senders.newest_of, [hazard.robot, *self.stamps_ns])), None)
         x_m, y_m, _ = (followed and followed.place_m) or (0.0, 0.0, 0.0)
-        self._known = [union(self._known)] if self._known else []
         box = union([*self._known, around(x_m, y_m, hazard.min_size_m / 2)])
         most_m = min(
             max(hazard.max_size_m, hazard.min_size_m),

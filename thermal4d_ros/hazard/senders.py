@@ -18,6 +18,7 @@ REDRAW_S = 1.0
 
 _JUMP_NS = 1_000_000_000  # a smaller step back is a late message
 _LAG_NS = 10_000_000_000  # a sender that is further behind the others has another clock
+_UNDER_WAY = 3  # messages that a sender may have been working on
 _HOP_M = 0.5
 
 
@@ -31,8 +32,8 @@ class Sender:
         """The newest, by its own clock."""
         self.offset_ns = 0
         """From its clock to the map's."""
-        self.before_jump = False
-        """Its robot's clock was set back, and it still tells of the time before."""
+        self.before_jump = 0
+        """Its robot's clock was set back: how many more of its messages may be from before."""
         self.place_m: Point | None = None
         """Of its cameras, or else of what it reported."""
         self.eye_m: Point | None = None
@@ -99,8 +100,10 @@ class Senders:
         if jumped and not sender.before_jump:
             self.stamps_ns[sender.robot] = newest_ns = stamp_ns
             for other in self.by_name.values():
-                other.before_jump |= other.robot == sender.robot
-        sender.before_jump &= stamp_ns > newest_ns + _JUMP_NS
+                if other.robot == sender.robot:
+                    other.before_jump = _UNDER_WAY + 1
+        still_before = sender.before_jump and stamp_ns > newest_ns + _JUMP_NS
+        sender.before_jump = sender.before_jump - 1 if still_before else 0
         if not sender.before_jump:
             self.stamps_ns[sender.robot] = max(newest_ns, stamp_ns)
         if jumped or elapsed_ns > 0:

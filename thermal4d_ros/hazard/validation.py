@@ -10,6 +10,7 @@ MAX_OCCLUDERS = 200_000
 MAX_SIGHTS = 16
 
 _LARGEST = 1e12  # refuses NaN and infinity too
+_NEAREST_M = 1e-6
 
 
 def check_sources(sources: HeatSources) -> None:
@@ -49,6 +50,6 @@ def _emitter_problem(emitter: Emitter) -> str | None:
         return "an emitter with only one of a viewpoint and a range interval"
     near_m, far_m = emitter.range_interval_m
     range_m = math.dist(emitter.centre_m, emitter.seen_from_m.tolist())
-    if not (0 < near_m <= far_m < _LARGEST and 0 < range_m < _LARGEST):
+    if not (_NEAREST_M < near_m <= far_m < _LARGEST and _NEAREST_M < range_m < _LARGEST):
         return f"an emitter with the range interval {near_m} to {far_m} m, stated at {range_m} m"
     return None
