@@ -20,6 +20,7 @@ TOPICS = {
     "/tf": "tf2_msgs/msg/TFMessage",
     "/tf_static": "tf2_msgs/msg/TFMessage",
     "/clock": "rosgraph_msgs/msg/Clock",
+    "/right/camera_info": "sensor_msgs/msg/CameraInfo",
     "views/chase/temperature": "sensor_msgs/msg/Image",
     "views/chase/color": "sensor_msgs/msg/Image",
     "views/chase/depth": "sensor_msgs/msg/Image",
@@ -40,6 +41,7 @@ class Graph:
         self.folder = folder
         self.processes = {}
         self.may_end = set()
+        self.always = lambda: None
 
     def __enter__(self):
         local.isolate()
@@ -85,6 +87,7 @@ class Graph:
                 assert name in self.may_end or process.poll() is None, self.log(name)
             assert " failed: " not in self.state("model"), self.state("model")
             meanwhile()
+            self.always()
             pause_s = time.monotonic() + 0.1
             while time.monotonic() < pause_s:
                 self._executor.spin_once(timeout_sec=0.02)

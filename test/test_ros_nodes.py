@@ -1,6 +1,7 @@
 """Each installed node by itself: its inputs as real drivers give them, and its refusals."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,14 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos import QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 from ros_graph import PATIENCE_S, cells_at
 
 from thermal4d_ros.hazard.sources import Emitter, HeatSources
 from thermal4d_ros.messages import heat_sources
 from thermal4d_ros.messages.outgoing import cloud, image, occupancy_grid
 from thermal4d_ros.messages.types import header, nanoseconds
-from thermal4d_ros.ros import local
+from thermal4d_ros.ros import dds, local
 from thermal4d_ros.ros.wire import LATCHED, STREAM
 from thermal4d_ros.sim import Simulation, write_bag
 from thermal4d_ros.sim.bag import messages, static_message
@@ -39,6 +40,15 @@ def test_the_installed_copy_is_whole_without_the_checkout():
     assert (package / "messages/definitions/HeatSources.msg").is_file()
     assert (package / "msg/__init__.py").is_file()
     assert os.access(local.installed("lib/thermal4d_ros/reconstruct"), os.X_OK)
+
+
+def test_our_dds_profile_gives_way_to_the_users(tmp_path, monkeypatch):
+    ((name, path),) = dds.profile_variables({"ROS_DISTRO": "jazzy"}).items()
+    assert (name, Path(path).is_file()) == ("FASTRTPS_DEFAULT_PROFILES_FILE", True)
+    assert dds.profile_variables({name: "mine.xml"}) == {}
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "DEFAULT_FASTDDS_PROFILES.xml").touch()
+    assert dds.profile_variables({}) == {}
 
 
 @pytest.mark.parametrize(
@@ -154,3 +164,26 @@ def test_play_loses_no_frame_while_the_trainer_starts(graph):
     graph.until(lambda: graph.figure("model", "frames_screened") == 2 * len(simulation.times_s))
     graph.until(lambda: "have stopped" in graph.state("hazard"))  # though its clock has too
     assert cells_at(graph.more("hazard_map"), [simulation.fire.base_m]) == 100
+
+
+def test_large_best_effort_images_outlast_a_reader_that_is_held_up(graph):
+    """Without config/fastdds.xml, shared memory is too small for even one of them."""
+    node = graph.start("reconstruct", "-p", "cameras:=[a]", "-p", "camera.a.image_topic:=/a/image")
+    qos = QoSProfile(depth=8, reliability=ReliabilityPolicy.BEST_EFFORT)
+    send = graph.publisher("/a/image", "sensor_msgs/msg/Image", qos)
+    random = np.random.default_rng(0)
+
+    def expose():
+        now_ns = graph.heard.get_clock().now().nanoseconds
+        send(image(header(now_ns, "a"), random.integers(7000, 8000, (512, 640), np.uint16)))
+
+    graph.until(lambda: graph.figure("camera a", "received"), expose)
+    graph.until(lambda: graph.figure("camera a", "rate_hz") == 0)
+    before = graph.figure("camera a", "received")
+    node.send_signal(signal.SIGSTOP)
+    for _ in range(8):
+        expose()
+    node.send_signal(signal.SIGCONT)
+    for silent in (False, True):
+        graph.until(lambda silent=silent: (graph.figure("camera a", "rate_hz") == 0) == silent)
+    assert graph.figure("camera a", "received") == before + 8

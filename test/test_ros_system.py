@@ -1,10 +1,14 @@
 """The installed nodes, as processes over DDS, against the simulator's truth.
 
-The tests share one running system, and the last three end it, so their order matters.
+The tests share one running system, and the last few end it, so their order matters. Its clock
+stands still unless a test asks for it to run.
 """
 
+import json
+import resource
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from itertools import product
 from types import SimpleNamespace
@@ -18,28 +22,66 @@ from thermal4d_ros.srv import Load, Query, Render, Save
 
 from thermal4d_ros.messages.incoming import decode_image, decode_lens
 from thermal4d_ros.messages.outgoing import camera_info
-from thermal4d_ros.messages.types import header, matrix, nanoseconds, pose, xyz
+from thermal4d_ros.messages.types import build, header, matrix, nanoseconds, pose, xyz
 from thermal4d_ros.ros import local
 from thermal4d_ros.ros.simulate import Shuttle
-from thermal4d_ros.ros.wire import native
+from thermal4d_ros.ros.wire import STREAM, native
 from thermal4d_ros.sim.room import AMBIENT_K
 
-DRIVE_S = 5.0  # The fire stays in view, so a slow machine only needs longer.
+DRIVE_S = 5.0  # The fire stays in view.
 BEHIND_THE_ROBOT_M = (-1.2, -2.0, 1.0)
+TRAINER = {
+    "use_sim_time": True,
+    "run_id": "test",
+    "outputs.checkpoint_period_s": 5.0,
+    "view.chase.width": 160,
+    "view.chase.height": 120,
+}
+CHECKPOINT = "scenes/thermal4d.reconstruct@latest"
+
+
+class Clock:
+    """Simulated time that waits for the model, so that a slow machine sees what a fast one does."""
+
+    def __init__(self, graph):
+        self._graph = graph
+        self._publish = graph.publisher("/clock", "rosgraph_msgs/msg/Clock", STREAM)
+        self._now_ns, self._moved_s = Shuttle.start_ns, time.monotonic()
+        self.running = False
+
+    def __call__(self):
+        in_step = self._age_s("/right/camera_info") == 0 and self._age_s("hot_regions") < 0.3
+        if self.running and (in_step or time.monotonic() > self._moved_s + 2):
+            self._now_ns += round(1e9 / Shuttle.rate_hz)
+            self._moved_s = time.monotonic()
+        self._publish(build("rosgraph_msgs/msg/Clock", clock=header(self._now_ns, "").stamp))
+
+    def _age_s(self, topic):
+        last = self._graph.heard.last(topic)
+        return (self._now_ns - nanoseconds(last.header.stamp)) / 1e9 if last else np.inf
 
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
     with Graph(tmp_path_factory.mktemp("system")) as graph:
-        graph.start("hazard", *DEMO_RIG)
-        graph.start("reconstruct", *DEMO_RIG, **{"outputs.scene_dir": graph.folder / "scenes"})
-        graph.start("simulate", wait=True, drive_s=DRIVE_S)
+        graph.clock = graph.always = Clock(graph)
+        graph.start("hazard", *DEMO_RIG, use_sim_time=True)
+        graph.start("reconstruct", *DEMO_RIG, **TRAINER)
+        graph.start("simulate", wait=True, drive_s=DRIVE_S, use_sim_time=True)
         start = graph.until(lambda: graph.heard.last("/tf_static")).transforms[0].header.stamp
         graph.simulation = replace(Shuttle(duration_s=DRIVE_S), start_ns=nanoseconds(start))
-        regions = graph.more("hot_regions", 20)
-        while seconds(graph, regions) < DRIVE_S:
-            regions = graph.more("hot_regions")
+        graph.clock.running = True
+        while seconds(graph, graph.more("hot_regions")) < DRIVE_S:
+            pass
+        graph.clock.running = False
         yield graph
+
+
+@pytest.fixture
+def live(system):
+    system.clock.running = True
+    yield
+    system.clock.running = False
 
 
 def seconds(system, message):
@@ -127,12 +169,10 @@ def test_cells_are_lethal_where_the_flux_is(system):
     lethal = cells_at(grid, probes_m) == 100
     assert (flux_w_m2 >= 2500).sum() > 10
     assert lethal[flux_w_m2 >= 2500].all()
-    # Only on the robot's side: behind the fire, a lagging model leaves too much marked.
-    assert lethal[(flux_w_m2 < 500) & (offsets_m[:, 0] < 0)].mean() < 0.15
+    assert lethal[flux_w_m2 < 500].mean() < 0.15
     assert 0 not in grid.data  # It would turn Nav2's unexplored space free.
     observed = cells_at(system.heard.last("observed_map"), [(3.0, 1.0), BEHIND_THE_ROBOT_M[:2]])
     assert (observed >= 0).tolist() == [True, False]
-    assert system.more("heartbeat").header.frame_id == "map"
 
 
 def test_diagnostics_count_every_camera(system):
@@ -182,6 +222,7 @@ def test_render_draws_any_pose_and_refuses_a_bad_one(system):
     assert "quaternion" in system.call("render", Render, pose=placed, camera_info=info).message
 
 
+@pytest.mark.usefixtures("live")
 def test_the_example_consumer_finds_the_fire(system):
     example = local.installed("share/thermal4d_ros/examples/fire_watch.py")
     with (system.folder / "example.log").open("wb") as log:
@@ -193,22 +234,42 @@ def test_the_example_consumer_finds_the_fire(system):
 def test_scene_names_stay_inside_the_scene_folder(system):
     outside = system.folder / "outside"
     outside.mkdir()
-    (system.folder / "scenes").mkdir()
-    (system.folder / "scenes" / "link").symlink_to(outside)
-    for name in ("../outside", str(outside), "link", "", "..", "a/b"):
+    scenes = system.folder / "scenes"
+    for name in ("a", "b/model"):
+        (scenes / name).mkdir(parents=True)
+    for link in ("link", "a/model", "b/model/file"):
+        (scenes / link).symlink_to(outside)
+    for name in ("../outside", str(outside), "link", "a", "b", "", "..", "a/b"):
         for service, srv in (("save", Save), ("load", Load)):
             answer = system.call(service, srv, name=name)
             assert not answer.success
             assert "scene_dir" in answer.message
     assert not any(outside.iterdir())
+    assert "checkpoint" in system.call("save", Save, name="thermal4d.reconstruct@latest").message
+
+
+def checkpoint_ns(system):
+    return json.loads((system.folder / CHECKPOINT / "manifest.json").read_text())["stamp_ns"]
+
+
+@pytest.mark.usefixtures("live")
+def test_a_disk_that_takes_no_more_is_reported_and_survived(system):
+    system.until(lambda: system.figure("checkpoint", "saves"))
+    pid = system.processes["reconstruct"].pid
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (200_000, unlimited[1]))
+    assert "File too large" in system.call("save", Save, name="big").message
+    system.until(lambda: "File too large" in system.state("checkpoint"))
+    kept_ns = checkpoint_ns(system)
+    assert nanoseconds(system.more("hot_regions").header.stamp) > kept_ns
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, unlimited)
 
 
 def test_a_saved_scene_comes_back_after_a_reset(system):
     # With the cameras off and every frame accounted for, only the services change the model.
-    assert local.stop(system.processes.pop("simulate")) == 0
     system.until(
         lambda: (
-            "nothing publishes" in system.state("camera left")
+            "no image" in system.state("camera left")
             and system.figure("model", "frames_received")
             == system.figure("model", "frames_trained") + system.figure("model", "frames_skipped")
         )
@@ -221,6 +282,7 @@ def test_a_saved_scene_comes_back_after_a_reset(system):
 
     assert system.call("reset", Trigger).success
     assert query(system, *places_m).message == "the model is empty"
+    system.until(lambda: not (system.folder / CHECKPOINT / "run.json").exists())  # for good
     assert not system.call("load", Load, name="absent").success
 
     assert system.call("load", Load, name="workshop").success
@@ -230,22 +292,39 @@ def test_a_saved_scene_comes_back_after_a_reset(system):
     np.testing.assert_allclose(after.heat_flux, before.heat_flux, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("live")
 def test_hazard_outlives_a_killed_trainer_but_its_heartbeat_does_not(system):
-    system.start("simulate", drive_s=DRIVE_S)
     system.until(lambda: system.state("hazard") == "fresh")
-    system.more("heartbeat", 3)
+    assert system.more("heartbeat", 3).header.frame_id == "map"
+    system.until((system.folder / CHECKPOINT / "run.json").exists)
     trainer = system.processes.pop("reconstruct")
     trainer.kill()
     trainer.wait()
     system.until(lambda: "have stopped" in system.state("hazard"))
-    kept = system.more("hazard_map", 5)  # by when all that was under way has arrived
+    kept = system.more("hazard_map", 3)  # by when all that was under way has arrived
     beats = system.heard.counts["heartbeat"]
-    later = system.more("hazard_map", 4)
+    later = system.more("hazard_map", 3)
     assert system.heard.counts["heartbeat"] == beats
     assert later.data == kept.data
     assert cells_at(later, [system.simulation.fire.base_m]) == 100
 
 
-def test_ctrl_c_ends_hazard_cleanly(system):
-    assert local.stop(system.processes.pop("hazard")) == 0
-    assert "Traceback" not in system.log("hazard")
+def test_a_restarted_trainer_resumes_its_checkpoint(system):
+    system.start("reconstruct", *DEMO_RIG, **TRAINER)
+    system.until(lambda: "resumed from" in system.state("checkpoint"))
+    answer = query(system, (3.0, 1.2, 0.0))
+    assert nanoseconds(answer.header.stamp) == checkpoint_ns(system)
+    assert answer.kelvin[0] == pytest.approx(AMBIENT_K, abs=6)
+
+
+@pytest.mark.usefixtures("live")
+def test_ctrl_c_saves_and_ends_the_nodes_cleanly(system):
+    system.more("heartbeat")
+    system.until(
+        lambda: nanoseconds(system.more("hot_regions").header.stamp) > checkpoint_ns(system)
+    )
+    trained_ns = nanoseconds(system.heard.last("hot_regions").header.stamp)
+    for node in ("reconstruct", "hazard", "simulate"):
+        assert local.stop(system.processes.pop(node)) == 0
+        assert "Traceback" not in system.log(node)
+    assert checkpoint_ns(system) >= trained_ns

@@ -38,6 +38,7 @@ def pipeline_status(stats: Stats, **more_values: object) -> Status:
         "frames_unscreened": stats.frames_unscreened,
         "frames_trained": stats.frames_trained,
         "frames_skipped": stats.frames_skipped,
+        "frames_undone": stats.frames_undone,
         "resets": stats.resets,
         **{f"gaussians.{layer}": count for layer, count in stats.gaussians.items()},
     }

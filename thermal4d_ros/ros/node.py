@@ -107,6 +107,9 @@ def run(node_class: Callable[[], Thermal4dNode]) -> NoReturn:
     # rclpy's own handler would shut the context down under threads that are still publishing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    # NumPy gives up the GIL at nearly every call, and by default a busy thread then keeps it for
+    # 5 ms. The detector would wait that long, hundreds of times for one set of frames.
+    sys.setswitchinterval(0.0005)
     status = 0
     try:
         _spin(node_class, stop)

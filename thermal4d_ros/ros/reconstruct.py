@@ -11,6 +11,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag_source import BagSource
 from thermal4d_ros.messages.diagnostics import Level, Status, pipeline_status
 from thermal4d_ros.messages.outgoing import MessageSink
+from thermal4d_ros.messages.types import typestore
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.cameras import Finder, Rig
 from thermal4d_ros.ros.checkpoints import Checkpoints
@@ -39,6 +40,7 @@ class ReconstructNode(Thermal4dNode):
         if (bag := options.cameras_from) is not None:
             self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
         self._outputs = Publishers(self, _topics(self.config))
+        typestore()  # now, as all work is slower once the pipeline has begun to load torch
         sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
         self._pipeline = LivePipeline(self.config, sink)
         # A full collection walks all of torch's objects, and stops the detector meanwhile.

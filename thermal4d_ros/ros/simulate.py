@@ -41,15 +41,16 @@ class SimulateNode(Thermal4dNode):
         topics = {topic: message.__msgtype__ for topic, message in first}
         self._outputs = Publishers(self, topics | {"/tf_static": topics["/tf"]})
         self._ready = Readiness(self, options.wait)
-        self._started = False
+        self._exposed_ns = 0
         self.every(1 / self._simulation.rate_hz, self._expose)
 
     def _expose(self) -> None:
-        if not self._ready:
-            return
         stamp_ns = self.now_ns
-        if not self._started:
-            self._started = True
+        # Simulated time is zero until /clock comes, and can stand still.
+        if not self._ready or stamp_ns == self._exposed_ns:
+            return
+        first, self._exposed_ns = not self._exposed_ns, stamp_ns
+        if first:
             self._simulation = replace(self._simulation, start_ns=stamp_ns)
             self._outputs.send("/tf_static", stamp_ns, static_message(self._simulation, stamp_ns))
             self.get_logger().info("driving")
