@@ -25,6 +25,7 @@ TOPICS = {
     "views/chase/color": "sensor_msgs/msg/Image",
 }
 DRIVE_S = 2.0
+LARGE = Shuttle(duration_s=0.1, rate_hz=30.0, width=640, height=512)
 LAUNCHES = 3
 RATES_S = 12.0
 STREAMS_S = 8.0
@@ -94,7 +95,7 @@ def patrol(folder: Path, ignitions: int) -> list[Row]:
     return [*rows, (f"New fire to lethal cell, 95th percentile of {ignitions}", latency, "300 ms")]
 
 
-def streams(folder: Path, reel: list[Exposure], profile: bool) -> list[Row]:
+def streams(folder: Path, profile: bool) -> list[Row]:
     """How many best-effort images reach the node and its detector while it trains."""
 
     def totals() -> list[int]:
@@ -107,6 +108,7 @@ def streams(folder: Path, reel: list[Exposure], profile: bool) -> list[Row]:
         )
         return [2 * running.cameras.sent, arrived, running.count("model", "frames_screened")]
 
+    reel = film(LARGE, 2 * LARGE.duration_s)
     with system(folder, LARGE, reel, TOPICS, profile) as running:
         launch(running)
         running.require("training", lambda: running.count("model", "frames_trained"))
@@ -118,9 +120,6 @@ def streams(folder: Path, reel: list[Exposure], profile: bool) -> list[Row]:
     return [(name, f"of {sent}, {arrived} arrive and {screened} are screened", "all" * profile)]
 
 
-LARGE = Shuttle(duration_s=0.2, rate_hz=30.0, width=640, height=512)
-
-
 def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -129,12 +128,11 @@ def main() -> None:
     options = parser.parse_args()
     parts = [(patrol, options.ignitions)] if options.only != "streams" else []
     if options.only != "patrol":
-        reel = film(LARGE, 2 * LARGE.duration_s)
-        parts += [(streams, reel, profile) for profile in (True, False)]
+        parts += [(streams, True), (streams, False)]
     print(f"{hardware()}\n\n| | Measured | Target |\n|---|---|---|", flush=True)
-    for part, *arguments in parts:
+    for part, argument in parts:
         with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("fork")) as fresh:
-            for row in fresh.submit(part, Path(folder), *arguments).result():
+            for row in fresh.submit(part, Path(folder), argument).result():
                 print("|", " | ".join(row), "|", flush=True)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import rclpy
 from numpy.typing import NDArray
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.qos import QoSProfile, qos_profile_sensor_data
+from rclpy.qos import qos_profile_sensor_data
 from rclpy.signals import SignalHandlerOptions
 
 from thermal4d_ros.messages.types import Message, serialize
@@ -65,7 +65,7 @@ class Cameras:
         self._period_s = 1 / simulation.rate_hz
         self._publishers = {}
         for topic, message in reel[0]:
-            qos: QoSProfile = STREAM if topic == "/tf" else qos_profile_sensor_data
+            qos = STREAM if topic == "/tf" else qos_profile_sensor_data
             self._publishers[topic] = node.create_publisher(
                 message_class(message.__msgtype__), topic, qos
             )

@@ -24,7 +24,7 @@ from sensor_msgs.msg import CameraInfo
 
 from thermal4d_ros.messages.outgoing import image
 from thermal4d_ros.ros.simulate import Shuttle
-from thermal4d_ros.ros.wire import LATCHED, message_class
+from thermal4d_ros.ros.wire import STREAM, message_class
 
 SIMULATION = Shuttle(duration_s=8.0, rate_hz=10.0)
 FLOOR = Point(x=3.0, y=1.2, z=0.0)
@@ -65,7 +65,7 @@ class Soak:
         self._map_s: float | None = None
         self.memory_mb = {"reconstruct": array("f"), "hazard": array("f")}
         grid = message_class("nav_msgs/msg/OccupancyGrid")
-        running.heard.create_subscription(grid, "hazard_map", self._check, LATCHED)
+        running.heard.create_subscription(grid, "hazard_map", self._check, STREAM)
         running.heard.create_timer(2.0, self._weigh)
         running.start("hazard", {})
         self._start_trainer()
