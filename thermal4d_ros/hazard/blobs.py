@@ -130,7 +130,7 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
     None if it has no data at all.
     """
     image = np.ascontiguousarray(frame.image, np.float32)
-    clipped = _UNCLIPPED
+    clipped: NDArray[np.bool_] = _UNCLIPPED
     if frame.clipped is not None:
         clipped = np.ascontiguousarray(frame.clipped, bool).reshape(image.shape)
     cells = coarse(frame.camera)
@@ -159,8 +159,8 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
 def _ambient_k(image: NDArray[np.float32], config: Config) -> float:
     """The cooler quartile, and never so warm that a picture full of fire looks ordinary."""
     step = max(8, len(image) // 24)
-    sample = image[::step, ::step].ravel()
-    sample = sample[(sample > 200) & (sample < config.hazard.hot_k)]
+    some = image[::step, ::step].ravel()
+    sample = some[(some > 200) & (some < config.hazard.hot_k)]
     if not sample.size:
         return 293.0
     sample.partition(sample.size // 4)

@@ -23,7 +23,7 @@ class Report(NamedTuple):
 
 class _Patch(NamedTuple):
     source: Source
-    index: Index
+    cells: Index
     flux_w_m2: NDArray[np.float32]
     limit_w_m2: float | None
     """For a surface, what it gives at contact."""
@@ -75,12 +75,12 @@ def _sum(shape: tuple[int, int], patches: list[_Patch]) -> NDArray[np.float32]:
     if limits_w_m2 := [patch.limit_w_m2 for patch in patches if patch.limit_w_m2 is not None]:
         for patch in patches:
             if patch.limit_w_m2 is not None:
-                total[patch.index] += patch.flux_w_m2
+                total[patch.cells] += patch.flux_w_m2
         # Surfaces on every side still give no more than the hottest of them does at contact.
         np.minimum(total, max(0.0, *limits_w_m2), out=total)
     for patch in patches:
         if patch.limit_w_m2 is None:
-            total[patch.index] += patch.flux_w_m2
+            total[patch.cells] += patch.flux_w_m2
     return total
 
 

@@ -58,7 +58,7 @@ class Footprint:
         heights_m = {(near_m + far_m) / 2, top_m}
         if abs(far_m - near_m) > nearer_m:
             heights_m |= {near_m, far_m}
-        points_m = lattice.centres_m([*heights_m]).reshape(-1, 3)
+        points_m: NDArray[np.float64] = lattice.centres_m([*heights_m]).reshape(-1, 3)
         # Coarse samples must not step over a narrow peak.
         slack_m = nearer_m + max(0.0, step_m - resolution_m) / 2
         radiators, strong_w_m2 = Radiators(source.parts, _PIECES), _STRONG * hazard.caution_w_m2
@@ -100,7 +100,7 @@ class Footprint:
                 if found := lattice.window(ends[0]):
                     touched[found[1]] = 1
                 continue
-            corners = []
+            corners: list[tuple[float, float]] = []
             for box in ends:
                 cells = (*lattice.cell(box.left, box.bottom), *lattice.cell(box.right, box.top))
                 x0, y0, x1, y1 = [

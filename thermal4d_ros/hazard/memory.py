@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.footprint import ground_warmed
@@ -55,13 +56,14 @@ class Memory:
         self.fires: list[Fire] = []
         self.changed: list[Box] = []
         """Where peaks came or went. The reader empties it."""
-        self._boxes = np.zeros((0, 4))  # of each fire: left, bottom, -right, -top
+        # Of each fire: left, bottom, -right and -top.
+        self._boxes: NDArray[np.float64] = np.zeros((0, 4))
         self._leaving: dict[Peak, Fire] = {}
 
     def within(self, box: Box) -> list[Fire]:
         """The fires that warm any of this ground."""
         met = (self._boxes <= (box.right, box.top, -box.left, -box.bottom)).all(1)
-        return [self.fires[row] for row in met.nonzero()[0].tolist()]
+        return [self.fires[row] for row in np.nonzero(met)[0].tolist()]
 
     def add(
         self, sources: list[Source], sights: tuple[Sight, ...], now_ns: int
@@ -109,7 +111,7 @@ class Memory:
         Plain sight is cold, or hot by what that message accounts for. `seen` holds its sources.
         """
         hazard = self._hazard
-        eyes = [around(*sight.view[:2, 3].tolist(), 2 * hazard.max_range_m) for sight in sights]
+        eyes = [around(s.view[0, 3], s.view[1, 3], 2 * hazard.max_range_m) for s in sights]
         fires = self.within(union(eyes))
         peaks = [(f, peak) for f in fires for peak in f.peaks if peak.watched_ns < now_ns]
         if not peaks:

@@ -110,7 +110,9 @@ def _surfaces_m(sight: Sight, camera: Camera) -> NDArray[np.float64]:
         sight.depth_m, (fine.width, fine.height), interpolation=cv2.INTER_NEAREST_EXACT
     )
     row, column = np.nonzero(np.isfinite(fine_m))
-    points_m = rays(view_of(fine, sight.world_from_camera), np.stack([column, row], 1) * 1.0)
+    points_m = rays(
+        view_of(fine, sight.world_from_camera), np.stack([column, row], 1).astype(float)
+    )
     return points_m * fine_m[row, column, None] + sight.world_from_camera[:3, 3]
 
 
