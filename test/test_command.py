@@ -18,6 +18,7 @@ from test_perceptual import needs_lpips, write_vgg
 from typer.testing import CliRunner
 
 from thermal4d_ros import InputError, load_scene
+from thermal4d_ros.cli import stopping
 from thermal4d_ros.cli.main import app
 from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.hazard.detector import Detector
@@ -163,11 +164,11 @@ def test_a_seed_repeats_the_model_and_refining_changes_it(short_bag, tmp_path):
     ("number", "options"), [(signal.SIGINT, ()), (signal.SIGTERM, ("--realtime",))]
 )
 def test_a_signal_saves_what_there_is(bag, tmp_path, monkeypatch, number, options):
-    select, threads = EvenSample.add, threading.enumerate()
+    select, threads, unsent = EvenSample.add, threading.enumerate(), [number]
 
     def signalled(self, frames):
-        if frames[0].stamp_ns == SIMULATION.stamp_ns(SIMULATION.times_s[1]):
-            signal.raise_signal(number)
+        if unsent and frames[0].stamp_ns == SIMULATION.stamp_ns(SIMULATION.times_s[1]):
+            signal.raise_signal(unsent.pop())
         select(self, frames)
 
     monkeypatch.setattr(EvenSample, "add", signalled)
@@ -182,6 +183,18 @@ def test_a_signal_saves_what_there_is(bag, tmp_path, monkeypatch, number, option
     assert set(threading.enumerate()) <= set(threads)
     with pytest.raises(InputError, match="before the last frame"):
         thermal4d(*command, "--resume")
+
+
+def test_a_second_signal_gives_up_unless_it_is_an_echo(monkeypatch):
+    with stopping.Stop() as stop:
+        stop.patient = True
+        monkeypatch.setattr(stopping, "_ECHO_S", np.inf)
+        for _ in range(2):
+            signal.raise_signal(signal.SIGTERM)
+        assert stop.asked
+        monkeypatch.setattr(stopping, "_ECHO_S", -1)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
 
 
 def test_a_signal_before_the_first_frame_keeps_the_old_scene(scene, bag, monkeypatch):

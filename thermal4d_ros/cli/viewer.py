@@ -47,7 +47,7 @@ class Viewer:
         self.url = f"http://{_HOST}:{server.get_port()}"
         gui, end_s = server.gui, max(math.ceil(scene.time_s() * 1000), 1) / 1000
         gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
-        self.time = gui.add_slider("Time (s)", 0.0, end_s, 0.001, end_s, marks=())
+        self.time: Any = gui.add_slider("Time (s)", 0.0, end_s, 0.001, end_s, marks=())
         self.play = gui.add_checkbox("Play", False)
         self.kind = gui.add_dropdown("Show", (GAUSSIANS, FIELD))
         self.arrows = gui.add_checkbox("Velocity", False, hint=f"{ARROW_S:g} s of the gas's motion")

@@ -87,7 +87,8 @@ def _reaches(sources: HeatSources, config: Config) -> list[Box]:
     far_m = max(hazard.max_range_m, math.sqrt(power_w / (math.pi * hazard.caution_w_m2)))
     far_m += hazard.slope_m + hazard.margin_m
     return [
-        around(*e.position_m[:2].tolist(), far_m).grown(e.extent_m.max()) for e in sources.emitters
+        around(e.position_m[0], e.position_m[1], far_m).grown(e.extent_m.max())
+        for e in sources.emitters
     ]
 
 
