@@ -102,7 +102,8 @@ class SurfaceTrainer:
     def add_keyframes(self, views: list[tuple[Observation, Tensor, Backdrop]]) -> None:
         """Keep pictures with their masks of still pixels, and seed what they show anew."""
         newest = [self._keyframe(*view) for view in views]
-        self._heat.observe([(k.observation, k.still) for k in newest])
+        chosen = self._in_turn(newest)
+        self._heat.observe([(k.observation, k.still) for k in chosen])
         moved = not all(
             any(new.observation.shares_pose(old.observation) for old in self.keyframes.items[-8:])
             for new in newest
@@ -115,9 +116,7 @@ class SurfaceTrainer:
         if self._survey.covers(newest):
             self._grow_together(newest)
         else:
-            for keyframe in self._in_turn(newest) + [
-                k for k in waiting if k in self.keyframes.items
-            ]:
+            for keyframe in chosen + [k for k in waiting if k in self.keyframes.items]:
                 self._grow(keyframe, newest)
         # Cameras that stand still soon show no more detail, and splitting would go on for ever.
         if self._sets_at_rest < _SPLITS_AT_REST:
@@ -127,7 +126,7 @@ class SurfaceTrainer:
         self._made_way_s = -math.inf
 
     def _in_turn(self, newest: list[Keyframe]) -> list[Keyframe]:
-        """Those to seed from. Where keyframes are rationed, the camera that has waited longest."""
+        """Those to read and seed from. Where keyframes are rationed, the camera that has waited longest."""
         if not self._config.surfaces.keyframe_gap_s:
             return newest
         keyframe = min(newest, key=lambda k: self._grown_s.get(k.observation.name, -math.inf))
