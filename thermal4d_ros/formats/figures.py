@@ -12,10 +12,17 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.formats.overwriting import MARK, write_output
 from thermal4d_ros.hazard.grid import Grid
+from thermal4d_ros.hazard.observed import IN_VIEW, SEEN
 from thermal4d_ros.messages.colors import UNKNOWN_RGB
 from thermal4d_ros.sensing.frame import Frame
 
-_LEGEND = {"not seen": "#c9ced4", "seen, no cost": "white", "cost": "#f5a623", "lethal": "#b3001b"}
+_LEGEND = {
+    "not seen": "#c9ced4",
+    "in view, range unknown": "#e0ecf8",
+    "seen, no cost": "white",
+    "cost": "#f5a623",
+    "lethal": "#b3001b",
+}
 
 
 def png(figure: Figure, **options: Any) -> bytes:
@@ -68,8 +75,10 @@ def write_comparison(path: Path, frame: Frame, rendered: NDArray[np.float32]) ->
 
 def hazard_png(hazard: Grid, observed: Grid, track_m: NDArray[np.float64]) -> bytes:
     """The map from above, with the places [N, 3] of the cameras."""
-    unseen, seen, cost, lethal = (np.array(to_rgb(color)) for color in _LEGEND.values())
-    rgb = np.where(observed.cells[..., None] >= 0, seen, unseen)
+    unseen, in_view, seen, cost, lethal = (np.array(to_rgb(color)) for color in _LEGEND.values())
+    rgb = np.select(
+        [observed.cells[..., None] == v for v in (SEEN, IN_VIEW)], [seen, in_view], unseen
+    )
     share = np.where(hazard.cells > 0, 0.25 + 0.75 * hazard.cells / 100, 0)[..., None]
     rgb = rgb * (1 - share) + cost * share
     rgb[hazard.cells == 100] = lethal

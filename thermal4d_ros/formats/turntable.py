@@ -82,7 +82,7 @@ def turntable(
     """A canvas that first looks along `yaw_rad`, and down by `pitch_rad`."""
     # Strays must not shrink the rest to a dot. They are still drawn, outside the box.
     every_m = ends_m.reshape(-1, 3)
-    inner_m, outer_m = np.percentile(every_m, [[10, 90], [0.2, 99.8]], axis=0)
+    inner_m, outer_m = np.percentile(every_m, [[10.0, 90.0], [0.2, 99.8]], axis=0)
     low_m, high_m = (inner_m + 0.4 * (inner_m - inner_m[::-1])).clip(*outer_m)
     view = {
         "ends": base64.b64encode((ends_m - (low_m + high_m) / 2).astype("<f4").tobytes()).decode(),
