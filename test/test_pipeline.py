@@ -12,10 +12,13 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.pipeline.lean import for_live
 from thermal4d_ros.pipeline.live import MAX_CALLS, MAX_UNSCREENED_SETS, LivePipeline
+from thermal4d_ros.pipeline.modelling import Modelling
 from thermal4d_ros.pipeline.offline import OfflinePipeline
 from thermal4d_ros.pipeline.realtime import RealtimePipeline
+from thermal4d_ros.pipeline.timing import Stopwatch
 from thermal4d_ros.scene.storage import load_scene
-from thermal4d_ros.sim import Robot, Simulation
+from thermal4d_ros.sensing.transforms import TransformTree
+from thermal4d_ros.sim import Robot, Simulation, body_pose
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.8, width=64, height=48)
 PATIENCE_S = 600  # only ever reached by a deadlock, or kernels compiling on a very slow machine
@@ -151,6 +154,31 @@ def test_offline_starts_afresh_when_time_jumps_back(sets, sink):
     np.testing.assert_array_equal(maps[2], maps[0])
     assert not np.array_equal(maps[1], maps[0])
     assert pipeline.stats.resets == 1
+
+
+@pytest.mark.parametrize("kind", [OfflinePipeline, RealtimePipeline])
+def test_a_jump_of_the_map_restarts_the_model_and_marks_fires_at_both_places(sets, sink, kind):
+    transforms, new_from_old = TransformTree(), body_pose(0, -20, np.pi / 2)
+    transforms.note_jump(sets[1][0].stamp_ns, new_from_old)
+    looking_away = [
+        replace(frame, world_from_camera=new_from_old @ frame.world_from_camera)
+        for frame in SIMULATION.frames(SIMULATION.times_s[1], body_pose(1.5, 0, np.pi))
+    ]
+    with closing(kind(config(), sink)) as pipeline:
+        pipeline.submit(sets[0], transforms)
+        sink.wait_for("fields", 1)
+        pipeline.submit(looking_away, transforms)
+        scene = pipeline.finish().scene
+    hazard, observed = pipeline.recording.grids()
+
+    def cell(grid, point_m):
+        column, row = (np.array(point_m[:2]) - grid.origin_xy_m) // grid.resolution_m
+        return grid.cells[int(row), int(column)]
+
+    fire_m = SIMULATION.fire.centre_m
+    assert cell(hazard, fire_m) == cell(hazard, new_from_old @ [*fire_m, 1]) == 100
+    assert cell(observed, (3.0, 0.3)) == -1
+    assert np.isnan(scene.query([(3.0, 0.3, 0.8)]).kelvin).all()
 
 
 def test_the_detector_sees_every_set_while_training_skips_to_the_newest(sets, sink, live):
@@ -311,6 +339,26 @@ def test_live_starts_afresh_when_time_jumps_back(sets, sink, live):
     first, *_, again = sink.got["view"]
     np.testing.assert_array_equal(again.image, first.image)
     assert (again.stamp_ns, live.stats.resets) == (first.stamp_ns, 1)
+
+
+def test_training_in_its_own_process_gives_the_same_scene_and_survives_a_kill(sets, tmp_path):
+    frame, looks = sets[0][0], []
+    for apart in (False, True):
+        with closing(Modelling(config(), Stopwatch(), tmp_path, True, apart)) as modelling:
+            assert all(modelling.train(frames, 1) for frames in sets[:3])
+            scene = modelling.reconstructor.scene
+            looks.append(
+                [scene.render(frame.camera, frame.world_from_camera, s) for s in stamps(sets[:3])]
+            )
+            if apart:
+                modelling._process._process.kill()
+                with pytest.raises(RuntimeError, match="restarts"):
+                    modelling.train(sets[3], 1)
+                assert modelling.train(sets[4], 1)
+                assert scene.stamp_ns == sets[4][0].stamp_ns
+                assert scene.surfaces.since_s.median() == 0
+    np.testing.assert_array_equal(*looks)
+    assert modelling._process._process.poll() is not None
 
 
 def test_a_replay_raises_what_failed_in_a_thread(sets, sink):

@@ -6,8 +6,8 @@ from scipy.integrate import trapezoid
 
 from thermal4d_ros.formats.source import open_source
 from thermal4d_ros.physics.planck import STEFAN_BOLTZMANN_W_M2_K4, radiance_from_kelvin
-from thermal4d_ros.pipeline.views import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 from thermal4d_ros.sim import Fire, Ring, Robot, Simulation, Walker, body_pose, write_bag
 from thermal4d_ros.sim.room import AMBIENT_K, CABINET, ROOM
 

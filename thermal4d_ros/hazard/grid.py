@@ -18,7 +18,7 @@ from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around, covering,
 from thermal4d_ros.hazard.observed import Observed
 from thermal4d_ros.hazard.peaks import Peak
 from thermal4d_ros.hazard.senders import REDRAW_S, Sender, Senders
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.hazard.sources import JUMP, HeatSources, sender_name
 from thermal4d_ros.hazard.validation import check_sources
 
 MAX_SIDE = 4096
@@ -104,6 +104,8 @@ class HazardMap:
                 f"the limit is {MAX_SOURCES}"
             )
         sender, now_ns = self._senders.advance(sources)
+        if sources.sender == sender_name(JUMP, sender.robot):
+            self._observed = Observed(self._config)  # What was seen lies elsewhere now.
         sender.take_surroundings(sources)
         memory = sender.memory
         seen, news = memory.add(separate, sources.sights, now_ns)

@@ -16,6 +16,10 @@ View = NDArray[np.float64]
 """[4, 4] a camera's pose, with fx, fy, cx and cy for its last row."""
 
 
+JUMP = "jump"
+"""The part of a sender's name that says that the world frame has just jumped."""
+
+
 def between(start: Point, end: Point, share: float) -> Point:
     """The point that share of the way along."""
     (x, y, z), (a, b, c) = start, end

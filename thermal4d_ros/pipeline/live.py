@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.pipeline.jumps import MapJumps
 from thermal4d_ros.pipeline.outputs import Model, Outlook, Outputs
 from thermal4d_ros.pipeline.products import Sink, Stats
 from thermal4d_ros.pipeline.screening import Screening
@@ -64,6 +65,7 @@ class LivePipeline:
         self._sink = sink
         self._stopwatch = stopwatch or Stopwatch()
         self._placer = ViewPlacer(config, has_floor)
+        self._jumps = MapJumps(config)
         self._changed = threading.Condition()  # guards all that follows
         self._stats = Stats()
         self._errors: dict[str, str] = {}
@@ -72,6 +74,7 @@ class LivePipeline:
         self._untrained: _Job | None = None
         self._calls: deque[tuple[Callable[[Modelling], Any], Future[Any]]] = deque()
         self._model_sources: deque[HeatSources] = deque(maxlen=4)
+        self._detected: HeatSources | None = None
         self._epoch = 0
         self._closed = False
         self._model_epoch = 0  # the worker's own
@@ -108,7 +111,9 @@ class LivePipeline:
         with self._changed:
             if self._closed:
                 return
-            if jumped_back(self._stats.received_stamp_ns, stamp_ns):
+            known = *[*self._model_sources][-1:], self._detected
+            leapt = self._jumps.check(transforms, stamp_ns, known)
+            if leapt or jumped_back(self._stats.received_stamp_ns, stamp_ns):
                 self._start_epoch()
             if len(self._unscreened) == MAX_UNSCREENED_SETS:
                 self._count("frames_unscreened", len(self._unscreened.popleft().frames))
@@ -126,6 +131,8 @@ class LivePipeline:
             )
             self._outputs.show(outlook=Outlook(viewpoints, stamp_ns, self._epoch))
             self._changed.notify_all()
+        if notice := self._jumps.notice(stamp_ns):
+            self._sink.heat_sources(notice)
 
     def call(self, function: Callable[["Scene"], Result]) -> Future[Result]:
         """Run `function(scene)` on the worker, between two sets of frames."""
@@ -174,6 +181,7 @@ class LivePipeline:
                     screening = Screening(self._config, self._sink, self._stopwatch)
                     epoch = job.epoch
                 self._count("frames_screened", screening.screen(job.frames, model_sources))
+                self._detected = screening.latest
 
     def _work(self, history_dir: Path | None, has_floor: bool) -> None:
         try:

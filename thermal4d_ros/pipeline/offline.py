@@ -6,6 +6,7 @@ from pathlib import Path
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.pipeline.jumps import MapJumps
 from thermal4d_ros.pipeline.modelling import Modelling
 from thermal4d_ros.pipeline.products import RecordingSink, Stats
 from thermal4d_ros.pipeline.publishing import Publishing
@@ -34,6 +35,7 @@ class OfflinePipeline:
         self.recording = Recording(config, sink, self.stopwatch)
         self._config = config
         self._placer = ViewPlacer(config, has_floor)
+        self._jumps = MapJumps(config)
         self._screening = Screening(config, self.recording, self.stopwatch)
         self._modelling = Modelling(config, self.stopwatch, history_dir, has_floor)
         self._publishing = Publishing(config, self.recording, self.stopwatch)
@@ -42,12 +44,17 @@ class OfflinePipeline:
     def submit(self, frames: Sequence[Frame], transforms: TransformTree | None = None) -> None:
         """Take one matched set through every stage."""
         stats, stamp_ns = self.stats, newest_ns(frames)
-        restart = jumped_back(stats.received_stamp_ns, stamp_ns)
-        if restart:
+        leapt = self._jumps.check(
+            transforms, stamp_ns, [*self._model_sources, self._screening.latest]
+        )
+        if rewound := jumped_back(stats.received_stamp_ns, stamp_ns):
+            self.recording.restart()
+        if notice := self._jumps.notice(stamp_ns):
+            self.recording.heat_sources(notice)
+        if restart := leapt or rewound:
             self._screening = Screening(self._config, self.recording, self.stopwatch)
             self._modelling.restart()
             self._publishing = Publishing(self._config, self.recording, self.stopwatch)
-            self.recording.restart()
             self._model_sources = ()
         viewpoints = self._placer.place(frames, transforms)
         screened = self._screening.screen(frames, self._model_sources)

@@ -74,7 +74,7 @@ class Stats:
 
 
 class Sink(Protocol):
-    """Where products go. Live, `heat_sources` is called from two threads."""
+    """Where products go. Live, `heat_sources` is called from several threads."""
 
     def heat_sources(self, sources: HeatSources) -> None:
         """From the detector for every set of frames, and from the model with `fields`."""

@@ -16,6 +16,7 @@ class Screening:
     def __init__(self, config: Config, sink: Sink, stopwatch: Stopwatch) -> None:
         self._detector = Detector(config, sender_name("detector", config.hazard.robot))
         self._sink = sink
+        self.latest: HeatSources | None = None
         self._stopwatch = stopwatch
 
     def screen(self, frames: Sequence[Frame], model_sources: Sequence[HeatSources]) -> int:
@@ -29,5 +30,6 @@ class Screening:
             known = [sources for sources in model_sources if sources.stamp_ns <= newest_ns(frames)]
             with self._stopwatch("detector"):
                 sources = self._detector.screen(frames, known[-1] if known else None)
+            self.latest = sources
             self._sink.heat_sources(sources)
         return len(frames)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.outputs import ViewConfig
 from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
 Pose = NDArray[np.float64]
 
-BODY_FROM_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 _LOOK_AHEAD_M = 4.0
 
 

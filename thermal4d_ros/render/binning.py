@@ -93,9 +93,9 @@ def sort_by_depth(depth_m: Floats, order: Indices) -> None:
         order[n] = n
         for byte in range(4):
             starts[byte, (keys[n] >> 8 * byte & 255) + 1] += 1
-    for digit in range(256):
+    for below in range(256):
         for byte in range(4):
-            starts[byte, digit + 1] += starts[byte, digit]
+            starts[byte, below + 1] += starts[byte, below]
     for byte in range(4):
         for n in order:
             digit = np.uint8(keys[np.uint32(n)] >> 8 * byte)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from thermal4d_ros.render.binning import TILE_PX, Boxes, sort_by_depth
 from thermal4d_ros.render.conventions import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
@@ -30,6 +30,7 @@ from thermal4d_ros.render.projection import COLOR, DEPTH
 CLEAR, STOP, DEPTH_SUM, COLOR_SUM = range(4)
 """Planes: the transmittance, the splat before which a pixel stopped, and the weighted sums. Going
 back, the planes hold gradients, and the first's gives way to the transmittance."""
+trailing_zeros: Any = numbers.trailing_zeros
 _BLOCK_PX = 4
 _ACROSS = TILE_PX // _BLOCK_PX
 _BLOCKS = _ACROSS**2
@@ -99,11 +100,11 @@ def _blend_tile(
     splats: Floats, masks: Any, order: Indices, left: int, top: int, state: Floats
 ) -> None:
     planes = state.shape[1]
-    for at in range(0, _BLOCKS * planes, planes):
-        store(state, at + CLEAR, repeat(1))
-        store(state, at + STOP, repeat(len(order)))
+    for first in range(0, _BLOCKS * planes, planes):
+        store(state, first + CLEAR, repeat(1))
+        store(state, first + STOP, repeat(len(order)))
         for k in range(DEPTH_SUM, planes):
-            store(state, at + k, repeat(0))
+            store(state, first + k, repeat(0))
     for place in range(len(order)):
         n = np.uint32(order[place])
         first_dx, first_dy, a, b, c, peak = _footprint(splats, n, left, top)

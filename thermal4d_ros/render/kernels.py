@@ -21,7 +21,7 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "arcp", "nsz"},
 }
-NO_ALLOCATION = OPTIONS | {"_nrt": False}
+NO_ALLOCATION: dict[str, Any] = OPTIONS | {"_nrt": False}
 """For inner loops, which Numba would else fill with atomic reference counts."""
 TWINS_ONLY = False
 """Tests set it, to run on a CPU what a GPU would."""

@@ -231,7 +231,8 @@ def log2(_: Any, value: Any) -> Any:
     return _typed(_lanes, (value,), emit)
 
 
-def _at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: Any) -> Any:
+def _at(context: Any, builder: Any, kind: Any, array_and_offset: Any, vector: Any) -> Any:
+    array, offset = array_and_offset
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
@@ -255,7 +256,7 @@ def store_totals(_: Any, array: Any, offset: Any, values: Any) -> Any:
             halves = [[n for n in lanes if n // width % 2 == side] for side in (0, 1)]
             pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
             vectors = [builder.fadd(*(_pick(builder, a, b, h) for h in halves)) for a, b in pairs]
-        builder.store(vectors[0], _at(context, builder, array, *arguments[:2], vectors[0].type), 4)
+        builder.store(vectors[0], _at(context, builder, array, arguments[:2], vectors[0].type), 4)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, values), generate
@@ -266,7 +267,7 @@ def load_row(_: Any, array: Any, offset: Any) -> Any:
     """Twelve numbers, a Gaussian's parameters, from a flat offset on. The last lane repeats."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        row = builder.load(_at(context, builder, array, *values, _ROW), align=4)
+        row = builder.load(_at(context, builder, array, values, _ROW), align=4)
         return _pick(builder, row, row, [min(n, _ROW.count - 1) for n in range(WIDTH)])
 
     return _lanes(array, types.intp), generate
@@ -278,7 +279,7 @@ def store_row(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         row = _pick(builder, values[2], values[2], list(range(_ROW.count)))
-        builder.store(row, _at(context, builder, array, *values[:2], _ROW), align=4)
+        builder.store(row, _at(context, builder, array, values[:2], _ROW), align=4)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, _lanes), generate

@@ -23,6 +23,7 @@ from thermal4d_ros.ros.node import Rate, Thermal4dNode
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.optics import calibration_advice
+from thermal4d_ros.turns import FRAMES, turn
 
 MAX_QUEUED_MESSAGES = 256
 MAX_QUEUED_BYTES = 2**28
@@ -204,7 +205,7 @@ class Rig:
     def _assemble(self) -> None:
         while (item := self._queue.get()) is not None:
             part, step, cls, data = item
-            with self._lock:
+            with self._lock, turn(FRAMES):
                 try:
                     for frames in step(deserialize_message(data, cls)):
                         self._pipeline.submit(frames, self._intake.transforms)

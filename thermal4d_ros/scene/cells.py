@@ -26,7 +26,7 @@ def _number_cells(points_m: Floats, edge_m: np.float32) -> tuple[NDArray[np.int6
     slots, keys = np.full(1 << bits, -1, np.int32), np.empty(len(points_m), np.int64)
     numbers, count = np.empty(len(points_m), np.int64), 0
     for i in range(len(points_m)):
-        key = 0
+        key = np.int64(0)
         for axis in range(3):
             key = key << 20 | np.int64(np.floor(points_m[i, axis] / edge_m)) & 0xFFFFF
         slot = np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.physics.planck import LONG_WAVE_UM, kelvin_from_radiance
-from thermal4d_ros.pipeline.views import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Pose, Ring, Robot
 from thermal4d_ros.sim.room import AMBIENT_K

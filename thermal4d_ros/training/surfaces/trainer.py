@@ -126,7 +126,7 @@ class SurfaceTrainer:
         self._made_way_s = -math.inf
 
     def _in_turn(self, newest: list[Keyframe]) -> list[Keyframe]:
-        """Those to read and seed from. Where keyframes are rationed, the camera that has waited longest."""
+        """Those to read and seed from: with a gap between keyframes, one camera at a time."""
         if not self._config.surfaces.keyframe_gap_s:
             return newest
         keyframe = min(newest, key=lambda k: self._grown_s.get(k.observation.name, -math.inf))

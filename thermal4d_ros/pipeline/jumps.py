@@ -1,0 +1,60 @@
+"""Carrying known fires across a jump of the world frame, such as a loop closure."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, sender_name
+from thermal4d_ros.sensing.transforms import TransformTree
+
+_REPEAT_NS = 1_000_000_000  # a busy map skips messages, and some of before the jump are under way
+_MOST_CARRIED = 128
+
+
+def _moved(emitter: Emitter, new_from_old: NDArray[np.float64]) -> Emitter:
+    turn, shift_m, eye_m = new_from_old[:3, :3], new_from_old[:3, 3], emitter.seen_from_m
+    return replace(
+        emitter,
+        position_m=turn @ emitter.position_m + shift_m,
+        extent_m=np.sqrt(turn**2 @ emitter.extent_m**2),
+        velocity_m_s=turn @ emitter.velocity_m_s,
+        normal=turn @ emitter.normal,
+        seen_from_m=None if eye_m is None else turn @ eye_m + shift_m,
+    )
+
+
+class MapJumps:
+    """No one knows whether the robot was misplaced when it saw a fire, or only later.
+
+    So the map keeps each fire where it was, and is also told where the jump would put it.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._sender = sender_name(JUMP, config.hazard.robot)
+        self._previous_ns: int | None = None
+        self._jump_ns: int | None = None
+        self._carried: tuple[Emitter, ...] = ()
+
+    def check(
+        self, transforms: TransformTree | None, stamp_ns: int, known: Iterable[HeatSources | None]
+    ) -> bool:
+        """Whether the world has jumped since the last set, in which those sources were known."""
+        previous_ns, self._previous_ns = self._previous_ns, stamp_ns
+        if transforms is None or previous_ns is None:
+            return False
+        if (new_from_old := transforms.jump_between(previous_ns, stamp_ns)) is None:
+            return False
+        emitters = [*self._carried, *(e for sources in known if sources for e in sources.emitters)]
+        emitters.sort(key=lambda emitter: -emitter.power_w)
+        self._carried = tuple(_moved(emitter, new_from_old) for emitter in emitters[:_MOST_CARRIED])
+        self._jump_ns = stamp_ns
+        return True
+
+    def notice(self, stamp_ns: int) -> HeatSources | None:
+        """What to tell the map, for a while after a jump."""
+        if self._jump_ns is None or not 0 <= stamp_ns - self._jump_ns < _REPEAT_NS:
+            return None
+        return HeatSources(self._sender, stamp_ns, self._carried)
