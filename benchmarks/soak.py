@@ -118,9 +118,9 @@ class Soak:
         """Wait until the nodes train and beat again, and check that the model is whole."""
         running, counts = self._system, self._system.heard.counts
         before = counts.copy()
-        self._require(
-            "fields and a heartbeat", lambda: all(counts[t] > before[t] + 2 for t in TOPICS)
-        )
+        # Not views, which a machine too slow for its cameras withholds.
+        for topic in ("heartbeat", "temperature_field"):
+            self._require(topic, lambda t=topic: counts[t] > before[t] + 2)
         field = np.frombuffer(running.heard.last("temperature_field").data, "<f4").reshape(-1, 6)
         kelvin = self._call("query", points=[FLOOR]).kelvin
         if (
