@@ -118,7 +118,14 @@ def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
         return []
     boxes = np.array([_box(emitter) for emitter in emitters])
     flame = np.array([emitter.flame for emitter in emitters])
-    touching = (_gap_m(boxes[:, None], boxes) < _TOUCHING_M) & (flame[:, None] == flame)
+    gaps_m = _gap_m(boxes[:, None], boxes)
+    touching = (gaps_m < _TOUCHING_M) & (flame[:, None] == flame)
+    # A heating surface is found in patches, with holes between them as wide as they are.
+    warms = np.array([isinstance(emitter, Warming) for emitter in emitters])
+    widths_m = (boxes[:, 1] - boxes[:, 0]).max(1)
+    touching |= (
+        warms[:, None] & warms & (gaps_m < _TOUCHING_M + np.minimum.outer(widths_m, widths_m))
+    )
     found, labels = connected_components(touching, directed=False)
     groups = []
     for label in range(found):

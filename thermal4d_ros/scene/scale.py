@@ -79,6 +79,8 @@ class ValueScale:
 
     def value(self, reading: float) -> float:
         """One value from apparent kelvin or counts."""
+        if math.isinf(reading):
+            return reading
         linear = radiance_from_kelvin(reading, self.wavelength_um) if self.radiometric else reading
         return float(linear - self.zero) / self.unit
 
