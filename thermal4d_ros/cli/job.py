@@ -97,7 +97,7 @@ class Job:
                     stamp_ns = newest_ns(frames)
                     if previous_ns is not None and not jumped_back(previous_ns, stamp_ns):
                         duration_ns += stamp_ns - previous_ns
-                    else:
+                    if self._starts_again(previous_ns, stamp_ns):
                         sample = _refinement_sample()
                     previous_ns = stamp_ns
                     self._holdout.sets_lost = source.stats.sets_lost
@@ -122,7 +122,7 @@ class Job:
             warnings.append("poses from pictures have no scale: distances are not true metres")
         warnings += source.stats.warnings
         if stats.resets:
-            warnings.append("time jumped back: the scene holds only what came after that")
+            warnings.append("time or the map jumped: the scene holds only what came after that")
         if not complete:
             warnings.append("stopped early: the scene holds only the start of the recording")
         for warning in warnings:
@@ -159,13 +159,19 @@ class Job:
             )
         sample, stamp_ns = _refinement_sample(), None
         for frames in self._source:
-            if jumped_back(stamp_ns, stamp_ns := newest_ns(frames)):
+            if self._starts_again(stamp_ns, stamp_ns := newest_ns(frames)):
                 sample = _refinement_sample()
             sample.add(frames)
         if stamp_ns != scene.stamp_ns:
             raise InputError(f"the scene was not made from {self._path}: they end at other stamps")
         self._stop.patient = True
         self._refine(scene, history_dir, sample, summary)
+
+    def _starts_again(self, previous_ns: int | None, stamp_ns: int) -> bool:
+        transforms = self._source.transforms
+        if previous_ns is None or jumped_back(previous_ns, stamp_ns):
+            return True
+        return transforms is not None and transforms.jump_between(previous_ns, stamp_ns) is not None
 
     def _refine(
         self, scene: "Scene", history_dir: Path, sample: EvenSample, summary: dict[str, Any]

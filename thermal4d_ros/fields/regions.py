@@ -123,9 +123,8 @@ def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
     # A heating surface is found in patches, with holes between them as wide as they are.
     warms = np.array([isinstance(emitter, Warming) for emitter in emitters])
     widths_m = (boxes[:, 1] - boxes[:, 0]).max(1)
-    touching |= (
-        warms[:, None] & warms & (gaps_m < _TOUCHING_M + np.minimum.outer(widths_m, widths_m))
-    )
+    near = gaps_m < _TOUCHING_M + np.minimum.outer(widths_m, widths_m)
+    touching |= near & (warms[:, None] | warms) & (flame[:, None] == flame)
     found, labels = connected_components(touching, directed=False)
     groups = []
     for label in range(found):
