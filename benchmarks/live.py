@@ -9,7 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from live_rig import Exposure, System, film, hardware, lethal, system
+from live_rig import Exposure, System, film, lethal, system
+from machine import hardware
 
 from thermal4d_ros.ros.simulate import Shuttle
 from thermal4d_ros.sim import Fire

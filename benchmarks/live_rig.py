@@ -1,7 +1,6 @@
 """For live.py and soak.py: the installed nodes on a private graph, and cameras that cost no CPU."""
 
 import os
-import platform
 import subprocess
 import sys
 import threading
@@ -28,13 +27,6 @@ from thermal4d_ros.sim.bag import messages, static_message
 
 Exposure = list[tuple[str, Message]]
 PATIENCE_S = 600.0  # allows for compiling every kernel
-
-
-def hardware() -> str:
-    """The processor, and how many of its cores this process may use."""
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{(names or [platform.machine()])[0]}, {len(os.sched_getaffinity(0))} cores"
 
 
 def film(simulation: Simulation, length_s: float) -> list[Exposure]:

@@ -19,7 +19,8 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point
-from live_rig import Exposure, System, film, hardware, lethal, system
+from live_rig import Exposure, System, film, lethal, system
+from machine import hardware
 from sensor_msgs.msg import CameraInfo
 
 from thermal4d_ros.messages.outgoing import image

@@ -30,7 +30,7 @@ The nodes and the `thermal4d` command read the same ROS 2 parameter file. Start 
 
 The command reads the sections `/**`, `hazard` and `reconstruct`, each overriding the one before,
 and skips those of other nodes. `--set KEY=VALUE` overrides the file. An unknown key is an error.
-[Sources](sources.md) explains the presets and how cameras are found.
+[Cameras](cameras.md) explains the presets and how cameras are found.
 """
 _TYPE_NAMES = {bool: "bool", int: "integer", float: "number", str: "text"}
 

@@ -57,6 +57,7 @@ class LivePipeline:
         history_dir: Path | None = None,
         has_floor: bool = True,
         stopwatch: Stopwatch | None = None,
+        head_start_s: float = 0.0,
     ) -> None:
         self.ready: Future[Modelling] = Future()
         """Done once the kernels are compiled. Its result is the worker's alone until `close`."""
@@ -66,6 +67,7 @@ class LivePipeline:
         self._stopwatch = stopwatch or Stopwatch()
         self._placer = ViewPlacer(config, has_floor)
         self._jumps = MapJumps(config)
+        self._head_start_s, self._first_screened = head_start_s, threading.Event()
         self._changed = threading.Condition()  # guards all that follows
         self._stats = Stats()
         self._errors: dict[str, str] = {}
@@ -182,10 +184,12 @@ class LivePipeline:
                     epoch = job.epoch
                 self._count("frames_screened", screening.screen(job.frames, model_sources))
                 self._detected = screening.latest
+            self._first_screened.set()
 
     def _work(self, history_dir: Path | None, has_floor: bool) -> None:
         try:
-            # Imported here so that the detector runs while torch loads and the kernels compile.
+            # Loading torch holds the GIL for seconds, so the first map goes first.
+            self._first_screened.wait(self._head_start_s)
             from thermal4d_ros.pipeline.lean import for_live, trains_apart
             from thermal4d_ros.pipeline.modelling import Modelling
 

@@ -20,6 +20,7 @@ from thermal4d_ros.ros.services import Services
 from thermal4d_ros.ros.wire import Publishers
 
 _CLOSE_S = 30.0  # long enough for a save that is under way
+_HEAD_START_S = 1.5  # that the model leaves to the detector, if no picture has come by then
 
 
 class Options(Section):
@@ -40,9 +41,9 @@ class ReconstructNode(Thermal4dNode):
         if (bag := options.cameras_from) is not None:
             self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
         self._outputs = Publishers(self, _topics(self.config))
-        typestore()  # now, as all work is slower once the pipeline has begun to load torch
+        typestore()  # now, as all work is slower once torch is loading
         sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
-        self._pipeline = LivePipeline(self.config, sink)
+        self._pipeline = LivePipeline(self.config, sink, head_start_s=_HEAD_START_S)
         # A full collection walks all of torch's objects, and stops the detector meanwhile.
         self._pipeline.ready.add_done_callback(lambda _: gc.freeze())
         self._checkpoints = Checkpoints(
