@@ -19,12 +19,15 @@ setup(
     packages=find_packages(include=["thermal4d_ros", "thermal4d_ros.*"]),
     package_data={"thermal4d_ros": ["py.typed"], "thermal4d_ros.messages": ["definitions/*.msg"]},
     install_requires=[
+        "backports.zstd",
         "gsplat>=1.5.3,<2",
+        "lz4",
         "matplotlib>=3.7",
         "numba>=0.59",
         "numpy>=1.26",
         "opencv-python-headless>=4.8,<5",
         "packaging",  # gsplat imports it without declaring it
+        "pillow",
         "pydantic>=2.7,<3",
         "rich>=13",
         "rosbags>=0.11.9,<0.12",

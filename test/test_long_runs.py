@@ -6,6 +6,7 @@ import torch
 
 from thermal4d_ros import Reconstructor, load_scene
 from thermal4d_ros.fields.clouds import temperature_field
+from thermal4d_ros.pipeline.lean import for_live
 from thermal4d_ros.sim import Robot, Simulation, body_pose
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
@@ -83,3 +84,12 @@ def test_a_set_that_goes_wrong_is_undone_and_training_goes_on(fault, monkeypatch
     reconstructor.add_frames(sets[3], 1)
     assert scene.stamp_ns == sets[3][0].stamp_ns
     assert scene.query([SIMULATION.fire.centre_m]).heat_flux[0] > 2500
+
+
+def test_a_far_flame_stays_flame_while_most_sets_are_skipped():
+    simulation = Simulation(rig=Robot(start_x_m=-1.0), rate_hz=60.0, width=96, height=72)
+    reconstructor = Reconstructor(for_live(simulation.config(device="cpu", threads=1)))
+    for t_s in simulation.times_s[1:200:20]:
+        reconstructor.add_frames(simulation.frames(t_s), 0, skipped=simulation.frames(t_s - 1 / 60))
+        power_w = sum(fire.power_w for fire in reconstructor.scene.newest.emitters)
+        assert power_w > 0.6 * simulation.truth.power_w(t_s), t_s

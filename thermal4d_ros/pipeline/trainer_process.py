@@ -24,8 +24,6 @@ from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.reconstructor import Reconstructor
 from thermal4d_ros.training.warm_up import warm_up
 
-_NICENESS = 5  # The detector comes first.
-
 
 class _Link:
     """Carries objects. The `constants` of one message cost nothing in the next."""
@@ -141,7 +139,6 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The parent may still want its last set.
-    os.nice(_NICENESS)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         _serve(_Link(Connection(int(sys.argv[1]))))

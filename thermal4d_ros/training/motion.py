@@ -43,6 +43,7 @@ class _Track:
     flicker_s: Tensor  # [H, W] for how much longer each pixel counts as changing
     same_pose: deque[Observation] = field(default_factory=lambda: deque(maxlen=_PLATE_FRAMES))
     since_kept: int = 0
+    skipped: bool = False
 
 
 def _bounds(observation: Observation, slack_px: float) -> Tensor:
@@ -113,6 +114,7 @@ class MotionFinder:
             # What was skipped is no sign that a flame has stopped flickering.
             elapsed_s = min(abs(observation.time_s - track.last.time_s), _LONGEST_SKIP_S)
             track.last, track.flicker_s = observation, (track.flicker_s - elapsed_s).clamp(min=0)
+            track.skipped = True
         else:
             self._tracks[observation.name] = _Track(
                 observation, torch.zeros_like(observation.values)
@@ -135,7 +137,7 @@ class MotionFinder:
         warmer = backdrop.known & (tones > tones_of(dilate(backdrop.values)) + _WARMER_TONE)
         if track is None:
             # With no past to compare with, whatever is hot enough to be flame is taken for one.
-            flicker_s = 1e-3 * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
+            flicker_s = _FLICKER_MEMORY_S * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
             track, previous = _Track(observation, flicker_s), None
         else:
             flicker_s, previous = self._flicker_s(observation, backdrop, track), track.last
@@ -147,6 +149,12 @@ class MotionFinder:
         )
         burning = covered_parts(labels, count, dilate(flicker_s > 0), _LEAST_FLICKERING)
         core = burning & (values > _CORE_SHARE * peaks.take(labels))
+        if track.skipped:
+            # With so few pictures compared, a far flame may show no flicker in several running.
+            proven = core & covered_parts(
+                labels, count, dilate(flicker_s == _FLICKER_MEMORY_S), _LEAST_FLICKERING
+            )
+            flicker_s, track.skipped = flicker_s.masked_fill(proven, 2 * _FLICKER_MEMORY_S), False
         flickering = _fill((flicker_s > 0) | dilate(core), reach)
 
         # The inside of a warm body does not change as it moves; its outline does.
