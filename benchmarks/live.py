@@ -30,8 +30,7 @@ LARGE = Shuttle(duration_s=0.1, rate_hz=30.0, width=640, height=512)
 LAUNCHES = 3
 RATES_S = 12.0
 STREAMS_S = 8.0
-# The default view, and a short hold, which only brings the next ignition sooner.
-SETTINGS = {"view.chase.width": 320, "view.chase.height": 240, "hazard.hold_s": 0.5}
+SETTINGS = {"view.chase.width": 320, "view.chase.height": 240}  # the default view
 
 
 def launch(running: System) -> float:
@@ -124,7 +123,7 @@ def streams(folder: Path, profile: bool) -> list[Row]:
 def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ignitions", type=int, default=40)
+    parser.add_argument("--ignitions", type=int, default=20)
     parser.add_argument("--only", choices=("patrol", "streams"))
     options = parser.parse_args()
     parts = [(patrol, options.ignitions)] if options.only != "streams" else []

@@ -139,6 +139,7 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The parent may still want its last set.
+    os.nice(5)  # The detector comes first.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         _serve(_Link(Connection(int(sys.argv[1]))))
