@@ -105,12 +105,7 @@ class MotionFinder:
         if track and track.last.viewpoint.camera == observation.viewpoint.camera:
             if not observation.shares_pose(track.last):
                 track.same_pose.clear()
-                points_m = observation.viewpoint.unproject(
-                    backdrop.measured_depth_m.nan_to_num(_GUESS_M)
-                )
-                track.flicker_s = sample(
-                    track.flicker_s, track.last.viewpoint.project(points_m)[0], "nearest"
-                )
+                track.flicker_s = self._across_gap(track, observation, backdrop)
             # What was skipped is no sign that a flame has stopped flickering.
             elapsed_s = min(abs(observation.time_s - track.last.time_s), _LONGEST_SKIP_S)
             track.last, track.flicker_s = observation, (track.flicker_s - elapsed_s).clamp(min=0)
@@ -119,6 +114,18 @@ class MotionFinder:
             self._tracks[observation.name] = _Track(
                 observation, torch.zeros_like(observation.values)
             )
+
+    def _across_gap(self, track: _Track, observation: Observation, backdrop: Backdrop) -> Tensor:
+        """[H, W] a moving camera's flicker, carried over skipped pictures.
+
+        A far flame changes too little between two fast frames, but plainly over the gap.
+        """
+        depth_m = backdrop.measured_depth_m.nan_to_num(_GUESS_M)
+        pixels, _ = track.last.viewpoint.project(observation.viewpoint.unproject(depth_m))
+        fiery = observation.values >= self._flame_value
+        changed, compared = _moved_from(track.last, observation, pixels, fiery)
+        flicker_s = sample(track.flicker_s, pixels, "nearest")
+        return flicker_s.masked_fill(changed & compared & dilate(fiery), 2 * _FLICKER_MEMORY_S)
 
     def split(self, observation: Observation, backdrop: Backdrop) -> Motion:
         """Find what moves in a camera's next picture."""
