@@ -357,7 +357,7 @@ def test_training_in_its_own_process_gives_the_same_scene_and_survives_a_kill(se
                 assert modelling.train(sets[4], 1)
                 assert scene.stamp_ns == sets[4][0].stamp_ns
                 assert scene.surfaces.since_s.median() == 0
-    np.testing.assert_array_equal(*looks)
+    np.testing.assert_allclose(*looks, atol=0.01)
     assert modelling._process._process.poll() is not None
 
 

@@ -18,6 +18,7 @@ Box = NDArray[np.float64]  # [2, 3] lowest and highest corner
 
 _TOUCHING_M = 0.15
 _SAME_M = 0.5
+_ALIKE_K = 5.0
 _SPREAD_WINDOW_S = 3.0  # several puffs, so that flicker is not taken for spread
 _LEAST_SPREAD_WINDOW_S = 1.0
 
@@ -124,7 +125,9 @@ def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:
     warms = np.array([isinstance(emitter, Warming) for emitter in emitters])
     widths_m = (boxes[:, 1] - boxes[:, 0]).max(1)
     near = gaps_m < _TOUCHING_M + np.minimum.outer(widths_m, widths_m)
-    touching |= near & (warms[:, None] | warms) & (flame[:, None] == flame)
+    kelvin = np.array([emitter.temperature_k for emitter in emitters])
+    alike = np.abs(kelvin[:, None] - kelvin) < _ALIKE_K
+    touching |= near & alike & (warms[:, None] | warms)
     found, labels = connected_components(touching, directed=False)
     groups = []
     for label in range(found):

@@ -144,7 +144,7 @@ class MotionFinder:
         warmer = backdrop.known & (tones > tones_of(dilate(backdrop.values)) + _WARMER_TONE)
         if track is None:
             # With no past to compare with, whatever is hot enough to be flame is taken for one.
-            flicker_s = _FLICKER_MEMORY_S * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
+            flicker_s = 1e-3 * dilate(fiery & (warmer | ~backdrop.known), 2 * reach)
             track, previous = _Track(observation, flicker_s), None
         else:
             flicker_s, previous = self._flicker_s(observation, backdrop, track), track.last
