@@ -303,7 +303,8 @@ def given(monkeypatch):
         method = getattr(owner, name)
 
         def watched(self, frames, *rest, **options):
-            seen.update((frame.camera.name, frame.stamp_ns) for frame in frames)
+            # The kernels are warmed up on made-up pictures of stamp 0.
+            seen.update((f.camera.name, f.stamp_ns) for f in frames if f.stamp_ns)
             return method(self, frames, *rest, **options)
 
         monkeypatch.setattr(owner, name, watched)

@@ -184,6 +184,6 @@ def test_large_best_effort_images_outlast_a_reader_that_is_held_up(graph):
     for _ in range(8):
         expose()
     node.send_signal(signal.SIGCONT)
-    for silent in (False, True):
-        graph.until(lambda silent=silent: (graph.figure("camera a", "rate_hz") == 0) == silent)
+    graph.until(lambda: graph.figure("camera a", "received") > before)
+    graph.until(lambda: graph.figure("camera a", "rate_hz") == 0)
     assert graph.figure("camera a", "received") == before + 8
