@@ -87,7 +87,8 @@ def test_a_watched_door_is_flagged_before_it_is_hot_and_a_steady_hot_wall_is_not
     assert len({region.id for region in door.values()}) == 1
     limit_s = 240 * np.log(60 / 20)
     # With little seen it assumes that the rate holds, which errs early.
-    assert 0.4 * (limit_s - 30) < door[30].time_to_limit_s < limit_s - 30
+    assert door[30].rate_k_s == pytest.approx((353 - DOOR(30)) / 240, rel=0.1)
+    assert 0.5 * (limit_s - 30) < door[30].time_to_limit_s < limit_s - 30
     assert 0.7 * (limit_s - 180) < door[180].time_to_limit_s < 1.05 * (limit_s - 180)
     assert door[180].rate_k_s == pytest.approx((353 - DOOR(180)) / 240, rel=0.1)
     assert door[327].time_to_limit_s == 0
@@ -129,8 +130,7 @@ def test_a_moving_camera_flags_the_door_and_gives_the_wall_no_past():
         for place in (LEFT, RIGHT, BETWEEN)
     ]
     assert kelvin[1:] == pytest.approx([320, ROOM_K], abs=1.5)
-    # The door has since warmed by 14 K. Its past reads 2 to 3.5 K too cold, by seed.
-    assert kelvin[0] == pytest.approx(DOOR(4), abs=4)
+    assert kelvin[0] == pytest.approx(DOOR(4), abs=2)  # It has since warmed by 14 K.
 
 
 def test_a_jump_of_the_whole_picture_is_not_heating():

@@ -9,8 +9,11 @@ from torch import Tensor
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import NOISE_K, READINGS, Surfaces
-from thermal4d_ros.training.filters import dilate, erode
+from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.observation import Observation
+
+View = tuple[Observation, Tensor]
+"""A picture, and its pixels [H, W] that show surfaces."""
 
 _OPAQUE = 0.8
 _EDGE_TONE = 0.15
@@ -19,7 +22,7 @@ _LEAST_COVER_PX, _LEAST_HOT_COVER_PX = 1e-3, 0.05
 
 
 class Reading(NamedTuple):
-    """Means over the pixels that each Gaussian fills. Every tensor is [M]."""
+    """Means over the pixels that each Gaussian fills. Tensors are [M]."""
 
     rows: Tensor
     values: Tensor
@@ -32,18 +35,21 @@ class Reading(NamedTuple):
     cover_px: Tensor
     most: Tensor
     """The highest value near it."""
+    at_centre: Tensor
+    """[M, 2] the values at its centre in the pictures before, and now. NaN where it is masked."""
 
     def where(self, chosen: Tensor) -> "Reading":
         """A part."""
         return Reading(*(column[chosen] for column in self))
 
 
-def read(scene: Scene, views: Sequence[tuple[Observation, Tensor]]) -> Reading:
-    """From pictures, each with the pixels [H, W] that show surfaces."""
+def read(scene: Scene, views: Sequence[View], before: Sequence[View] = ()) -> Reading:
+    """From pictures, and perhaps from earlier ones of the same poses."""
     surfaces = scene.surfaces
     sums = surfaces.params.new_zeros(len(surfaces), 6)
     most = torch.full_like(surfaces.seen_s, -torch.inf)
-    for observation, still in views:
+    centres = sums.new_zeros(len(surfaces), 3)
+    for index, (observation, still) in enumerate(views):
         viewpoint, values = observation.viewpoint, observation.values
         rows = viewpoint.near_frustum(surfaces.means_m).nonzero()[:, 0]
         with torch.no_grad():
@@ -66,12 +72,18 @@ def read(scene: Scene, views: Sequence[tuple[Observation, Tensor]]) -> Reading:
         most[rows] = most[rows].fmax(sample(dilate(values, 2), pixels, "nearest"))
         ranges = gathered[0][3] * viewpoint.ranges_m(shown.means_m)
         sums.index_add_(0, rows, torch.column_stack([ranges, gathered[0].T]) * front[:, None])
+        if before:
+            then, still_then = before[index]
+            found = sample(blur(torch.stack([then.values, values, usable * still_then])), pixels)
+            shares = gathered[0][3] * front * (found[2] > 0.999) * viewpoint.contains(pixels)
+            centres.index_add_(0, rows, (found * shares).T)
     range_m, values, errors, contrast = (sums[:, :4] / sums[:, 4:5]).T
     cover_px = sums[:, 5]
     # A heat source that barely shows has not been seen to cool.
     seen = cover_px > torch.where(scene.is_hot(surfaces), _LEAST_HOT_COVER_PX, _LEAST_COVER_PX)
     every = torch.arange(len(surfaces), device=scene.device)
-    return Reading(every, values, errors, contrast, range_m, cover_px, most).where(seen)
+    at_centre = centres[:, :2] / centres[:, 2:]
+    return Reading(every, values, errors, contrast, range_m, cover_px, most, at_centre).where(seen)
 
 
 def record(

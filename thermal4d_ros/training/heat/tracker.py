@@ -18,12 +18,9 @@ from thermal4d_ros.scene.surfaces import NOISE_K, VISIT_S, Surfaces
 from thermal4d_ros.training.adam import DenseAdam
 from thermal4d_ros.training.heat.extinction import ExtinctionFit
 from thermal4d_ros.training.heat.network import HeatNetwork
-from thermal4d_ros.training.heat.readings import Reading, read, record
+from thermal4d_ros.training.heat.readings import Reading, View, read, record
 from thermal4d_ros.training.heat.trends import fit_trends
 from thermal4d_ros.training.observation import Observation
-
-View = tuple[Observation, Tensor]
-"""A picture, and its pixels [H, W] that show surfaces."""
 
 _LEAST_INTERVAL_S = 2.0
 _MOVING_INTERVAL_S = 15.0  # sooner, parallax and passers-by change a moving picture more than heat
@@ -52,6 +49,7 @@ class HeatTracker:
         self._config = config.heat
         self._extinction = ExtinctionFit(scene.air, config) if scene.air else None
         self._poses: dict[str, Observation] = {}
+        self._last: Sequence[View] = ()
         self._moved_s = self._fitted_s = -math.inf
         with seeded(config.seed):
             self._network = HeatNetwork(self._scale).to(scene.device)
@@ -65,12 +63,15 @@ class HeatTracker:
             if not observation.shares_pose(self._poses.get(observation.name, observation)):
                 self._moved_s = time_s
             self._poses[observation.name] = observation
-        surfaces, reading = scene.surfaces, read(scene, views)
+        before, self._last = self._last, views
+        if self._moved_s == time_s or [o.name for o, _ in before] != [o.name for o, _ in views]:
+            before = ()
+        surfaces, reading = scene.surfaces, read(scene, views, before)
         away = time_s - surfaces.seen_s[reading.rows] >= VISIT_S
         self._measure_air(reading.where(~away))
         # Without kelvin, a change of the scene cannot be told from one of the camera's gain.
         if scene.radiometric:
-            self._watch(reading.where(~away), time_s)
+            self._watch(reading.where(~away), time_s, before[0][0].time_s if before else math.nan)
             if away.any():
                 self._return_to(reading.where(away), views, time_s)
         fresh = reading.where(away | surfaces.mark[reading.rows, 0].isnan())
@@ -171,16 +172,20 @@ class HeatTracker:
             surfaces.params[:, TONE] = tones_of(undone(seen, *after))
             surfaces.changes_k.mul_((before[0] / after[0])[:, None])
 
-    def _watch(self, reading: Reading, time_s: float) -> None:
+    def _watch(self, reading: Reading, time_s: float, earlier_s: float) -> None:
         """Compare pictures with pictures: training has already moved the tones along."""
         surfaces = self._scene.surfaces
         last_s = surfaces.read_s[reading.rows, -1]
-        least_s = torch.where(last_s < self._moved_s, _MOVING_INTERVAL_S, _LEAST_INTERVAL_S)
-        reading = reading.where(time_s - last_s >= least_s)
+        reading = reading.where((last_s >= self._moved_s) | (time_s - last_s >= _MOVING_INTERVAL_S))
         own = surfaces[reading.rows]
+        moved, elapsed_s = own.read_s[:, -1] < self._moved_s, time_s - own.read_s[:, -1]
         now, then = self._left(reading.values, reading.range_m), self._left(*own.mark[:, :2].T)
-        change_k = own.mark[:, 2] + self._scale.image(now) - self._scale.image(then)
-        moved = own.read_s[:, -1] < self._moved_s
+        step_k = self._scale.image(now) - self._scale.image(then)
+        # Training shifts a Gaussian's footprint, which at an edge would pass for a change. Still
+        # cameras compare the same pixels in each picture and the next.
+        then_k, now_k = self._scale.image(self._left(reading.at_centre.T, reading.range_m))
+        followed = ~moved & (own.seen_s == earlier_s) & now_k.isfinite()
+        change_k = own.mark[:, 2] + torch.where(followed, now_k - then_k, step_k)
         either = reading._replace(contrast=reading.contrast.maximum(moved * own.mark[:, 3]))
         error_k, noise_k = self._errors_k(either, now, moved)
         # Training follows a surface that warms, but not a plume that drifts before it.
@@ -189,9 +194,15 @@ class HeatTracker:
         noise_k += _DOUBT_PER_M * nearer_m * (self._scale.image(now) - self._scale.ambient_k).abs()
         expected_k = own.course(time_s)[0]
         notable = change_k.abs().maximum((change_k - expected_k).abs()) > _NOTABLE * noise_k
-        due = change_k.isfinite() & (notable | (time_s - own.read_s[:, -1] >= VISIT_S))
-        self._open(reading.rows[due], time_s, change_k[due], noise_k[due], expected_k[due])
-        self._mark(reading.where(due), 0 * change_k[due])
+        due = (
+            (notable & (elapsed_s >= _LEAST_INTERVAL_S)) | (elapsed_s >= VISIT_S)
+        ) & change_k.isfinite()
+        # Few steps cannot follow a fast change. One that goes on as before is no passing plume.
+        lag_k = error_k.clamp(-change_k.abs(), change_k.abs())
+        warmer_k = expected_k + lag_k * (own.changes_k[:, -2] * change_k < 0)
+        self._open(reading.rows[due], time_s, change_k[due], noise_k[due], warmer_k[due])
+        marked = due | (~moved & change_k.isfinite())
+        self._mark(reading.where(marked), (change_k * ~due)[marked])
 
     def _return_to(self, reading: Reading, views: Sequence[View], time_s: float) -> None:
         """Compare pictures with the render: after an absence, the tones are those of the past."""
