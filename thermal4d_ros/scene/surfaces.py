@@ -87,7 +87,8 @@ class Surfaces(Solids):
 
     def at(self, time_s: float | Tensor, scale: ValueScale) -> "Surfaces":
         """With the tones of a time, or of times [N]."""
-        rows = self.reread.nonzero()[:, 0]
+        differs = (self.trend[:, RATE] != 0) | (self.read_s[:, -1] > time_s)
+        rows = (self.reread & differs).nonzero()[:, 0]
         if not len(rows):
             return self
         with torch.no_grad():
