@@ -8,7 +8,7 @@ from hazard_cases import CONFIG, configured, flame, lethal, mapped, report, sigh
 from pydantic import ValidationError
 
 from thermal4d_ros import InputError
-from thermal4d_ros.hazard.grid import HazardMap
+from thermal4d_ros.hazard.grid import HazardMap, in_messages
 from thermal4d_ros.hazard.senders import MAX_SENDERS
 from thermal4d_ros.pipeline.recording import Recording
 from thermal4d_ros.pipeline.timing import Stopwatch
@@ -25,6 +25,16 @@ def test_senders_do_not_add_up_and_one_that_misses_a_fire_does_not_remove_it(oth
     assert not lethal(hazard_map, 5.15, 1.25)
     watch(hazard_map, 1, 5, flame(power_w=1e3), sender=other, sights=[sight(cold=False)])
     assert lethal(hazard_map, 5, 0.9)
+
+
+def test_more_fires_than_one_message_holds_all_reach_the_map():
+    places = [(3.0 * column, 3.0 * row) for column in range(-7, 8) for row in range(1, 9)]
+    halves = [flame((x, y, z), 15e3) for z in (0.3, 0.7) for x, y in places]
+    hazard_map = HazardMap(CONFIG)
+    for message in in_messages(report(0, *halves)):
+        hazard_map.update(message)
+    assert all(lethal(hazard_map, x, y + 0.9) for x, y in places)
+    assert not lethal(hazard_map, 1.5, 4.5)
 
 
 def test_different_fires_add_up_whichever_robots_see_them():

@@ -11,7 +11,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.hazard.costs import HARMLESS, LETHAL
-from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap
+from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap, in_messages
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import SEEN, Observed
 from thermal4d_ros.hazard.sources import HeatSources
@@ -51,7 +51,8 @@ def maps(scene: Scene, stamp_ns: int, config: Config, recorded: Grid | None) -> 
     hazard = HazardMap(config)
     hazard.match(*lattice)
     for sources in held:
-        hazard.update(sources)
+        for message in in_messages(sources):
+            hazard.update(message)
     model = hazard.grids()[0]
     costs = np.maximum.reduce([_costs_on(lattice, grid) for grid in (model, recorded) if grid])
     solid = np.zeros(costs.shape, np.uint8)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around, covering,
 from thermal4d_ros.hazard.observed import Observed
 from thermal4d_ros.hazard.peaks import Peak
 from thermal4d_ros.hazard.senders import REDRAW_S, Sender, Senders
-from thermal4d_ros.hazard.sources import JUMP, HeatSources, sender_name
+from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, sender_name
 from thermal4d_ros.hazard.validation import check_sources
 
 MAX_SIDE = 4096
@@ -43,6 +43,18 @@ class Grid:
     cells: NDArray[np.int8]
     """[H, W]; rows run along y."""
     stamp_ns: int
+
+
+def in_messages(sources: HeatSources) -> list[HeatSources]:
+    """The same, shared out if one message would be refused. A map adds them up again."""
+    if len(sources.emitters) <= MAX_SOURCES:
+        return [sources]
+    batches: list[list[Emitter]] = [[]]
+    for source in group(sources.emitters):
+        if len(batches[-1]) + len(source.parts) > MAX_SOURCES:
+            batches.append([])
+        batches[-1] += source.parts
+    return [replace(sources, emitters=tuple(batch)) for batch in batches]
 
 
 class HazardMap:

@@ -9,6 +9,7 @@ from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
 from thermal4d_ros.fields.regions import RegionTracker
 from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.fields.warming import warming
+from thermal4d_ros.hazard.grid import in_messages
 from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Sink
 from thermal4d_ros.pipeline.timing import Pace, Stopwatch
@@ -39,7 +40,8 @@ class Publishing:
         with self._stopwatch("fields"):
             sources = self._sources(scene)
         if sources is not None:
-            self._sink.heat_sources(self._for_the_map(sources))
+            for message in in_messages(self._for_the_map(sources)):
+                self._sink.heat_sources(message)
         with self._stopwatch("fields"):
             self._send_fields(scene, stamp_ns, sources)
         return sources
