@@ -71,3 +71,9 @@ def test_outputs_keep_their_rate_in_data_time(rate_hz, count):
     pace, jitter_s = Pace(rate_hz), np.random.default_rng(0).uniform(0, 0.002, 150)
     stamps_ns = 1_700_000_000 * 10**9 + ((np.arange(150) / 15 + jitter_s) * 1e9).astype(np.int64)
     assert sum(pace.due(int(stamp_ns)) for stamp_ns in stamps_ns) == count
+
+
+def test_a_late_output_is_made_up_for_but_a_pause_is_not():
+    pace = Pace(5)
+    stamps_ms = [0, 190, 410, 500, 590, 5000, 5050, 5100, 5150]
+    assert [ms for ms in stamps_ms if pace.due(ms * 10**6)] == [0, 410, 500, 5000, 5050]

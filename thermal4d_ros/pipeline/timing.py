@@ -27,14 +27,14 @@ class Pace:
         self._period = -1
 
     def due(self, stamp_ns: int) -> bool:
-        """True for the first stamp in each period."""
+        """True for the first stamp in each period. One period without a stamp is made up for."""
         if self._first_ns is None:
             self._first_ns = stamp_ns
         # The slack keeps a camera at a multiple of the rate from slipping a frame by jitter.
         period = int((stamp_ns - self._first_ns) * 1e-9 * self._rate_hz + 0.02)
         if self._rate_hz == 0 or period <= self._period:
             return False
-        self._period = period
+        self._period = max(self._period + 1, period - 1)
         return True
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import resource
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -135,6 +134,4 @@ def _topics(config: Config) -> dict[str, str]:
 
 
 def main() -> None:
-    # The detector waits this long for the GIL after each NumPy call, above all while torch loads.
-    sys.setswitchinterval(2e-4)
     run(ReconstructNode)
