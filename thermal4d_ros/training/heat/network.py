@@ -76,10 +76,10 @@ class HeatNetwork(nn.Module):
             direct_k, loss / capacity_j_m2_k, air_k + source_w_m2 / loss - latest_k, weather
         )
 
+    @torch.no_grad()
     def decay_per_s(self, surfaces: Surfaces) -> Tensor:
         """[N] at the latest reading."""
-        rows = torch.arange(len(surfaces), device=surfaces.params.device)
-        return torch.cat([self(surfaces[part]).decay_per_s[:, -1] for part in rows.split(4096)])
+        return self.forward(surfaces).decay_per_s[:, -1]
 
     def loss(self, surfaces: Surfaces) -> Tensor:
         """The misfit of the integrated and the direct temperature, and the weather's roughness."""

@@ -111,16 +111,15 @@ class HeatTracker:
         rows = rows[surfaces.reread[rows]]
         if not self._config.balance or not len(rows):
             return
-        own, expected_per_s = surfaces[rows], None
+        own, expect = surfaces[rows], None
         changing = own[(own.changes_k**2 * own.weights).amax(1) > _NOTABLE**2]
         if self._config.network_steps and len(changing):
             for _ in range(rounds * self._config.network_steps):
                 batch = torch.randint(len(changing), (_BATCH,), generator=self._random)
                 self._network.loss(changing[batch.to(rows.device)]).backward()
                 self._adam.step(1.0)
-            with torch.no_grad():
-                expected_per_s = self._network.decay_per_s(own)
-        surfaces.trend[rows] = fit_trends(own, expected_per_s)
+            expect = self._network.decay_per_s
+        surfaces.trend[rows] = fit_trends(own, expect)
 
     def surprise(self, observation: Observation) -> Tensor:
         """[H, W] where this visit found much change, which may also be that something has moved."""

@@ -1,6 +1,7 @@
 """Each Gaussian's heat balance, from its own readings and from what its like suggests."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -16,13 +17,13 @@ _FIXED_SPREAD = 0.25
 _CHUNK = 512
 
 
-def fit_trends(surfaces: Surfaces, expected_per_s: Tensor | None) -> Tensor:
-    """[N, 5] trends, given the decay [N] to expect where the readings leave it open."""
+def fit_trends(surfaces: Surfaces, expect: Callable[[Surfaces], Tensor] | None) -> Tensor:
+    """[N, 5] trends, given what decays per second to expect where the readings leave them open."""
     trends = surfaces.trend.new_tensor(STEADY).repeat(len(surfaces), 1)
     changed = (surfaces.changes_k**2 * surfaces.weights.minimum(surfaces.weights[:, -1:])).amax(1)
     for rows in (changed > _FITS).nonzero()[:, 0].split(_CHUNK):
-        expected = None if expected_per_s is None else expected_per_s[rows]
-        trends[rows] = _fit(surfaces[rows], expected).float()
+        own = surfaces[rows]
+        trends[rows] = _fit(own, expect(own) if expect else None).float()
     return trends
 
 
