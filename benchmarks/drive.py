@@ -76,14 +76,13 @@ def main() -> None:
             f"| {index + 1} | {1000 * spent_s / sets:.0f} | {spent_s / yardsticks_s:.1f} "
             f"| {scene.gaussian_counts['surfaces']} | {len(scene.shelf)} | {peak_mb} |"
         )
+    # The published map is a window round the robot, so ask for one of the whole drive.
+    pipeline.recording._map.match((-5.0, -5.0), 0.1, round(10 * ROOM_M * (args.rooms + 1)), 150)
     grid = pipeline.recording.grids()[0]
     columns, rows = (
         ((np.array(fires_m)[:, :2] - grid.origin_xy_m) // grid.resolution_m).astype(int).T
     )
-    mapped = [
-        0 <= column < grid.cells.shape[1] and grid.cells[row, column] == LETHAL
-        for column, row in zip(columns, rows, strict=True)
-    ]
+    mapped = grid.cells[rows, columns] == LETHAL
     modelled = scene.query(fires_m).heat_flux >= config.hazard.lethal_w_m2
     print(f"\nOf {len(fires_m)} fires, the map holds {sum(mapped)} and the model {modelled.sum()}.")
     sys.exit(not (all(mapped) and modelled.all()))

@@ -48,6 +48,38 @@ def test_what_is_out_of_sight_is_shelved_and_still_answers_and_comes_back(tmp_pa
     assert ((scene.surfaces.means_m[:, 0] > 3) & (scene.surfaces.since_s < since_s)).sum() > 500
 
 
+def test_a_hot_surface_left_far_behind_is_shelved_and_never_forgotten():
+    surfaces = {"working_gaussians": 1000, "max_gaussians": 4000}
+    config = SIMULATION.config(device="cpu", surfaces=surfaces, hazard={"max_range_m": 3.0})
+    reconstructor = Reconstructor(config)
+    scene, clock = reconstructor.scene, iter(SIMULATION.times_s)
+
+    def face(yaw_rad):
+        for _ in range(3):
+            reconstructor.add_frames(SIMULATION.frames(next(clock), body_pose(1.5, 0, yaw_rad)), 0)
+
+    face(0)
+    hot = scene.surfaces[scene.is_hot(scene.surfaces)]
+    count = int((hot.means_m[:, 0] + scene.origin_m[0] > 5).sum())
+    face(np.pi)
+    assert not (scene.is_hot(scene.surfaces) & (scene.surfaces.means_m[:, 0] > 5)).any()
+    shelved = len(scene.shelf)
+    scene.shelf = scene.shelf.nearest(torch.zeros(3), 0)
+    assert len(scene.shelf) < shelved
+    assert scene.is_hot(scene.every_surface()).sum() >= count > 0
+
+
+def test_splitting_stops_before_it_would_fill_the_shelf(monkeypatch):
+    splits = []
+    monkeypatch.setattr(SurfaceOptimiser, "split", lambda _: splits.append(most))
+    for most in (1000, 100_000):
+        config = SIMULATION.config(device="cpu", surfaces={"working_gaussians": most})
+        reconstructor = Reconstructor(config)
+        for t_s in SIMULATION.times_s[:3]:
+            reconstructor.add_frames(SIMULATION.frames(t_s), 0)
+    assert set(splits) == {100_000}
+
+
 def spoil(optimiser):
     optimiser._scene.surfaces.params[::7] = torch.nan
 

@@ -104,6 +104,16 @@ def test_space_never_observed_is_nan():
     assert np.isnan(view.depth_m).all()
 
 
+def test_a_first_depth_that_was_too_long_does_not_show_what_is_behind_a_wall(monkeypatch):
+    scene = trained(DRIVE, 8)
+    too_long = [replace(s, depth_m=3 * s.depth_m) for s in scene.sightings.items]
+    monkeypatch.setattr(scene.sightings, "items", too_long)
+    points_m = [[3.0, 0.0, 1.0], [11.0, 0.0, 1.0], [5.0, 0.0, -1.0]]
+    local_m = torch.tensor(points_m - scene.origin_m, dtype=torch.float32)
+    assert torch.stack([s.covers(local_m) for s in too_long]).any(0).all()
+    assert np.isnan(scene.query(points_m).kelvin).tolist() == [False, True, True]
+
+
 def test_an_empty_scene_knows_nothing():
     scene, config = Reconstructor().scene, DRIVE.config()
     assert np.isnan(scene.render(DRIVE.cameras["left"], np.eye(4)).image).all()

@@ -4,12 +4,14 @@ import numpy as np
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.sources import HeatSources, Sight, sender_name
+from thermal4d_ros.scene.radiators import SENT_EMITTERS
 from thermal4d_ros.scene.scene import Scene
 
 
 def heat_sources(scene: Scene, config: Config) -> HeatSources:
     """What radiates, what shades, and how far the cameras see, in a radiometric scene."""
-    hot_surfaces, occluders = scene.radiators(config.hazard.horizon_s)
+    soon_s = scene.time_s() + config.hazard.horizon_s
+    hot_surfaces, occluders = scene.radiators(scene.surfaces, soon_s, SENT_EMITTERS)
     sights = []
     for sighting in scene.sights:
         world_from_camera = sighting.viewpoint.world_from_camera.double().cpu().numpy()

@@ -16,8 +16,12 @@ from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.solids import Solids
 
+SENT_EMITTERS = 48
+"""The most pieces of hot surface that a message carries."""
+QUERIED_EMITTERS = 1024
+"""The most for a query. With fewer, a building's hot spots would be smeared over whole rooms."""
+
 _CELL_M = 0.4
-_MOST_EMITTERS = 48
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
 _PIECES_ACROSS = 1.5
 _OCCLUDER_M = 0.2
@@ -36,14 +40,14 @@ def areas_m2(surfaces: Solids) -> Tensor:
 
 
 def surface_emitters(
-    surfaces: Solids, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64]
+    surfaces: Solids, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64], most: int
 ) -> tuple[Emitter, ...]:
-    """Hot surfaces, gathered into cubes that grow until there are few enough."""
+    """Hot surfaces, gathered into cubes that grow until there are no more than `most`."""
     hot = surfaces[surfaces.located & (surfaces.values >= scale.value(hot_k))]
     if not len(hot):
         return ()
     edge_m = _CELL_M
-    while (found := cells_of(hot.means_m, edge_m))[1] > _MOST_EMITTERS:
+    while (found := cells_of(hot.means_m, edge_m))[1] > most:
         edge_m *= 2
     cells, count = found
     weights = areas_m2(hot)

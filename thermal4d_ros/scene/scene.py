@@ -200,8 +200,7 @@ class Scene:
         generation = self.history.at(time_s)
         if generation is None:
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
-        shelved = self.shelf.in_sight(viewpoint, at_any_range=True) if self.shelf.packs else None
-        solids = self.shelf.beside(self.surfaces, shelved), self.movers_at(generation, time_s)
+        solids = self._surfaces_before(viewpoint), self.movers_at(generation, time_s)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
         values, moving, depth_m, covered = _draw(layers, generation.flames_shown(time_s), viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
@@ -213,6 +212,15 @@ class Scene:
         )
         image = torch.where(known, self.basis.scale.image(values), torch.nan)
         return View(*(plane.cpu().numpy() for plane in (image, depth_m, moving)))
+
+    def _walls_m(self, viewpoint: Viewpoint) -> Tensor:
+        """[H, W] depth of the surfaces, measured or guessed; infinite where there is none."""
+        raster = self._surfaces_before(viewpoint).draw(viewpoint)
+        return torch.where(raster.alpha >= KNOWN_ALPHA, raster.depth_m / raster.alpha, torch.inf)
+
+    def _surfaces_before(self, viewpoint: Viewpoint) -> Surfaces:
+        shelved = self.shelf.in_sight(viewpoint, at_any_range=True) if self.shelf.packs else None
+        return self.shelf.beside(self.surfaces, shelved)
 
     def query(self, points_m: ArrayLike, stamps_ns: ArrayLike | None = None) -> Probes:
         """Temperature, velocity and heat flux at world points [N, 3] at stamps [N], or now."""
@@ -232,10 +240,11 @@ class Scene:
             world_m[asked] - self.origin_m, dtype=torch.float32, device=self.device
         )
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
-        seen = self.sightings.seen(local_m, by_s)
-        on_surface = probe_surfaces(self.every_surface(), self.basis.scale, local_m, by_s.float())
-        hot_surfaces, shade = self.radiators() if self.radiometric else ((), Occluders())
-        changing = self.surfaces.reread.any()
+        seen = self.sightings.seen(local_m, by_s, self._walls_m)
+        surfaces, most = self.every_surface(), radiators.QUERIED_EMITTERS
+        on_surface = probe_surfaces(surfaces, self.basis.scale, local_m, by_s.float())
+        hot_surfaces, shade = self.radiators(surfaces, self.time_s(), most)
+        changing = surfaces.reread.any()
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
         for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
             generation, part, rows = self.history.at(time_s), slice(start, end), asked[start:end]
@@ -255,9 +264,9 @@ class Scene:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
                     answers[rows[inside], :8] = (fire.temperature_k,) * 2 + (np.nan,) * 6
                 if changing:
-                    hot_surfaces = self._hot_surfaces(time_s)
+                    hot_surfaces = self._hot_surfaces(surfaces, time_s, most)
                 fires = radiators.flame_pieces(generation, self.origin_m) + generation.remembered
-                hot_solids = hot_surfaces + self._hot(movers)
+                hot_solids = hot_surfaces + self._hot(movers, radiators.SENT_EMITTERS)
                 flux = incident_flux(world_m[rows], fires + hot_solids, shade)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
                 trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
@@ -282,23 +291,28 @@ class Scene:
         answers = torch.cat([kelvin, velocity_m_s, balance], 1)
         return torch.where(gas | moves | seen[:, None], answers, torch.nan).cpu().numpy()
 
-    def radiators(self, ahead_s: float = 0.0) -> tuple[tuple[Emitter, ...], Occluders]:
-        """The surfaces that are hot or soon will be, and those that could shade them or a fire."""
-        hot = self._hot_surfaces(self.time_s() + ahead_s)
+    def radiators(
+        self, surfaces: Surfaces, time_s: float, most: int
+    ) -> tuple[tuple[Emitter, ...], Occluders]:
+        """Of some surfaces, those hot by a time, and those that could shade them or a fire."""
+        if not self.radiometric:
+            return (), Occluders()
+        hot = self._hot_surfaces(surfaces, time_s, most)
         emitters = self.newest.emitters + self.newest.remembered + hot
         near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
-        return hot, radiators.occluders(self.surfaces, near_m, self.origin_m)
+        return hot, radiators.occluders(surfaces, near_m, self.origin_m)
 
-    def _hot_surfaces(self, time_s: float) -> tuple[Emitter, ...]:
+    def _hot_surfaces(self, surfaces: Surfaces, time_s: float, most: int) -> tuple[Emitter, ...]:
         """A forecast may raise them and add to them, and never takes any away."""
-        surfaces, scale = self.surfaces, self.basis.scale
+        scale = self.basis.scale
         surfaces = surfaces[surfaces.reread | self.is_hot(surfaces)]
         was = self.is_hot(surfaces.at(surfaces.seen_s.clamp(max=time_s), scale))
         warmest = surfaces.at(surfaces.warmest_s(time_s), scale)
-        return self._hot(warmest[was]) + self._hot(warmest[~was & self.is_hot(warmest)])
+        return self._hot(warmest[was], most) + self._hot(warmest[~was & self.is_hot(warmest)], most)
 
-    def _hot(self, solids: Solids) -> tuple[Emitter, ...]:
-        return radiators.surface_emitters(solids, self.basis.scale, self.basis.hot_k, self.origin_m)
+    def _hot(self, solids: Solids, most: int) -> tuple[Emitter, ...]:
+        scale, hot_k = self.basis.scale, self.basis.hot_k
+        return radiators.surface_emitters(solids, scale, hot_k, self.origin_m, most)
 
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""

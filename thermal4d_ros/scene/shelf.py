@@ -33,12 +33,14 @@ class Shelf:
     """A bounded, even sample of all the Gaussians."""
     owners: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     """The pack of each of those."""
+    hot: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.bool))
+    """[P] which hold a heat source."""
 
     def __len__(self) -> int:
         return int(self.sizes.sum())
 
-    def adding(self, surfaces: Surfaces, groups: Tensor) -> "Shelf":
-        """With more, in a pack for each of their groups [N]."""
+    def adding(self, surfaces: Surfaces, groups: Tensor, hot: Tensor) -> "Shelf":
+        """With more, in a pack for each of their groups [N], and told which are hot [N]."""
         groups, order = groups.cpu().sort(stable=True)
         surfaces = surfaces.to(_CPU)[order]
         _, owners, sizes = groups.unique(return_inverse=True, return_counts=True)
@@ -56,13 +58,15 @@ class Shelf:
             torch.cat([self.marks, marks]),
             Surfaces.join([self.outline[old], surfaces[new]]),
             torch.cat([self.owners[old], len(self.packs) + owners[new]]),
+            torch.cat([self.hot, owners[hot.cpu()[order]].bincount(minlength=len(packs)) > 0]),
         )
 
     def keeping(self, chosen: Tensor) -> "Shelf":
         """With only the packs of a mask [P]."""
         packs, rows = tuple(compress(self.packs, chosen.tolist())), chosen[self.owners]
         owners = (chosen.cumsum(0) - 1)[self.owners[rows]]
-        return Shelf(packs, self.sizes[chosen], self.marks[chosen], self.outline[rows], owners)
+        sizes, marks, hot = self.sizes[chosen], self.marks[chosen], self.hot[chosen]
+        return Shelf(packs, sizes, marks, self.outline[rows], owners, hot)
 
     def in_sight(self, viewpoint: Viewpoint, at_any_range: bool = False) -> Tensor:
         """[P] which packs a camera may see."""
@@ -72,10 +76,10 @@ class Shelf:
         return within_sight(here, marks[:, :3], pixel_m).view(-1, _MARKS).any(1)
 
     def nearest(self, place_m: Tensor, most: int) -> "Shelf":
-        """With only the packs nearest to a place [3] that hold up to so many Gaussians."""
-        order = (self.marks[:, 0, :3] - place_m.cpu()).norm(dim=1).argsort()
+        """With every hot pack, and those nearest to a place [3] up to so many Gaussians in all."""
+        order = ((self.marks[:, 0, :3] - place_m.cpu()).norm(dim=1) * ~self.hot).argsort()
         fits = self.sizes[order].cumsum(0) <= most
-        return self.keeping(torch.zeros_like(fits).index_put((order,), fits))
+        return self.keeping(torch.zeros_like(fits).index_put((order,), fits) | self.hot)
 
     def beside(self, working: Surfaces, chosen: Tensor | None = None) -> Surfaces:
         """Other surfaces, and on their device the packs of a mask [P] or else all."""

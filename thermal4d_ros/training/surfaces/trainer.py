@@ -30,7 +30,7 @@ from thermal4d_ros.training.surfaces.pruning import (
 from thermal4d_ros.training.surfaces.seeding import seed_surfaces
 from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surfaces.survey import Survey
-from thermal4d_ros.training.surfaces.working_set import recall, shelve
+from thermal4d_ros.training.surfaces.working_set import has_room, recall, shelve
 
 _CHANGED_TONE = 0.6
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
@@ -118,8 +118,8 @@ class SurfaceTrainer:
         else:
             for keyframe in chosen + [k for k in waiting if k in self.keyframes.items]:
                 self._grow(keyframe, newest)
-        # Cameras that stand still soon show no more detail, and splitting would go on for ever.
-        if self._sets_at_rest < _SPLITS_AT_REST:
+        # A place soon shows no more detail, but splitting would go on for as long as it is watched.
+        if self._sets_at_rest < _SPLITS_AT_REST and has_room(self._scene, self._config):
             self.optimiser.split()
         shelve(self._scene, self.optimiser, self.keyframes, newest, self._config)
         self.optimiser.prune(newest[0].viewpoint)

@@ -19,6 +19,11 @@ _LEAST_PACK = 16
 _HOLED_GAUSSIANS = 50
 
 
+def has_room(scene: Scene, config: Config) -> bool:
+    """Whether more surfaces can be worked on without pushing others onto the shelf."""
+    return len(scene.surfaces) < _KEPT_SHARE * config.surfaces.working_gaussians
+
+
 def recall(scene: Scene, optimiser: SurfaceOptimiser, viewpoints: Sequence[Viewpoint]) -> None:
     """Bring back what the cameras may see."""
     if scene.shelf.packs:
@@ -37,7 +42,7 @@ def shelve(
 ) -> None:
     """Past the working set's size, put away the farthest cubes that are out of sight.
 
-    What is hot or heating stays, so that it stays in the hazard map and the warnings.
+    What is heating stays, to keep its warning, and so does what is hot within the hazard's range.
     """
     surfaces, most = scene.surfaces, config.surfaces.working_gaussians
     if len(surfaces) <= most:
@@ -45,18 +50,22 @@ def shelve(
     means_m, here = surfaces.means_m, newest[0].viewpoint
     cells, count = cells_of(means_m, _CELL_RANGES * newest[0].range_m)
     sighted = torch.stack([within_sight(k.viewpoint, means_m, surfaces.pixel_m) for k in newest])
-    cold = ~scene.is_hot(surfaces) & (surfaces.trend[:, RATE] < config.heat.least_rate_k_s)
-    sizes = torch.bincount(cells[cold], minlength=count)
-    sizes *= (sizes >= _LEAST_PACK) & (torch.bincount(cells[sighted.any(0)], minlength=count) == 0)
-    ranges_m = means_m.new_zeros(count).scatter_reduce_(0, cells, here.ranges_m(means_m), "amax")
-    order = ranges_m.argsort(descending=True, stable=True)
+    ranges_m = here.ranges_m(means_m)
+    idle = surfaces.trend[:, RATE] < config.heat.least_rate_k_s
+    idle &= ~scene.is_hot(surfaces) | (ranges_m > config.hazard.max_range_m)
+    sizes = torch.bincount(cells[idle], minlength=count)
+    farthest_m = means_m.new_zeros(count).scatter_reduce_(0, cells, ranges_m, "amax")
+    # A few are not worth a pack, until they are left so far behind that they would pile up.
+    sizes *= (sizes >= _LEAST_PACK) | (farthest_m > config.hazard.max_range_m)
+    sizes *= torch.bincount(cells[sighted.any(0)], minlength=count) == 0
+    order = farthest_m.argsort(descending=True, stable=True)
     order = order[sizes[order] > 0]
     leaving = order[sizes[order].cumsum(0) - sizes[order] < len(surfaces) - _KEPT_SHARE * most]
-    gone = cold & torch.isin(cells, leaving)
+    gone = idle & torch.isin(cells, leaving)
     if not gone.any():
         return
     away = surfaces[gone]
-    scene.shelf = scene.shelf.adding(away, cells[gone])
+    scene.shelf = scene.shelf.adding(away, cells[gone], scene.is_hot(away))
     optimiser.edit(~gone)
     if len(scene.shelf) > (room := config.surfaces.max_gaussians - most):
         scene.shelf = scene.shelf.nearest(here.centre_m, room)
