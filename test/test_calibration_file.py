@@ -76,6 +76,7 @@ def test_a_kalibr_camera_is_chosen_by_topic_or_name_and_never_guessed(tmp_path):
         (ROS.replace("70, 0", "70"), "8 numbers, not 9"),
         (ROS.replace("70, 0", "0, 0"), "not calibrated"),
         (KALIBR.format(0, "radtan").replace("pinhole", "omni"), "omni"),
+        (KALIBR.format(0, "radtan").replace("pinhole", ""), "no 'camera_model'"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):

@@ -75,6 +75,7 @@ def _choose(chain: dict[str, Any], image_topic: str, path: Path) -> str:
 
 
 def _from_kalibr(name: str, entry: dict[str, Any]) -> Lens:
+    entry = {key: value for key, value in entry.items() if value is not None}
     if (model := entry["camera_model"].lower()) != "pinhole":
         raise ValueError(f"its camera model is {model}, and only pinhole is supported")
     width, height = map(int, entry["resolution"])
