@@ -47,7 +47,10 @@ def surface_emitters(
     if not len(hot):
         return ()
     edge_m = _CELL_M
-    while (found := cells_of(hot.means_m, edge_m))[1] > most:
+    # The finest cubes are only for a few, so that in one room a query sees what the map is told.
+    while (found := cells_of(hot.means_m, edge_m))[1] > (
+        most if edge_m > _CELL_M else SENT_EMITTERS
+    ):
         edge_m *= 2
     cells, count = found
     weights = areas_m2(hot)
