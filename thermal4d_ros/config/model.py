@@ -24,10 +24,11 @@ class TrainingConfig(Section):
 class SurfacesConfig(Section):
     """The layer of things that stand still."""
 
-    max_gaussians: int = Field(default=300_000, ge=0)
+    max_gaussians: int = Field(default=600_000, ge=0)
     """Past this many, the cold Gaussians farthest from the cameras are dropped."""
-    working_gaussians: int = Field(default=120_000, ge=1000)
-    """Past this many, some that are out of sight are shelved until a camera comes back."""
+    working_gaussians: int = Field(default=300_000, ge=1000)
+    """Past this many, some that are out of sight are shelved until a camera comes back, and no
+    more are split. Too few for the picture size cost detail."""
     max_keyframes: int = Field(default=160, ge=16)
     """Most pictures kept to train on. Past it, the most redundant one goes."""
     keyframe_gap_s: NonNegativeFloat = 0.0

@@ -9,7 +9,12 @@ from thermal4d_ros.render.device import choose_device
 LEAN: dict[str, dict[str, Any]] = {
     "training": {"max_pixels": 40_000, "live_steps_per_frame": 2},
     "calibration": {"poses": False},
-    "surfaces": {"keyframe_gap_s": 0.6, "sweep_pixels": 13_000, "working_gaussians": 16_000},
+    "surfaces": {
+        "keyframe_gap_s": 0.6,
+        "sweep_pixels": 13_000,
+        "working_gaussians": 16_000,
+        "max_gaussians": 300_000,
+    },
     "movers": {"max_gaussians": 1500},
     "flames": {"max_gaussians": 2000},
 }
