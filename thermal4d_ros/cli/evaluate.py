@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from thermal4d_ros.cli.metrics import (
     load_lpips,
     velocity_score,
 )
+from thermal4d_ros.cli.staging import staged
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.figures import write_comparison
@@ -65,8 +67,9 @@ def evaluate_job(
             raise KeyboardInterrupt
         if not holdout.held:
             raise InputError(f"--holdout-camera: no usable image came from {holdout.camera}")
-        scores = score_pictures(scene, holdout, window, job.config, pictures, lpips)
         velocity = [velocity_score(scene.flame_gaussians(ns), *samples[ns]) for ns in samples]
+        with staged(pictures) if pictures else nullcontext() as new:
+            scores = score_pictures(scene, holdout, window, job.config, new, lpips)
     means = np.mean(velocity, axis=0).tolist() if velocity else [None] * 3
     scores |= dict(zip(("dve_l2", "dve_cosine", "dve_coverage"), means, strict=True))
     return {key: summary[key] for key in _FROM_SUMMARY} | scores

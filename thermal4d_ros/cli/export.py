@@ -1,10 +1,11 @@
 """A saved scene as files for other programs."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from thermal4d_ros.cli.reconstruct import read_summary
+from thermal4d_ros.cli.stopping import unstoppable
+from thermal4d_ros.cli.terminal import say
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
@@ -68,22 +69,21 @@ def export_scene(
             "keepout", keepout, graded=True
         )
     else:
-        print("warning: relative mode: no kelvin, so no maps", file=sys.stderr)
-        for name in _MAPS:  # those of another scene must not pass for this one's
-            (out / name).unlink(missing_ok=True)
+        say("warning: relative mode: no kelvin, so no maps", err=True)
     if now.newest.remembered:
-        print(
-            "warning: the PLY files lack a fire that is out of view at this stamp", file=sys.stderr
-        )
+        say("warning: the PLY files lack a fire that is out of view at this stamp", err=True)
     outputs = config.outputs
     if "max_field_points" not in outputs.model_fields_set:
         outputs = outputs.model_copy(update={"max_field_points": _MOST_POINTS})
     field = temperature_field(now, config.model_copy(update={"outputs": outputs}))
     if (origin_m := ply_origin_m(scene)).any():
-        print(f"warning: the PLY files' positions count from {origin_m.tolist()}", file=sys.stderr)
+        say(f"warning: the PLY files' positions count from {origin_m.tolist()}", err=True)
     files |= {_GAUSSIANS: gaussians_ply(now, colors), _CLOUD: cloud_ply(field, colors, origin_m)}
-    for name, content in files.items():
-        write_output(out / name, content)
+    with unstoppable():  # or a new map's picture could be left with the old one's origin
+        for name in set(_MAPS) - set(files):  # those of another scene must not pass for this one's
+            (out / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            write_output(out / name, content)
     return [out / name for name in sorted(files)]
 
 

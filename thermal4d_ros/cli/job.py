@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from thermal4d_ros.cli.holdout import Holdout
 from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.cli.stopping import Stop
+from thermal4d_ros.cli.terminal import say
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
@@ -80,7 +81,7 @@ class Job:
         from thermal4d_ros.pipeline.offline import OfflinePipeline
         from thermal4d_ros.pipeline.realtime import RealtimePipeline
 
-        source, console, sample = self._source, Console(stderr=True), _refinement_sample()
+        source, sample = self._source, _refinement_sample()
         with _progress() as progress:
             task = progress.add_task("Compiling", total=None)
             pipeline: OfflinePipeline | RealtimePipeline = (
@@ -126,7 +127,7 @@ class Job:
         if not complete:
             warnings.append("stopped early: the scene holds only the start of the recording")
         for warning in warnings:
-            console.print(f"warning: {warning}", markup=False, highlight=False, soft_wrap=True)
+            say(f"warning: {warning}", err=True)
         summary = {
             "source": str(self._path),
             "radiometric": scene.radiometric,
@@ -145,6 +146,7 @@ class Job:
             "timings_s": {name: round(s, 3) for name, s in pipeline.stopwatch.seconds.items()},
             "gaussians": dict(scene.gaussian_counts),
             "refined_steps": 0,
+            "refine_steps_asked": self.refine_steps,
             "settings": self.settings,
         }
         if self.refine_steps and not self._stop.asked:
@@ -164,6 +166,7 @@ class Job:
             sample.add(frames)
         if stamp_ns != scene.stamp_ns:
             raise InputError(f"the scene was not made from {self._path}: they end at other stamps")
+        summary["refine_steps_asked"] = self.refine_steps
         self._stop.patient = True
         self._refine(scene, history_dir, sample, summary)
 

@@ -4,9 +4,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import typer
 
 from thermal4d_ros.cli.rig_file import draft_rig
+from thermal4d_ros.cli.terminal import say
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
@@ -18,6 +18,7 @@ from thermal4d_ros.formats.unposed_source import find_footage
 from thermal4d_ros.messages.incoming import decode_image, image_encoding
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.text import printable
 
 _SETS_SAMPLED = 12
 
@@ -31,24 +32,24 @@ def list_source(source: Path, config: Path | None) -> None:
             if config is None and (rig := draft_rig(bag)):
                 settings = rig.config
                 if settings.world_frame != Config().world_frame:
-                    typer.echo(f"\nIt needs world_frame: {settings.world_frame}, as set below.")
+                    say("", f"It needs world_frame: {settings.world_frame}, as set below.")
     elif settings.sensing.poses:
-        typer.echo(f"{source}: {len(find_footage(source))} images or videos")
-        typer.echo(f"\n`reconstruct` will look for their poses with {settings.sensing.poses}.")
+        say(f"{source}: {len(find_footage(source))} images or videos")
+        say("", f"`reconstruct` will look for their poses with {settings.sensing.poses}.")
         return
     elif find_model(source) or find_transforms(source):
         kind = "a COLMAP model" if find_model(source) else "a transforms file"
-        typer.echo(f"{source}: {kind} of {len(read_shots(source))} images or videos")
+        say(f"{source}: {kind} of {len(read_shots(source))} images or videos")
     else:
-        typer.echo(f"{source}: {len(find_footage(source))} images or videos")
+        say(f"{source}: {len(find_footage(source))} images or videos")
     try:
         _list_cameras(open_source(source, settings))
     except InputError as error:
         if config is not None:
             raise
-        typer.echo(f"\nIt cannot be reconstructed as it is: {error}")
+        say("", f"It cannot be reconstructed as it is: {error}")
     if rig:
-        typer.echo(f"\n{rig.text}")
+        say("", *rig.text.split("\n"))
 
 
 def _list_cameras(recording: Source) -> None:
@@ -66,10 +67,10 @@ def _list_cameras(recording: Source) -> None:
     _print_table(rows)
     for warning in recording.stats.warnings:
         if not warning.startswith("bag:"):  # those stand under the bag's topics
-            typer.echo(f"\nWarning: {warning}")
-    typer.echo(f"\nAbout {recording.expected_sets} sets of frames.")
+            say("", f"Warning: {warning}")
+    say("", f"About {recording.expected_sets} sets of frames.")
     if not any(frame.radiometric for frame in firsts.values()):
-        typer.echo(
+        say(
             "Relative mode: no kelvin and no hazard map. "
             "If the counts are radiometric, set kelvin_per_count or a preset."
         )
@@ -78,7 +79,7 @@ def _list_cameras(recording: Source) -> None:
 def _list_bag(bag: Bag) -> None:
     duration_s = (bag.end_ns - bag.start_ns) / 1e9
     total = sum(topic.count for topic in bag.topics.values())
-    typer.echo(f"{bag.path}: {total} messages in {duration_s:.2f} s")
+    say(f"{bag.path}: {total} messages in {duration_s:.2f} s")
     rows: list[tuple[str, ...]] = [("Topic", "Type", "Messages", "Images")]
     for name, topic in bag.topics.items():
         images = ""
@@ -91,7 +92,7 @@ def _list_bag(bag: Bag) -> None:
         rows.append((name, topic.msgtype, str(topic.count), images))
     _print_table(rows)
     for warning in bag.warnings:
-        typer.echo(f"\nWarning: {warning}")
+        say("", f"Warning: {warning}")
 
 
 def _describe(frame: Frame) -> tuple[str, str, str, str]:
@@ -109,7 +110,8 @@ def _describe(frame: Frame) -> tuple[str, str, str, str]:
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:
     """Plain columns: names stay whole, to be copied, and are never read as markup."""
+    rows = [tuple(map(printable, row)) for row in rows]  # as wide as they will be shown
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    typer.echo()
+    say("")
     for row in rows:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        say("  ".join(map(str.ljust, row, widths)).rstrip())

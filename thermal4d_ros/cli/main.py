@@ -6,6 +6,7 @@ wait for torch.
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -18,6 +19,7 @@ import typer
 from typer import Argument, Option
 
 from thermal4d_ros.cli.stopping import Stop
+from thermal4d_ros.cli.terminal import route_python_messages, say
 from thermal4d_ros.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,21 +107,24 @@ def reconstruct(
 
         from thermal4d_ros.cli.reconstruct import reconstruct_into, resume_in
 
-        summary = (resume_in if resume else reconstruct_into)(out, job)
+        summary, saved = (resume_in if resume else reconstruct_into)(out, job)
+    if saved != out:
+        say(f"The scene in {out} is as it was. This run's is in {saved}", err=True)
     if not summary.get("complete", True):
-        print(
-            f"Stopped. Saved the first {summary['duration_s']:.1f} s of the recording to {out}",
-            file=sys.stderr,
+        say(
+            f"Stopped. Saved the first {summary['duration_s']:.1f} s of the recording to {saved}",
+            err=True,
         )
         raise typer.Exit(stop.status)
     if summary["refined_steps"] < refine:
-        print(
+        there = "" if saved == out else f"--out {shlex.quote(str(saved))} "
+        say(
             f"Saved after {summary['refined_steps']} of {refine} steps of refinement. "
-            "To go on, run the same command with --resume.",
-            file=sys.stderr,
+            f"To go on, run the same command with {there}--resume.",
+            err=True,
         )
         raise typer.Exit(stop.status)
-    print(
+    say(
         f"Trained on {summary['frames_trained']} of {summary['frames_received']} frames "
         f"in {summary['wall_s']:.1f} s. See {out / 'report.html'}"
     )
@@ -132,6 +137,7 @@ def render(
     out: Annotated[Path, Option(metavar="DIR", help="Gets <name>.npz for each view.")],
 ) -> None:
     """Render temperature and depth from any pose, at any recorded stamp."""
+    from thermal4d_ros.cli.staging import staged
     from thermal4d_ros.formats import queries
 
     requests = {out / f"{r.camera.name}.npz": r for r in queries.read_views(views)}
@@ -142,10 +148,12 @@ def render(
 
     model = load_scene(scene)
     quantity = "kelvin" if model.radiometric else "intensity"
-    for path, request in requests.items():
-        picture = model.render(*request)
-        queries.write_arrays(path, {quantity: picture.image, "depth": picture.depth_m})
-    print(f"Wrote {len(requests)} views to {out}")
+    with _stoppable(), staged(out) as new:
+        for path, request in requests.items():
+            picture = model.render(*request)
+            arrays = {quantity: picture.image, "depth": picture.depth_m}
+            queries.write_arrays(new / path.name, arrays)
+    say(f"Wrote {len(requests)} views to {out}")
 
 
 @app.command()
@@ -163,7 +171,7 @@ def query(
     from thermal4d_ros.scene.storage import load_scene
 
     queries.write_arrays(out, queries.answer(load_scene(scene), points_m, stamps_ns))
-    print(f"Wrote {len(points_m)} answers to {out}")
+    say(f"Wrote {len(points_m)} answers to {out}")
 
 
 @app.command()
@@ -180,7 +188,7 @@ def export(
     from thermal4d_ros.cli.export import export_scene
 
     for path in export_scene(scene, out, stamp, config, settings):
-        print(f"Wrote {path}")
+        say(f"Wrote {path}")
 
 
 @app.command()
@@ -201,7 +209,7 @@ def view(
 
     viewer = Viewer(*open_scene(scene, config, settings), port)
     with suppress(KeyboardInterrupt), Stop(), closing(viewer):
-        print(f"Open {viewer.url} in a browser. Ctrl-C stops.", flush=True)
+        say(f"Open {viewer.url} in a browser. Ctrl-C stops.")
         while True:
             viewer.update()
 
@@ -256,11 +264,11 @@ def evaluate(
         job = Job(source, tree, camera or (), realtime, refine, split, stop)
         scores = evaluate_job(job, split, window, true_velocity, out, vgg16)
     if as_json:
-        print(json.dumps(scores, indent=2, allow_nan=False))
+        say(*json.dumps(scores, indent=2, allow_nan=False).split("\n"))
         return
     for name, value in scores.items():
         if value is not None and name != "images":
-            print(f"{name:26}{round(value, 4) if isinstance(value, float) else value}")
+            say(f"{name:26}{round(value, 4) if isinstance(value, float) else value}")
 
 
 @app.command()
@@ -289,24 +297,31 @@ def attention(
     from thermal4d_ros.scene.storage import load_scene
 
     draw_attention(load_scene(scene, "cpu").encoder, recording, frame, out)
-    print(f"Wrote {out}")
+    say(f"Wrote {out}")
+
+
+@contextmanager
+def _stoppable() -> Iterator[Stop]:
+    """A KeyboardInterrupt's message, if it has one, says what was kept."""
+    with Stop() as stop:
+        try:
+            yield stop
+        except KeyboardInterrupt as stopped:
+            say(str(stopped) or "Stopped, and nothing was saved.", err=True)
+            raise typer.Exit(stop.status) from None
 
 
 @contextmanager
 def _running(config: "Config") -> Iterator[tuple["Config", Stop]]:
     """Under torchrun only rank 0 runs the block."""
-    with Stop() as stop:
-        try:
-            if "TORCHELASTIC_RUN_ID" in os.environ:
-                from thermal4d_ros.cli.teamwork import enlisted
+    with _stoppable() as stop:
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            from thermal4d_ros.cli.teamwork import enlisted
 
-                with enlisted(config, stop) as own:
-                    yield own, stop
-            else:
-                yield config, stop
-        except KeyboardInterrupt:
-            print("Stopped, and nothing was saved.", file=sys.stderr)
-            raise typer.Exit(stop.status) from None
+            with enlisted(config, stop) as own:
+                yield own, stop
+        else:
+            yield config, stop
 
 
 def _with_poses(settings: list[str] | None, poses: PoseFinder | None) -> list[str] | None:
@@ -315,14 +330,15 @@ def _with_poses(settings: list[str] | None, poses: PoseFinder | None) -> list[st
 
 def main() -> None:
     """Run the command. What the user can put right gets one line and the exit status 1."""
+    route_python_messages()
     try:
         app(prog_name="thermal4d")
-    except InputError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
+    except (InputError, OSError) as error:
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}"
+        say(f"error: {cause}", err=True)
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """A job's results as a scene folder."""
 
+import hashlib
 import json
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +14,27 @@ from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.output_bag import OUTPUTS, OutputBag
 from thermal4d_ros.formats.report import write_report
-from thermal4d_ros.scene.folder import replacing, write_whole
+from thermal4d_ros.scene.folder import MANIFEST, move_beside, replacing, write_whole
 from thermal4d_ros.scene.storage import load_scene
 from thermal4d_ros.sensing.frame import Frame
 
 _MOST_EXAMPLES = 8
-_SUMMARY = "summary.json"
+_SUMMARY, _REPORT = "summary.json", "report.html"
+
+
+class Saved(NamedTuple):
+    """A run's summary, and the folder that its scene went to."""
+
+    summary: dict[str, Any]
+    folder: Path
+
+
+def _manifest_sha256(folder: Path) -> str:
+    return hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest()
 
 
 def _write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    summary = summary | {"manifest_sha256": _manifest_sha256(folder)}
     write_whole(folder / _SUMMARY, (json.dumps(summary, indent=2) + "\n").encode())
 
 
@@ -36,8 +50,29 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
-def reconstruct_into(folder: Path, job: Job) -> dict[str, Any]:
-    """Run `job`, and return its summary. A scene in `folder` stands until all has gone well."""
+def _own_summary(folder: Path) -> dict[str, Any]:
+    """Empty unless it describes the scene: a node's or Python's save leaves an old one behind."""
+    try:
+        summary = read_summary(folder) or {}
+    except InputError:
+        return {}
+    digest = _manifest_sha256(folder)
+    return summary if summary.get("manifest_sha256", digest) == digest else {}
+
+
+def _has_every_frame(folder: Path) -> bool:
+    """True of any scene that is not known to have been stopped before its last frame."""
+    return (folder / MANIFEST).exists() and _own_summary(folder).get("complete", True)
+
+
+def _was_stopped(summary: dict[str, Any]) -> bool:
+    refined = summary.get("refined_steps", 0) >= summary.get("refine_steps_asked", 0)
+    return not (summary.get("complete", True) and refined)
+
+
+def reconstruct_into(folder: Path, job: Job) -> Saved:
+    """Run `job`. A scene in `folder` stands until all has gone well, and a stopped run's scene
+    goes beside it unless that one too lacks frames."""
     examples = EvenSample(_MOST_EXAMPLES, 10**8)
     track_m: list[NDArray[np.float64]] = []
 
@@ -52,15 +87,16 @@ def reconstruct_into(folder: Path, job: Job) -> dict[str, Any]:
         scene.save(new)
         (scratch / OUTPUTS).rename(new / OUTPUTS)
         shown = [frames[index % len(frames)] for index, frames in enumerate(examples.sets)]
-        write_report(
-            new / "report.html", summary, scene, shown, grids, np.array(track_m), job.config
-        )
+        write_report(new / _REPORT, summary, scene, shown, grids, np.array(track_m), job.config)
         _write_summary(new, summary)
-    return summary
+        if _was_stopped(summary) and _has_every_frame(folder):
+            return Saved(summary, move_beside(new, folder))
+    return Saved(summary, folder)
 
 
-def resume_in(folder: Path, job: Job) -> dict[str, Any]:
-    """Go on refining the scene that the same job left in `folder`, and return the new summary."""
+def resume_in(folder: Path, job: Job) -> Saved:
+    """Go on refining the scene that the same job left in `folder`. If that one was finished, a
+    stopped run's scene goes beside it."""
     scene, summary = load_scene(folder, job.config.device), read_summary(folder)
     if summary is None:
         raise InputError(f"--resume needs the {_SUMMARY} that `reconstruct` left in {folder}")
@@ -73,4 +109,11 @@ def resume_in(folder: Path, job: Job) -> dict[str, Any]:
         job.resume(scene, scratch, summary)
         scene.save(new)
         _write_summary(new, summary)
-    return summary
+        if _was_stopped(summary) and not _was_stopped(_own_summary(folder)):
+            # Refining changes neither, but the scene is to be whole in its own folder.
+            if (folder / OUTPUTS).is_dir():
+                shutil.copytree(folder / OUTPUTS, new / OUTPUTS)
+            if (folder / _REPORT).is_file():
+                shutil.copy(folder / _REPORT, new)
+            return Saved(summary, move_beside(new, folder))
+    return Saved(summary, folder)

@@ -2,8 +2,11 @@
 
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+_SIGNALS = signal.SIGINT, signal.SIGTERM
 _ECHO_S = 1.0  # a wrapper such as `timeout` sends its signal twice
 
 
@@ -23,7 +26,7 @@ class Stop:
         return self._asked_s is not None
 
     def __enter__(self) -> "Stop":
-        self._before = {n: signal.signal(n, self._handle) for n in (signal.SIGINT, signal.SIGTERM)}
+        self._before = {n: signal.signal(n, self._handle) for n in _SIGNALS}
         return self
 
     def __exit__(self, *_: Any) -> None:
@@ -37,3 +40,14 @@ class Stop:
                 raise KeyboardInterrupt
         elif time.monotonic() - self._asked_s > _ECHO_S:
             raise KeyboardInterrupt
+
+
+@contextmanager
+def unstoppable() -> Iterator[None]:
+    """Ignore both signals, for a command's last moment, in which it replaces a set of files."""
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in _SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """A scene's folder, which a kill, a full disk or a second writer never leaves half changed."""
 
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -88,17 +89,37 @@ def writing(folder: Path, in_use: Collection[Path] = ()) -> Iterator[None]:
 @contextmanager
 def replacing(folder: Path) -> Iterator[tuple[Path, Path]]:
     """Two empty folders: what the block puts in the first replaces the parts of `folder` with
-    the same names, all or none. The second is scratch."""
+    the same names, all or none. The second is scratch. If the block takes the first away with
+    `move_beside`, nothing is replaced."""
     new, scratch = folder / _WORK / "new", folder / _WORK / "scratch"
     with writing(folder):
         new.mkdir(parents=True)
         scratch.mkdir()
         yield new, scratch
-        for path in new.rglob("*"):
-            _sync(path)
+        if not new.exists():
+            return
+        _sync_all(new)
         # From this rename on the new scene stands: whoever opens the folder finishes the move.
         new.rename(folder / _READY)
         _move_in(folder)
+
+
+def move_beside(new: Path, folder: Path) -> Path:
+    """Rename `new`, which is within `folder`, to the first free one of `folder`.partial,
+    `folder`.partial-2 and so on, and return that."""
+    _sync_all(new)
+    folder = folder.resolve()
+    try:
+        place = new.rename(_unused(f"{folder}.partial"))
+    except OSError:  # `folder` is a mount point, or its parent is not ours to write in
+        place = new.rename(_unused(f"{folder}/partial"))
+    _sync(place.parent)
+    return place
+
+
+def _unused(stem: str) -> str:
+    names = (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def settle(folder: Path) -> None:
@@ -155,6 +176,11 @@ def _opened(path: Path) -> Iterator[int]:
 def _sync(path: Path) -> None:
     with _opened(path) as descriptor:
         os.fsync(descriptor)
+
+
+def _sync_all(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        _sync(path)
 
 
 @contextmanager

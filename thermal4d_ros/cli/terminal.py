@@ -1,0 +1,34 @@
+"""The one way to the terminal, since any message may quote a name from a recording."""
+
+import logging
+import sys
+import threading
+import traceback
+import warnings
+
+from thermal4d_ros.text import printable
+
+
+def say(*lines: str, err: bool = False) -> None:
+    """Print each as one line, so that a name cannot start a line of its own either."""
+    print("\n".join(map(printable, lines)), file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def route_python_messages() -> None:
+    """From now on, log records, warnings and tracebacks go through `say` too."""
+    logging.lastResort = _Log(logging.WARNING)
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", err=True)
+    sys.excepthook = lambda _, error, __: _say_traceback(error)
+    threading.excepthook = lambda failure: _say_traceback(failure.exc_value)
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), err=True)
+        if record.exc_info:
+            _say_traceback(record.exc_info[1])
+
+
+def _say_traceback(error: BaseException | None) -> None:
+    if error is not None:
+        say(*"".join(traceback.format_exception(error)).rstrip("\n").split("\n"), err=True)
