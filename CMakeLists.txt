@@ -6,12 +6,13 @@ find_package(ament_cmake_python REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(builtin_interfaces REQUIRED)
 find_package(geometry_msgs REQUIRED)
+find_package(nav_msgs REQUIRED)
 find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 file(GLOB interfaces CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg srv/*.srv)
 rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces}
-  DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
+  DEPENDENCIES builtin_interfaces geometry_msgs nav_msgs sensor_msgs std_msgs)
 
 # The generator has claimed the Python package's name, so the code goes into the same folder.
 # It is installed second, so that its __init__.py replaces the generator's empty one.

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""A consumer: says where each fire is, how it moves, and whether the hazard map can be trusted.
+"""A consumer: says where each fire is, and chooses between two routes to a goal.
+
+It asks the hazard node about each route. Of those that are not lethal it takes the one with the
+least dose, and counts it against a route that the fire's gas is blowing towards it.
 
 With the nodes running:
 
@@ -12,12 +15,25 @@ import time
 
 import numpy as np
 import rclpy
+from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import OccupancyGrid
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import PointCloud2
 from thermal4d_ros.msg import HotRegionArray
+from thermal4d_ros.srv import CheckPath
+
+# Corners in the world frame, in metres. These lead past the simulated robot's fire on either side.
+ROUTES = {
+    "left": [(0.0, 0.0), (2.5, 3.6), (6.5, 3.6), (7.0, 1.9)],
+    "right": [(0.0, 0.0), (2.5, -0.6), (6.5, -0.6), (7.0, 1.9)],
+}
+SPEED_M_S = 0.5
+# Hot gas is invisible to the cameras, so a route downwind of a fire is worse than its flux says.
+# This counts each m/s of gas towards a route as doubling its dose.
+DOWNWIND_S_M = 1.0
 
 
 class FireWatch(Node):
@@ -32,7 +48,9 @@ class FireWatch(Node):
         self.create_subscription(HotRegionArray, "/thermal4d/hot_regions", self.on_regions, 1)
         self.create_subscription(PointCloud2, "/thermal4d/flame_velocity", self.on_velocity, 1)
         self.create_subscription(PointCloud2, "/thermal4d/heartbeat", self.on_heartbeat, 1)
-        self.create_timer(1.0, self.report)
+        self.check_path = self.create_client(CheckPath, "/thermal4d/check_path")
+        # A group of its own, so that the answers can arrive while the timer waits for them.
+        self.create_timer(1.0, self.report, callback_group=MutuallyExclusiveCallbackGroup())
 
     def on_map(self, grid):
         self.lethal_m2 = grid.data.count(100) * grid.info.resolution**2
@@ -50,10 +68,10 @@ class FireWatch(Node):
     def on_heartbeat(self, _cloud):
         self.heartbeat_s = time.monotonic()
 
-    def report(self):
+    async def report(self):
         log = self.get_logger()
         # The map outlives its data, so only the heartbeat says that it is current.
-        if time.monotonic() - self.heartbeat_s > 1.0:
+        if time.monotonic() - self.heartbeat_s > 1.0 or not self.check_path.service_is_ready():
             log.warning("no heartbeat: a robot should stop")
             return
         log.info(f"{self.lethal_m2:.1f} m2 lethal, fastest gas {self.fastest_m_s:.1f} m/s")
@@ -62,6 +80,32 @@ class FireWatch(Node):
                 f"fire {fire.id} at ({fire.centre.x:.1f}, {fire.centre.y:.1f}) m: "
                 f"{fire.radiant_power / 1000:.0f} kW, rising at {fire.gas_velocity.z:.1f} m/s"
             )
+        costs = {name: await self.cost_of(name) for name in ROUTES}
+        best = min(costs, key=costs.get)
+        log.info(f"take the {best} route" if costs[best] < math.inf else "no route is safe")
+
+    async def cost_of(self, name):
+        request = CheckPath.Request(speed=SPEED_M_S)
+        for x_m, y_m in ROUTES[name]:
+            request.path.poses.append(stamped := PoseStamped())
+            stamped.pose.position.x, stamped.pose.position.y = x_m, y_m
+        answer = await self.check_path.call_async(request)
+        if not (answer.success and answer.fresh) or answer.lethal:
+            self.get_logger().info(f"{name} route: {answer.message or 'lethal'}")
+            return math.inf
+        towards_m_s = max((gas_towards(fire, answer.peak_place) for fire in self.fires), default=0)
+        self.get_logger().info(
+            f"{name} route: {answer.dose / 1000:.1f} kJ/m2, peak {answer.peak_flux:.0f} W/m2, "
+            f"{answer.unseen_share:.0%} unseen, gas towards it at {towards_m_s:.1f} m/s"
+        )
+        return answer.dose * (1 + DOWNWIND_S_M * towards_m_s)
+
+
+def gas_towards(fire, place):
+    """The speed at which a fire's gas drifts over the ground towards a place."""
+    x_m, y_m = place.x - fire.centre.x, place.y - fire.centre.y
+    along = fire.gas_velocity.x * x_m + fire.gas_velocity.y * y_m
+    return max(along / (math.hypot(x_m, y_m) + 1e-6), 0.0)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ ARGUMENTS = {
     "rviz": ("false", "Start RViz."),
     "nav2": (
         "false",
-        "Start Nav2's filter info server, which offers hazard_map as a keepout mask.",
+        "Start Nav2's filter info server, which offers hazard_map as a keepout mask, "
+        "and give no heartbeat while Nav2 does not take it.",
     ),
 }
 
@@ -53,19 +54,23 @@ def nodes(context):
         rig.append({"kelvin_per_count": number(given, "kelvin_per_count")})
 
     profile = profile_variables(context.environment)
-    # The same id for each respawn and another for each launch: only this run's checkpoint resumes.
-    own = {"run_id": f"launch-{uuid4()}"} | ({"cameras_from": bag} if bag else {})
+    # The same id for each respawn and another for each launch: only this run's files are resumed.
+    run = {"run_id": f"launch-{uuid4()}"}
+    respawn = {"respawn": True, "respawn_delay": 1.0}
     actions = [
         ours(
             "reconstruct",
-            [*rig, own],
+            [*rig, run | ({"cameras_from": bag} if bag else {})],
             additional_env=profile,
-            respawn=True,
-            respawn_delay=1.0,
             sigterm_timeout="30",  # time for the last checkpoint
+            **respawn,
         ),
-        # Never respawned: it would have forgotten the fires out of view, and yet beat again.
-        ours("hazard", rig, additional_env=profile),
+        ours(
+            "hazard",
+            [*rig, run | ({"hazard.nav2": True} if nav2 else {})],
+            additional_env=profile,
+            **respawn,
+        ),
     ]
     if bag:
         playing = {"bag": bag, "rate": number(given, "rate"), "wait": True}
@@ -86,6 +91,7 @@ def nodes(context):
                 name=server,
                 namespace=NAMESPACE,
                 parameters=[str(shipped / "nav2_params.yaml"), *clock],
+                **respawn,  # Without it, a costmap that is cleared never gets another mask.
             ),
             Node(
                 package="nav2_lifecycle_manager",
@@ -93,6 +99,7 @@ def nodes(context):
                 name="lifecycle_manager",
                 namespace=NAMESPACE,
                 parameters=[{"autostart": True, "node_names": [server]}, *clock],
+                **respawn,
             ),
         ]
     return actions

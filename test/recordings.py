@@ -23,8 +23,10 @@ def header(t_s, frame_id):
 
 
 def room_counts(seed):
-    """300 K at 0.01 K a count, with noise."""
-    return np.random.default_rng(seed).normal(30000, 5, (HEIGHT, WIDTH)).astype(np.uint16)
+    """300 K at 0.01 K a count, with a texture that differs from seed to seed."""
+    random = np.random.default_rng(seed)
+    texture = random.permutation(np.linspace(-60, 60, HEIGHT * WIDTH)).reshape(HEIGHT, WIDTH)
+    return random.normal(30000 + texture, 5).astype(np.uint16)
 
 
 def image(t_s, frame_id, pixels=None, encoding=None):

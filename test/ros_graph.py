@@ -5,7 +5,9 @@ import time
 
 import numpy as np
 import rclpy
+from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from thermal4d_ros.messages.types import serialize
@@ -32,6 +34,8 @@ TOPICS = {
     "heat_sources": "thermal4d_ros/msg/HeatSources",
     "hazard_map": "nav_msgs/msg/OccupancyGrid",
     "observed_map": "nav_msgs/msg/OccupancyGrid",
+    "flux_map": "nav_msgs/msg/OccupancyGrid",
+    "hot_region_ages": "thermal4d_ros/msg/HotRegionAges",
     "heartbeat": "sensor_msgs/msg/PointCloud2",
 }
 
@@ -68,7 +72,9 @@ class Graph:
     def start(self, node, *ros_args, **parameters):
         if node == "reconstruct":
             # On a busy machine, two threads wait for each other longer than one takes.
-            parameters = {"threads": 1, "outputs.scene_dir": self.folder / "scenes"} | parameters
+            parameters = {"threads": 1} | parameters
+        if node in ("reconstruct", "hazard"):
+            parameters = {"outputs.scene_dir": self.folder / "scenes"} | parameters
         for key, value in parameters.items():
             ros_args += ("-p", f"{key}:={value}")
         with (self.folder / f"{node}.log").open("wb") as log:
@@ -114,6 +120,10 @@ class Graph:
         self.until(future.done)
         self.heard.destroy_client(client)
         return future.result()
+
+    def set_parameter(self, node, name, value):
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        return self.call(f"{node}/set_parameters", SetParameters, parameters=parameters).results[0]
 
     def publisher(self, topic, msgtype, qos):
         """A function that publishes messages as `thermal4d_ros.messages` builds them."""

@@ -80,13 +80,18 @@ def test_an_infirays_counts_are_taken_from_under_its_preview():
     np.testing.assert_array_equal(frame.image, counts / 64)
 
 
-def test_a_gain_switch_gives_no_frames_and_says_why():
-    intake = rig(preset="boson")
-    assert send(intake, 0) is not None
-    assert send(intake, 0.1, room_counts(1) // 2) is None
-    assert "changes gain" in intake.stats.problems["a"]
-    assert send(intake, 0.2) is not None
-    assert (intake.stats.dropped, intake.stats.problems) == ({"a": {"gain_switch": 1}}, {})
+def test_a_gain_switch_is_followed_with_a_preset_and_refused_without():
+    known, unknown = rig(preset="boson"), rig()
+    for intake in (known, unknown):
+        assert send(intake, 0) is not None
+    assert send(known, 0.1, room_counts(1) // 2).image.mean() == pytest.approx(300, abs=0.1)
+    assert "in low gain" in known.stats.problems["a scale"]
+    assert send(unknown, 0.1, room_counts(1) // 2) is None
+    assert "changes gain" in unknown.stats.problems["a"]
+    for intake in (known, unknown):
+        assert send(intake, 0.2).image.mean() == pytest.approx(300, abs=0.1)
+        assert intake.stats.problems == {}
+    assert (known.stats.dropped, unknown.stats.dropped) == ({}, {"a": {"gain_switch": 1}})
 
 
 def test_the_clipped_share_is_reported_and_dead_pixels_are_unknown():

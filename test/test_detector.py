@@ -281,22 +281,19 @@ def test_a_fire_first_seen_half_cut_is_not_halved(edge):
     assert 0.9 < power_at_w(source, np.array([4, 0, 0.6])) / ball_power_w() < 1.2
 
 
-def test_a_cell_with_one_hot_or_missing_pixel_is_not_cold():
+def test_a_cell_with_one_hot_pixel_or_a_gap_is_not_cold_but_one_with_a_dead_pixel_is():
     frame = picture([])
-    frame.image[7, 12], frame.image[100, 150] = 400, np.nan
+    frame.image[7, 12], frame.image[100, 150:], frame.image[50, 50] = 400, np.nan, np.nan
     (seen,) = screen([frame]).sights
-    assert np.argwhere(~seen.cold).tolist() == [[1, 2], [20, 30]]
+    assert np.argwhere(~seen.cold).tolist() == [[1, 2], [20, 30], [20, 31]]
     assert np.isnan(seen.depth_m).all()
 
 
 @pytest.mark.parametrize("shape", [(120, 160), (197, 246), (512, 640), (24, 20)])
-def test_a_sight_is_cold_exactly_where_no_hot_clipped_or_missing_pixel_overlaps(shape):
+def test_a_sight_is_cold_exactly_where_no_hot_or_clipped_pixel_nor_any_gap_overlaps(shape):
     random, frame = np.random.default_rng(0), picture([])
-    image = random.choice(
-        np.float32([293, 400, np.nan]),
-        shape,
-        p=[1 - 60 / np.prod(shape), *[30 / np.prod(shape)] * 2],
-    )
+    image = np.where(random.random(shape) < 30 / np.prod(shape), np.float32(400), np.float32(293))
+    image[random.integers(shape[0])] = np.nan
     clipped = random.random(shape) < 30 / image.size
     frame = replace(frame, camera=frame.camera.resized(*shape[::-1]), image=image, clipped=clipped)
     (seen,) = screen([frame]).sights

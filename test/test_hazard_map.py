@@ -265,9 +265,8 @@ def test_a_jump_back_keeps_the_fires_and_everything_still_works():
     assert not lethal(hazard_map, 5, 0)
 
 
-def test_reset_forgets_and_relative_mode_is_not_fresh_data():
-    hazard_map = mapped(flame(), sights=[sight()])
-    hazard_map.reset()
+def test_relative_mode_is_not_fresh_data():
+    hazard_map = HazardMap(CONFIG)
     assert not hazard_map.update(replace(report(1), radiometric=False))
     assert hazard_map.stamp_ns is None
     assert all((grid.cells == -1).all() for grid in hazard_map.grids())

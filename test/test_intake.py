@@ -13,7 +13,7 @@ from thermal4d_ros.messages.incoming import Intake, decode_cloud, decode_image
 
 def rig(names=("a",), posed=True, camera=None, **sensing):
     config = load_config(None, {"kelvin_per_count": 0.01, "sensing": sensing})
-    intake = Intake(config, {name: CameraConfig(**camera or {}) for name in names})
+    intake = Intake(config, {name: CameraConfig(optical=True, **camera or {}) for name in names})
     for name in names:
         intake.add_camera_info(name, info(name))
         if posed:

@@ -22,7 +22,8 @@ from thermal4d_ros.messages.markers import ARROW_S, MAX_ARROWS, marker_array
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import matrix, pose, serialize, typestore, xyz
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
-from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.frame import Camera, Floor
+from thermal4d_ros.sensing.stats import RigStatus
 
 STAMP_NS = 1_700_000_000_123_456_789
 CAMERA = Camera("left", 4, 3, 5.0, 6.0, 1.5, 1.0)
@@ -91,7 +92,9 @@ def send_everything(sink):
     sink.heat_sources(make_sources())
     sink.fields(make_fields())
     sink.view(make_view())
-    sink.grids(GRID, GRID)
+    sink.rig_status(RigStatus(STAMP_NS, "blind", Floor(3.0, 2.7, 3.0, (1.0, 2.0), (0.1, 0.0))))
+    sink.maps(GRID, GRID, GRID)
+    sink.heartbeat(STAMP_NS)
     sink.diagnostics(STAMP_NS, Stats(frames_received=4, errors=("training: out of memory",)))
 
 

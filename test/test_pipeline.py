@@ -69,8 +69,11 @@ class Collector:
     def view(self, view):
         self._take("view", view)
 
-    def grids(self, hazard, observed):
+    def maps(self, hazard, observed, flux):
         self._take("hazard", hazard)
+
+    def heartbeat(self, stamp_ns):
+        self._take("heartbeat", stamp_ns)
 
     def diagnostics(self, stamp_ns, stats):
         self._take("diagnostics", stats)
@@ -136,13 +139,13 @@ def test_relative_mode_says_nothing_of_hazard(sets, sink):
     for frames in sets[:2]:
         pipeline.submit([replace(frame, radiometric=False) for frame in frames])
 
-    assert set(sink.got) == {"fields", "view", "diagnostics"}
+    assert set(sink.got) == {"fields", "view"}
     assert not sink.got["view"][0].radiometric
     assert pipeline.recording.grids() is None
     assert (pipeline.stats.frames_screened, pipeline.stats.radiometric) == (0, False)
 
 
-def test_offline_starts_afresh_when_time_jumps_back(sets, sink):
+def test_when_time_jumps_back_the_model_starts_afresh_and_the_map_does_not(sets, sink):
     pipeline = OfflinePipeline(config(), sink)
     maps = []
     for frames in (sets[0], sets[-1], sets[0]):
@@ -151,7 +154,7 @@ def test_offline_starts_afresh_when_time_jumps_back(sets, sink):
 
     first, _, again = sink.got["view"]
     np.testing.assert_array_equal(again.image, first.image)
-    np.testing.assert_array_equal(maps[2], maps[0])
+    assert (maps[2] >= maps[1]).all()
     assert not np.array_equal(maps[1], maps[0])
     assert pipeline.stats.resets == 1
 

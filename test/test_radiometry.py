@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.config.sensing import PresetName
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.sensing.plausibility import GainSwitchError
+from thermal4d_ros.sensing.gain import GainSwitchError
 from thermal4d_ros.sensing.presets import PRESETS
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
 
@@ -27,6 +27,11 @@ def counts(kelvin, scale, noise_k=0.05, seed=0, ceiling_k=np.inf):
 def flame(peak_k=1000.0, radius_px=7.0):
     y, x = np.mgrid[-30:30, -40:40]
     return 295 + (peak_k - 295) * np.exp(-(x**2 + y**2) / (2 * radius_px**2))
+
+
+def mottled():
+    y, x = np.mgrid[-30:30, -40:40]
+    return 295 + 2 * np.sin(x / 3) * np.cos(y / 4)
 
 
 def cabinet(kelvin):
@@ -231,12 +236,41 @@ def test_whatever_follows_a_good_picture_is_refused_or_keeps_its_order(preset, k
     assert clipped is None or (np.diff(clipped[0].astype(int)) >= 0).all()
 
 
-@pytest.mark.parametrize(("scale", "other"), [(0.01, 0.02), (0.02, 0.01), (0.04, 0.4), (0.1, 0.01)])
-def test_a_gain_switch_is_refused_until_it_is_undone(scale, other):
+@pytest.mark.parametrize("start", ["high", "low"])
+@pytest.mark.parametrize("preset", ["a70", "ax5", "boson", "lepton"])
+def test_a_presets_gain_is_followed_there_and_back(preset, start):
+    scales = {mode.gain: mode.kelvin_per_count for mode in PRESETS[preset].modes}
+    camera, room = meter(preset=preset), mottled()
+    for seed, gain in enumerate([start, "high", "low", "low", "high", "low"]):
+        scene = room + (flame(400) - 295) * (gain == "low")
+        image, _ = camera.convert(counts(scene, scales[gain], seed=seed))
+        np.testing.assert_allclose(image, scene, atol=0.5)
+
+
+@pytest.mark.parametrize("camera", [{"preset": "boson", "gain": "low"}, {"kelvin_per_count": 0.02}])
+@pytest.mark.parametrize("noise_k", [0.05, 30])
+def test_a_flashover_to_twice_the_kelvin_is_no_gain_switch(camera, noise_k):
+    camera, room = meter(**camera), mottled()
+    camera.convert(counts(room, 0.02))
+    for seed in range(3):
+        image, _ = camera.convert(counts(room + 295, 0.02, noise_k, seed))
+        assert image.mean() == pytest.approx(590, abs=2)
+
+
+@pytest.mark.parametrize("camera", [{"preset": "boson"}, {"kelvin_per_count": 0.01}])
+def test_a_turn_to_the_cold_sky_and_slowly_back_loses_no_image(camera):
+    camera = meter(**camera)
+    for sky in (0, *np.linspace(1, 0, 12)):
+        scene = mottled() * (1 - sky) + 170 * sky
+        np.testing.assert_allclose(camera.convert(counts(scene, 0.01))[0], scene, atol=0.5)
+
+
+@pytest.mark.parametrize(("scale", "other"), [(0.01, 0.02), (0.04, 0.4), (0.1, 0.01)])
+def test_a_switch_to_an_unknown_scale_is_refused_until_it_is_undone(scale, other):
     camera = meter(scale)
     camera.convert(counts(flame(400), scale))
     for peak_k in (410, 600):
-        with pytest.raises(GainSwitchError, match=f"{scale / other:.2g} times"):
+        with pytest.raises(GainSwitchError, match="changes gain"):
             camera.convert(counts(flame(peak_k), other))
     assert camera.convert(counts(flame(400), scale))[0].max() == pytest.approx(400, abs=0.5)
 

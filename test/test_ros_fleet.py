@@ -40,7 +40,7 @@ def test_two_robots_share_their_fires_and_one_dies(graph):
         cheap += ["sensing.drop_frozen:=false"]  # each camera repeats one picture
         folder = f"outputs.scene_dir:={graph.folder / robot}"
         start(graph, "reconstruct", robot, "kelvin_per_count:=0.04", *cameras, *cheap, folder)
-        start(graph, "hazard", robot)
+        start(graph, "hazard", robot, folder)
         publish = graph.publisher(f"/{robot}/tf_static", "tf2_msgs/msg/TFMessage", LATCHED)
         publish(static_message(simulation, 0))
         exposures |= {f"/{robot}{topic}": message for topic, message in messages(simulation, 0, 0)}
@@ -88,7 +88,7 @@ def test_two_robots_share_their_fires_and_one_dies(graph):
     graph.processes["reconstruct_b"].kill()  # spares the wait for its last checkpoint
 
 
-def test_when_a_bag_loops_the_hazard_node_starts_afresh(graph):
+def test_when_simulated_time_steps_back_the_hazard_node_keeps_its_fires(graph):
     graph.start("hazard", use_sim_time=True)
     tick = graph.publisher("/clock", "rosgraph_msgs/msg/Clock", STREAM)
     publish = graph.publisher("heat_sources", "thermal4d_ros/msg/HeatSources", STREAM)
@@ -114,4 +114,7 @@ def test_when_a_bag_loops_the_hazard_node_starts_afresh(graph):
         return cells_at(grid, [old.position_m, new.position_m]).tolist()
 
     assert play(9, report(9, old, sender="detector")) == [100, -1]
-    assert play(0, report(0, new, sender="detector"), report(8.5, old, sender="model")) == [-1, 100]
+    assert play(0, report(0, new, sender="detector"), report(8.5, old, sender="model")) == [
+        100,
+        100,
+    ]

@@ -42,7 +42,7 @@ def started(graph, node=""):
     ]
 
 
-def test_a_killed_trainer_is_respawned_and_resumes(graph):
+def test_killed_nodes_are_respawned_and_resume(graph):
     process = launch(graph, "demo:=true", settings(graph))
     graph.until(lambda: graph.figure("checkpoint", "saves"))
     (trainer,) = started(graph, "reconstruct")
@@ -53,6 +53,9 @@ def test_a_killed_trainer_is_respawned_and_resumes(graph):
     graph.until(lambda: graph.heard.statuses["checkpoint"].values["resumed"] == "True")
     graph.more("heartbeat")
     assert (len(started(graph, "reconstruct")), len(started(graph, "hazard"))) == (2, 1)
+    os.kill(started(graph, "hazard")[0], signal.SIGKILL)
+    graph.until(lambda: graph.figure("saved fires", "resumed"))
+    graph.more("heartbeat")
     assert local.stop(process) == 0
     assert not any(os.path.exists(f"/proc/{pid}") for pid in started(graph))
 

@@ -18,7 +18,7 @@ import pytest
 from geometry_msgs.msg import Point
 from ros_graph import DEMO_RIG, Graph, cells_at, points_of
 from std_srvs.srv import Trigger
-from thermal4d_ros.srv import Load, Query, Render, Save
+from thermal4d_ros.srv import Clear, Load, Query, Render, Save
 
 from thermal4d_ros.messages.incoming import decode_image, decode_lens
 from thermal4d_ros.messages.outgoing import camera_info
@@ -228,7 +228,25 @@ def test_the_example_consumer_finds_the_fire(system):
     with (system.folder / "example.log").open("wb") as log:
         system.processes["example"] = subprocess.Popen([sys.executable, example], stderr=log)
     system.until(lambda: " kW, rising at " in system.log("example"))
+    system.until(lambda: "take the right route" in system.log("example"))
     assert local.stop(system.processes.pop("example")) == 0
+
+
+@pytest.mark.usefixtures("live")
+def test_the_colour_scale_and_the_rates_change_while_it_runs(system):
+    def brightest():
+        return decode_image(system.more("views/chase/color", 2)).mean()
+
+    before = brightest()
+    assert system.set_parameter("reconstruct", "outputs.color_min_k", 200).successful
+    system.until(lambda: brightest() > 1.5 * before)
+    assert system.set_parameter("reconstruct", "outputs.views_rate_hz", 0).successful
+    system.more("hot_regions", 2)
+    views = system.heard.counts["views/chase/color"]
+    ages = system.more("hot_region_ages", 3)
+    assert system.heard.counts["views/chase/color"] == views
+    assert len(ages.ids) == len(ages.ages) > 0
+    assert "restart the node" in system.set_parameter("reconstruct", "seed", 3).reason
 
 
 def test_scene_names_stay_inside_the_scene_folder(system):
@@ -284,8 +302,12 @@ def test_a_saved_scene_comes_back_after_a_reset(system):
     assert query(system, *places_m).message == "the model is empty"
     system.until(lambda: not (system.folder / CHECKPOINT / "run.json").exists())  # for good
     assert not system.call("load", Load, name="absent").success
+    assert system.call("clear", Clear).cleared
+    system.until(lambda: max(system.heard.last("hazard_map").data) == -1)
 
     assert system.call("load", Load, name="workshop").success
+    base_m = system.simulation.fire.base_m
+    system.until(lambda: cells_at(system.heard.last("hazard_map"), [base_m]) == 100)
     after = query(system, *places_m)
     assert after.header == before.header
     np.testing.assert_allclose(after.kelvin, before.kelvin, rtol=1e-4)

@@ -137,13 +137,15 @@ def test_two_robots_of_one_name_are_noticed_and_a_fast_one_is_not():
     assert hazard_map.doubled == [A]
 
 
-def test_a_recording_that_loops_keeps_no_fire_from_the_pass_before():
-    sink = SimpleNamespace(heat_sources=lambda _: None, grids=lambda *_: None)
+def test_a_recording_whose_clock_steps_back_keeps_its_fires_and_goes_on_publishing():
+    maps, beats = [], []
+    sink = SimpleNamespace(
+        heat_sources=lambda _: None, maps=lambda grid, *_: maps.append(grid), heartbeat=beats.append
+    )
     recording, old, new = Recording(CONFIG, sink, Stopwatch()), flame(), flame((5, 5, 0.5))
-    recording.heat_sources(report(9, old, sender="detector"))
-    recording.restart()
-    # Both threads still have work from before.
+    # The model still has work from before.
     for t_s, fire, sender in [(10, old, "detector"), (0, new, "detector"), (9, old, "model")]:
         recording.heat_sources(report(t_s, fire, sender=sender))
-    assert [lethal(recording, 5, y) for y in (0, 5)] == [False, True]
-    assert recording.grids()[0].stamp_ns == stamp(0)
+    recording.heat_sources(report(0.6, sender="detector"))
+    assert [lethal(recording, 5, y) for y in (0, 5)] == [True, True]
+    assert [grid.stamp_ns for grid in maps] == beats == [stamp(t_s) for t_s in (10, 0, 0.6)]

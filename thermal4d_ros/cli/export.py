@@ -17,6 +17,7 @@ from thermal4d_ros.formats.output_bag import recorded_hazard
 from thermal4d_ros.formats.overwriting import check_replaceable, write_output
 from thermal4d_ros.formats.ply import cloud_ply, gaussians_ply, ply_origin_m
 from thermal4d_ros.formats.queries import nanoseconds
+from thermal4d_ros.messages import known_sources
 from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
@@ -62,9 +63,11 @@ def export_scene(
     files = {}
     if scene.radiometric:
         start_ns = stamp_ns - round(1e9 * _RECORDED_PERIODS / min(config.hazard.rate_hz, 1))
-        keepout, occupancy = maps(
-            scene, stamp_ns, config, recorded_hazard(folder, start_ns, stamp_ns)
-        )
+        known = []
+        if scene.known_sources and stamp_ns == scene.stamp_ns:
+            known = known_sources.from_bytes(scene.known_sources, scene.world_frame)
+        recorded = recorded_hazard(folder, start_ns, stamp_ns)
+        keepout, occupancy = maps(scene, stamp_ns, config, recorded, known)
         files = map_files("map", occupancy, graded=False) | map_files(
             "keepout", keepout, graded=True
         )

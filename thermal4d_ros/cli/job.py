@@ -104,13 +104,17 @@ class Job:
                     self._holdout.sets_lost = source.stats.sets_lost
                     if selected := select(frames):
                         self._stop.patient = True
+                        if source.stats.rig is not None:
+                            pipeline.recording.rig_status(source.stats.rig)
                         pipeline.submit(selected, source.transforms)
+                        pipeline.recording.diagnose(pipeline.stats, source.stats.warnings)
                         if self.refine_steps:
                             sample.add(selected)
                     progress.advance(task)
                 reconstructor = pipeline.finish()
             if not pipeline.stats.frames_trained:
-                raise InputError(f"no image of {self._path} is left to train on")
+                causes = "".join(f"; {warning}" for warning in source.stats.warnings)
+                raise InputError(f"no image of {self._path} is left to train on{causes}")
             wall_s = time.perf_counter() - start_s
 
         stats, scene = pipeline.stats, reconstructor.scene
@@ -121,7 +125,7 @@ class Job:
             warnings.append("the hazard map holds only if the folder's poses are in metres, z up")
         if self.config.sensing.poses:
             warnings.append("poses from pictures have no scale: distances are not true metres")
-        warnings += source.stats.warnings
+        warnings += [*source.stats.warnings, *pipeline.recording.warnings]
         if stats.resets:
             warnings.append("time or the map jumped: the scene holds only what came after that")
         if not complete:

@@ -97,7 +97,7 @@ def _find_world(bag: Bag, frames: list[str]) -> tuple[TransformTree, str]:
         for frame in (*frames, *tree.leaves()):
             if _hangs_from(tree, "map", frame):
                 break
-            if (root := tree.root(frame)) != frame.lstrip("/"):
+            if (root := tree.ancestry(frame)[-1]) != frame.lstrip("/"):
                 return tree, root
     return tree, "map"
 

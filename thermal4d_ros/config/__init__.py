@@ -23,8 +23,12 @@ class Config(Section):
 
     world_frame: str = "map"
     """The fixed TF frame of the model and of every output, with z up."""
+    base_frame: str | None = None
+    """A TF frame on the floor under the robot, which the floor follows. Unset: `base_footprint` or
+    `base_link`, for a robot that drives."""
     floor_z_m: float = 0.0
-    """Height of the floor in the world frame."""
+    """Height of the floor in the world frame. Set it for fixed cameras or a drone. If you set it,
+    even to 0, the floor no longer follows the robot."""
     ambient_k: PositiveFloat | None = None
     """Temperature of the air and the surroundings. Unset: estimated from the images."""
     kelvin_per_count: PositiveFloat | None = None
@@ -56,3 +60,8 @@ class Config(Section):
     losses: LossesConfig = LossesConfig()
     hazard: HazardConfig = HazardConfig()
     outputs: OutputsConfig = OutputsConfig()
+
+    @property
+    def floor_is_set(self) -> bool:
+        """Whether `floor_z_m` was given, and is not only the default."""
+        return "floor_z_m" in self.model_fields_set

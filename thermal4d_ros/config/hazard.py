@@ -23,7 +23,8 @@ class HazardConfig(Section):
     slope_m: PositiveFloat = 1.0
     """Least width of the graded band round lethal cells. Keep it over Nav2's inflation radius."""
     escape_radius_m: NonNegativeFloat = 0.5
-    """Half the width of the way out that opens for a robot among lethal cells. 0: none opens."""
+    """Half the width of the way out that opens for a robot this near to a lethal cell. 0: none
+    opens."""
     horizon_s: NonNegativeFloat = 2.0
     """How far ahead the margin anticipates a leaning or spreading fire."""
     hold_s: PositiveFloat = 2.0
@@ -42,7 +43,11 @@ class HazardConfig(Section):
     rate_hz: PositiveFloat = 2.0
     """Rate of the grids. A new lethal cell is published at once."""
     stale_s: PositiveFloat = 1.0
-    """Age of the newest picture at which the heartbeat stops."""
+    """Age of the newest picture at which the heartbeat stops. A camera that is frozen, or that
+    fails while another works, gets 0.5 s more."""
+    nav2: bool = False
+    """Nav2 must obey the map: there is no heartbeat while nothing subscribes to `hazard_map`, and
+    a mask that has not changed is seldom sent again. The launch argument `nav2:=true` sets it."""
     robot: str = Field(default="", pattern=r"^[\w-]{0,64}$")
     """With several robots, this one's name: letters, digits, `_` and `-`. `reconstruct` signs its
     heat sources with it, and `hazard` gives the heartbeat and the way out for that robot alone."""

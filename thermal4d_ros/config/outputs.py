@@ -27,7 +27,8 @@ class OutputsConfig(Section):
     color_max_k: PositiveFloat = 1000.0
     """Hot end of the fixed colour scale."""
     scene_dir: Path = Path("~/.ros/thermal4d")
-    """The folder that holds the checkpoints and the scenes of the `save` and `load` services."""
+    """The folder that holds the checkpoints, the `hazard` node's fires, and the scenes of the
+    `save` and `load` services."""
     checkpoint_period_s: NonNegativeFloat = 60.0
     """Wall time between the `reconstruct` node's checkpoints. It also saves one when it is
     stopped. 0 saves none."""

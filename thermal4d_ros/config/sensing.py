@@ -42,7 +42,10 @@ class CameraConfig(Section):
     """The optical TF frame (x right, y down, z forward). Unset: the one that CameraInfo names."""
     optical: bool | None = None
     """False if that frame has x forward and z up instead, to have it turned. Unset: it is taken as
-    optical, with a warning if the camera then looks at the sky."""
+    optical, and the heartbeat stops if the camera then lies on its side or upside down. Set it to
+    true for a camera that really does."""
+    required: bool = True
+    """Whether the heartbeat needs this camera, or others that cover its view."""
     calibration_file: str | None = None
     """A ROS camera_info, OpenCV or Kalibr YAML file to use instead of CameraInfo."""
     fov_deg: float | None = Field(default=None, gt=0, lt=180)
@@ -51,7 +54,8 @@ class CameraConfig(Section):
     """Scale, offset and ceiling of a known camera, or the unit of floating-point images.
     `kelvin_per_count`, `offset_k` and `ceiling_k` override it."""
     gain: Literal["high", "low"] = "high"
-    """The preset's gain mode that the camera is fixed in. Low gain reads hotter, less finely."""
+    """The preset's gain mode that the camera starts in. Low gain reads hotter, less finely. A
+    switch to the other mode is followed, unless the camera has a scale of its own."""
     planck_rbfo: tuple[float, ...] = ()
     """R, B, F and O of raw counts, instead of a scale: kelvin = B / ln(R / (count - O) + F)."""
     kelvin_per_count: PositiveFloat | None = None

@@ -1,6 +1,7 @@
 """A saved scene from above: its hazard, and where a robot could drive."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
@@ -14,7 +15,8 @@ from thermal4d_ros.hazard.costs import HARMLESS, LETHAL
 from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap, in_messages
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import SEEN, Observed
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.hazard.peaks import KnownSource
+from thermal4d_ros.hazard.sources import Emitter, HeatSources
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import snapshot
@@ -25,22 +27,31 @@ _FIRM_OPACITY = 0.5
 _EYE_SPACING_M = 0.3
 
 
-def maps(scene: Scene, stamp_ns: int, config: Config, recorded: Grid | None) -> tuple[Grid, Grid]:
+def maps(
+    scene: Scene,
+    stamp_ns: int,
+    config: Config,
+    recorded: Grid | None,
+    known: Sequence[KnownSource] = (),
+) -> tuple[Grid, Grid]:
     """A keepout mask, and an occupancy map of the same geometry.
 
-    The mask is the worse of the model's hazard and a `recorded` one, since the detector sees frames
-    that training skips. The map is 100 on lethal cells and solids, 0 where it was seen and has no
-    cost, and -1 elsewhere.
+    The mask is the worse of the model's hazard, a `recorded` one and the sources `known` to a live
+    map, since the detector sees frames that training skips. The map is 100 on lethal cells and
+    solids, 0 where it was seen and has no cost, and -1 elsewhere.
     """
     now, resolution_m = snapshot(scene, stamp_ns), config.hazard.resolution_m
-    observed = Observed(config)
+    if scene.floor_z_m is not None and not config.floor_is_set:
+        config = config.model_copy(update={"floor_z_m": scene.floor_z_m})
+    observed, z_m = Observed(config), config.floor_z_m + config.hazard.robot_height_m / 2
     now.sights = [s for s in scene.sightings.items if s.time_s <= now.time_s() + STAMP_SLACK_S]
     sights = heat_sources(now, config).sights
     held = _held_sources(scene, stamp_ns, config)
     boxes = [around(*scene.basis.origin_m[:2], config.hazard.min_size_m / 2)]
-    boxes += [box for sources in held for box in _reaches(sources, config)]
-    boxes += [box for sight in sights for box in observed.add(sight)]
-    boxes += [_lattice(recorded).box] if recorded else []
+    boxes += [box for sources in held for box in _reaches(sources.emitters, config)]
+    boxes += [box for source in known for box in _reaches(source.emitters, config)]
+    boxes += [box for sight in sights for box in observed.add(sight, z_m)]
+    boxes += [recorded.lattice.box] if recorded else []
     lattice = covering(union(boxes), resolution_m)
     # A live map may leave far fires out until the robot is back. A file must hold them all.
     if max(lattice.width, lattice.height) > MAX_SIDE:
@@ -50,6 +61,7 @@ def maps(scene: Scene, stamp_ns: int, config: Config, recorded: Grid | None) -> 
         )
     hazard = HazardMap(config)
     hazard.match(*lattice)
+    hazard.restore(known)
     for sources in held:
         for message in in_messages(sources):
             hazard.update(message)
@@ -82,19 +94,14 @@ def _held_sources(scene: Scene, stamp_ns: int, config: Config) -> list[HeatSourc
     ]
 
 
-def _reaches(sources: HeatSources, config: Config) -> list[Box]:
+def _reaches(emitters: Sequence[Emitter], config: Config) -> list[Box]:
     """Round all ground that can have a cost, were each emitter to beam the power of all."""
-    hazard, power_w = config.hazard, sum(emitter.power_w for emitter in sources.emitters)
+    hazard, power_w = config.hazard, sum(emitter.power_w for emitter in emitters)
     far_m = max(hazard.max_range_m, math.sqrt(power_w / (math.pi * hazard.caution_w_m2)))
     far_m += hazard.slope_m + hazard.margin_m
     return [
-        around(e.position_m[0], e.position_m[1], far_m).grown(e.extent_m.max())
-        for e in sources.emitters
+        around(e.position_m[0], e.position_m[1], far_m).grown(e.extent_m.max()) for e in emitters
     ]
-
-
-def _lattice(grid: Grid) -> Lattice:
-    return Lattice(grid.origin_xy_m, grid.resolution_m, *grid.cells.shape[::-1])
 
 
 def _costs_on(lattice: Lattice, grid: Grid) -> NDArray[np.uint8]:
@@ -102,7 +109,7 @@ def _costs_on(lattice: Lattice, grid: Grid) -> NDArray[np.uint8]:
     costs = np.where(grid.cells >= _WAY_OUT, LETHAL, grid.cells.clip(0)).astype(np.uint8)
     reach = math.ceil((lattice.resolution_m / grid.resolution_m - 1) / 2 - 1e-3)
     widened = cv2.dilate(costs, np.ones((2 * max(reach, 0) + 1,) * 2, np.uint8))
-    return _lattice(grid).resample(widened, lattice, cv2.INTER_NEAREST)
+    return grid.lattice.resample(widened, lattice, cv2.INTER_NEAREST)
 
 
 def _unhidden(

@@ -1,7 +1,7 @@
 """Emitters gathered into hot regions that keep their ids."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.types import HotRegion
+from thermal4d_ros.fields.types import HotRegion, TemperatureField
 from thermal4d_ros.fields.warming import Warming
 from thermal4d_ros.hazard.sources import Emitter, HeatSources
 
@@ -53,24 +53,30 @@ class RegionTracker:
     """A region that vanishes keeps its id for `hazard.hold_s`, in case it comes back."""
 
     def __init__(self, config: Config) -> None:
-        self._hold_s = config.hazard.hold_s
-        self._limit_k = config.heat.limit_k
+        self.config = config
         self._ids = count(1)
         self._tracks: list[_Track] = []
         self._time_s = 0.0
 
     def update(
-        self, sources: HeatSources, bodies: Sequence[Emitter] = (), warming: Sequence[Warming] = ()
+        self,
+        sources: HeatSources,
+        bodies: Sequence[Emitter] = (),
+        warming: Sequence[Warming] = (),
+        flame_ages_s: Mapping[Emitter, float] = {},
+        surfaces: TemperatureField | None = None,
     ) -> list[HotRegion]:
         """The regions now, most powerful first.
 
         Each of the moving `bodies` is one. What is `warming` joins the hot surfaces that it
-        touches, so that a door keeps its id when it turns hot.
+        touches, so that a door keeps its id when it turns hot. A region's age comes from
+        `flame_ages_s` or from the points of `surfaces` that it holds.
         """
+        hold_s, limit_k = self.config.hazard.hold_s, self.config.heat.limit_k
         time_s = sources.stamp_ns / 1e9
         # Counted to the last update: a trainer that stalls has not seen anything vanish.
         last_s, self._time_s = self._time_s, time_s
-        self._tracks = [t for t in self._tracks if last_s - self._hold_s <= t.path[-1][0] <= time_s]
+        self._tracks = [t for t in self._tracks if last_s - hold_s <= t.path[-1][0] <= time_s]
         free, regions = list(self._tracks), []
         groups = _groups((*sources.emitters, *warming)) + [([body], _box(body)) for body in bodies]
         for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
@@ -93,6 +99,9 @@ class RegionTracker:
             warms = [part for part in parts if isinstance(part, Warming)]
             peak_k = max(part.temperature_k for part in parts)
             soonest_s = min((part.time_to_limit_s for part in warms), default=np.inf)
+            age_s = min(flame_ages_s.get(part, 0.0) for part in parts)
+            if surfaces is not None and not (flame or moving):
+                age_s = _age_s(surfaces, box)
             regions.append(
                 HotRegion(
                     id=track.id,
@@ -107,10 +116,17 @@ class RegionTracker:
                     moving=moving,
                     heating=bool(warms),
                     rate_k_s=max((part.rate_k_s for part in warms), default=0.0),
-                    time_to_limit_s=0.0 if peak_k >= self._limit_k else soonest_s,
+                    time_to_limit_s=0.0 if peak_k >= limit_k else soonest_s,
+                    age_s=age_s,
                 )
             )
         return regions
+
+
+def _age_s(surfaces: TemperatureField, box: Box) -> float:
+    """Of the surface in a box. A thinned field may have no point in it, so the nearest count."""
+    gaps_m = np.maximum(box[0] - surfaces.points_m, surfaces.points_m - box[1]).max(1)
+    return float(surfaces.age_s[gaps_m <= max(gaps_m.min(initial=np.inf), 0)].min(initial=np.inf))
 
 
 def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sources import HeatSources, Sight, sender_name
+from thermal4d_ros.hazard.sources import MODEL, HeatSources, Sight, sender_name
 from thermal4d_ros.scene.radiators import SENT_EMITTERS
 from thermal4d_ros.scene.scene import Scene
 
@@ -21,5 +21,5 @@ def heat_sources(scene: Scene, config: Config) -> HeatSources:
         cold = np.zeros(depth_m.shape, bool)
         sights.append(Sight(sighting.viewpoint.camera, world_from_camera, depth_m, cold))
     emitters = scene.newest.emitters + scene.newest.remembered + hot_surfaces
-    sender = sender_name("model", config.hazard.robot)
+    sender = sender_name(MODEL, config.hazard.robot)
     return HeatSources(sender, scene.stamp_ns or 0, emitters, occluders, tuple(sights))

@@ -44,3 +44,5 @@ class HotRegion:
     heating: bool = False
     rate_k_s: float = 0.0
     time_to_limit_s: float = float("inf")
+    age_s: float = 0.0
+    """Since a camera last saw any of it."""

@@ -74,6 +74,7 @@ class BagSource:
             if message.msgtype == INFO_TYPE and repeats(message.topic, bag.cdr(message)):
                 continue
             if (msg := bag.try_deserialize(message)) is not None:
+                self._intake.arrival_ns = message.log_ns
                 for take in takers[message.topic]:
                     yield from take(msg)
         self.stats.note("bag", "; ".join(bag.warnings))

@@ -61,7 +61,7 @@ class VideoFolder:
         self.stats = SensingStats()
 
     def __iter__(self) -> Iterator[list[Frame]]:
-        assembler = Assembler(self._config, self.cameras)
+        assembler = Assembler(self._config, self.cameras, self.has_floor)
         self.stats = assembler.stats
         for name, shot in self._shots.items():
             lens = replace(shot.lens, camera=replace(shot.lens.camera, name=name))

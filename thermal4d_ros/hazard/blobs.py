@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard import pixels
-from thermal4d_ros.hazard.sights import coarse
 from thermal4d_ros.hazard.sources import Emitter, Point, Vector, View, view_of
 from thermal4d_ros.physics.flux import flame_exitance, radiated_power, surface_exitance
 from thermal4d_ros.physics.planck import radiance_from_kelvin
-from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.frame import Frame, coarse
 
 MAX_BLOBS = 12
 """In one picture. Past it, neighbours are joined; none is dropped."""

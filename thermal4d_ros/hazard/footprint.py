@@ -10,7 +10,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.hazard.flux import Radiators
 from thermal4d_ros.hazard.grouping import Source, ground_under
-from thermal4d_ros.hazard.lattice import Box, Lattice, Sides, covering, union
+from thermal4d_ros.hazard.lattice import STILL, Box, Lattice, Sides, covering, union
 from thermal4d_ros.hazard.shade import Shade
 from thermal4d_ros.hazard.sources import Emitter, between
 from thermal4d_ros.physics.flux import black_exitance
@@ -42,14 +42,25 @@ def margin_m(resolution_m: float, hazard: HazardConfig) -> float:
 
 
 class Footprint:
-    """A source's flux over the ground round it, and where touching it is lethal."""
+    """A source's flux over the ground round it, and where touching it is lethal.
+
+    Args:
+        ahead_m: extra margin towards each side. None for the flux itself, with no margin at all.
+        floors_m: the lowest and highest z that the floor may have.
+    """
 
     def __init__(
-        self, source: Source, ahead_m: Sides, shade: Shade, resolution_m: float, config: Config
+        self,
+        source: Source,
+        ahead_m: Sides | None,
+        floors_m: tuple[float, float],
+        shade: Shade,
+        resolution_m: float,
+        config: Config,
     ) -> None:
-        hazard, whole = config.hazard, source.whole
-        nearer_m = margin_m(resolution_m, hazard)
-        floor_m, top_m = config.floor_z_m, config.floor_z_m + hazard.robot_height_m
+        hazard, whole, is_bare = config.hazard, source.whole, ahead_m is None
+        nearer_m, ahead_m = 0.0 if is_bare else margin_m(resolution_m, hazard), ahead_m or STILL
+        floor_m, top_m = floors_m[0], floors_m[1] + hazard.robot_height_m
         self.box = box = ground_warmed(source, ahead_m, hazard).grown(nearer_m)
         step_m = max(resolution_m / 2, max(box.right - box.left, box.top - box.bottom) / _SAMPLES)
         self._lattice = lattice = covering(box, step_m)
@@ -60,8 +71,9 @@ class Footprint:
             heights_m |= {near_m, far_m}
         points_m: NDArray[np.float64] = lattice.centres_m([*heights_m]).reshape(-1, 3)
         # Coarse samples must not step over a narrow peak.
-        slack_m = nearer_m + max(0.0, step_m - resolution_m) / 2
-        radiators, strong_w_m2 = Radiators(source.parts, _PIECES), _STRONG * hazard.caution_w_m2
+        slack_m = 0.0 if is_bare else nearer_m + max(0.0, step_m - resolution_m) / 2
+        radiators = Radiators(source.parts, _PIECES)
+        strong_w_m2 = (_FAINTEST if is_bare else _STRONG) * hazard.caution_w_m2
         flux = radiators.flux(points_m, slack_m)
         (strong,) = (flux >= strong_w_m2).nonzero()
         self.can_be_shaded = len(strong) > 0 and whole.range_interval_m is None

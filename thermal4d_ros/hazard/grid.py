@@ -1,25 +1,25 @@
-"""The hazard map: heat sources in, a keepout mask and a map of what was seen out."""
+"""The hazard map: heat sources in; a keepout mask, the flux and a map of what was seen out."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.costs import HARMLESS, LETHAL, grade, open_way_out
-from thermal4d_ros.hazard.danger import Report, danger
-from thermal4d_ros.hazard.footprint import Footprint, margin_m
-from thermal4d_ros.hazard.grouping import group
-from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around, covering, joined, union
-from thermal4d_ros.hazard.observed import Observed
-from thermal4d_ros.hazard.peaks import Peak
+from thermal4d_ros.hazard.clearing import Cleared, is_within
+from thermal4d_ros.hazard.costs import GRADED, HARMLESS
+from thermal4d_ros.hazard.drawing import Drawing
+from thermal4d_ros.hazard.grouping import Source, ground_under, group
+from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
+from thermal4d_ros.hazard.observed import UNSEEN, Observed
+from thermal4d_ros.hazard.peaks import KnownSource, Peak
 from thermal4d_ros.hazard.senders import REDRAW_S, Sender, Senders
-from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, sender_name
-from thermal4d_ros.hazard.validation import check_sources
+from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, part_of
+from thermal4d_ros.hazard.validation import check_known, check_sources
+from thermal4d_ros.hazard.way_out import WayOut
+from thermal4d_ros.sensing.frame import Floor
 
 MAX_SIDE = 4096
 """Cells along either side of a grid."""
@@ -30,7 +30,9 @@ _GROWTH = 32  # cells by which a grid grows, so that its geometry seldom changes
 # Every message is searched for new heat. What only takes danger away runs at these periods.
 _WATCH_S = 0.09
 _OBSERVE_S = 0.25
-_MAX_UNDRAWN = 64
+_FLOOR_STEP_M = 0.1  # by which the floor moves before the map is drawn again
+_STOREY_M = 2.0  # after such a climb, what was seen may lie on another storey
+_FLUX_UNIT_W_M2 = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,11 @@ class Grid:
     cells: NDArray[np.int8]
     """[H, W]; rows run along y."""
     stamp_ns: int
+
+    @property
+    def lattice(self) -> Lattice:
+        """Where its cells lie."""
+        return Lattice(self.origin_xy_m, self.resolution_m, *self.cells.shape[::-1])
 
 
 def in_messages(sources: HeatSources) -> list[HeatSources]:
@@ -65,16 +72,18 @@ class HazardMap:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.least_cells = 0
+        """Along either side of grids that copy no map. Nav2 needs as many as its costmaps have."""
+        self.revision = 0
+        """Counts the changes to what it knows."""
         self._matched: Lattice | None = None
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget every source and all that was seen. A matched geometry stays."""
-        self._senders = Senders(self._config)
-        self._observed = Observed(self._config)
-        self._canvas = Canvas(HARMLESS)
-        self._undrawn: list[Box] = []
+        self._unmapped: NDArray[np.bool_] | None = None
+        self._floors: dict[str, Floor] = {}
+        self._senders = Senders(config)
+        self._observed, self._observed_z_m = Observed(config), config.floor_z_m
+        self._drawing = Drawing(config, self._senders, (config.floor_z_m, config.floor_z_m))
         self._known: list[Box] = []  # at most one: round all that was ever seen or warmed
+        self._cleared, self._way_out = Cleared(), WayOut()
 
     @property
     def stamps_ns(self) -> Mapping[str, int]:
@@ -87,12 +96,53 @@ class HazardMap:
         return self.stamps_ns.get(self._config.hazard.robot)
 
     @property
+    def has_sources(self) -> bool:
+        """Whether it remembers any."""
+        return any(sender.memory.fires for sender in self._senders.by_name.values())
+
+    @property
     def doubled(self) -> list[str]:
         """The senders that speak from two places at once."""
         return [name for name, sender in self._senders.by_name.items() if sender.is_doubled]
 
+    @property
+    def robot_m(self) -> tuple[float, float] | None:
+        """Where the map's own robot is on the ground. None if that is not known now."""
+        hazard = self._config.hazard
+        sender, floor = self._senders.newest_of(hazard.robot), self._floor_of(hazard.robot)
+        if sender is None or sender.eye_m is None:
+            return None
+        if abs(sender.stamp_ns - (self.stamp_ns or 0)) > hazard.stale_s * 1e9:
+            return None  # A dead sender's cameras have moved on.
+        # A camera above the robot's height is not on it, unless a base is known to carry it.
+        is_low = sender.eye_m[2] <= floor.z_m + hazard.robot_height_m
+        return floor.base_xy_m or (sender.eye_m[:2] if is_low else None)
+
+    def reconfigure(self, config: Config) -> None:
+        """Use other thresholds and margins from now on, for the sources that it has too."""
+        self._config = config
+        self._senders.reconfigure(config)
+        self._drawing = Drawing(config, self._senders, self._drawing.floor_m)
+        self._take_changes()
+
+    def set_floor(self, robot: str, floor: Floor) -> None:
+        """Say where a robot's floor is now. Until then it is at `floor_z_m`."""
+        self._floors[robot] = floor
+        if robot != self._config.hazard.robot:
+            return
+        low_m, high_m = self._drawing.floor_m
+        if max(abs(floor.low_m - low_m), abs(floor.high_m - high_m)) > _FLOOR_STEP_M:
+            self._drawing = Drawing(self._config, self._senders, (floor.low_m, floor.high_m))
+        if abs(floor.z_m - self._observed_z_m) > _STOREY_M:
+            self._observed, self._observed_z_m = Observed(self._config), floor.z_m
+
     def match(
-        self, origin_xy_m: tuple[float, float], resolution_m: float, width: int, height: int
+        self,
+        origin_xy_m: tuple[float, float],
+        resolution_m: float,
+        width: int,
+        height: int,
+        unmapped: NDArray[np.bool_] | None = None,  # [height * width]
     ) -> None:
         """From now on, give the grids this geometry: that of the map which Nav2 plans on."""
         if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
@@ -101,6 +151,9 @@ class HazardMap:
             )
         if not (0.005 <= resolution_m <= 10 and sum(map(abs, origin_xy_m)) < 1e12):
             raise InputError(f"cannot copy a map with cells of {resolution_m} m at {origin_xy_m}")
+        if unmapped is not None and unmapped.size != width * height:
+            raise InputError(f"a map of {width}x{height} cells holds {unmapped.size} values")
+        self._unmapped = None if unmapped is None else unmapped.reshape(height, width)
         x_m, y_m = map(float, origin_xy_m)
         self._matched = Lattice((x_m, y_m), float(resolution_m), int(width), int(height))
 
@@ -116,52 +169,120 @@ class HazardMap:
                 f"the limit is {MAX_SOURCES}"
             )
         sender, now_ns = self._senders.advance(sources)
-        if sources.sender == sender_name(JUMP, sender.robot):
+        if part_of(sources.sender) == JUMP:
             self._observed = Observed(self._config)  # What was seen lies elsewhere now.
         sender.take_surroundings(sources)
-        memory = sender.memory
-        seen, news = memory.add(separate, sources.sights, now_ns)
+        memory, floor = sender.memory, self._floor_of(sender.robot)
+        separate = self._cleared.screen(sources.sender, separate)
+        seen, news = memory.add(separate, sources.sights, now_ns, floor)
         if sources.sights and memory.time_s - sender.observed_s >= _OBSERVE_S:
             sender.observed_s = memory.time_s
+            z_m = self._floor_of(self._config.hazard.robot).z_m
             for sight in sources.sights:
-                if new := self._observed.add(sight):
+                if new := self._observed.add(sight, z_m + self._config.hazard.robot_height_m / 2):
                     self._known = [union([*self._known, *new])]
         if sender.unwatched_s >= _WATCH_S:
-            sights = [sight for sight in sources.sights if sight.has_depth]
             for other in self._senders.by_name.values():
-                if sights:
-                    other.memory.watch(sights, now_ns, sender.unwatched_s, seen)
+                if sources.sights:
+                    other.memory.watch(sources.sights, now_ns, sender.unwatched_s, seen)
                 other.memory.release()
             sender.unwatched_s = 0.0
             news += self._reshade(sender)
         self._take_changes()
-        return bool(news) and self._mark_lethal(sender, news)
+        if news:
+            self._place()
+        return bool(news) and self._drawing.mark_lethal(sender, news)
+
+    def clear(self, centre_m: tuple[float, float], radius_m: float) -> int:
+        """Forget the sources that may lie in a circle. Returns how many any one sender had."""
+        counts = []
+        for sender in self._senders.by_name.values():
+            fires = sender.memory.forget(lambda source: is_within(source, centre_m, radius_m))
+            self._cleared.add(source for states in fires for source in states)
+            counts.append(len(fires))
+        self._take_changes()
+        return max(counts, default=0)
+
+    def known(self) -> list[KnownSource]:
+        """All that it remembers, for `restore`."""
+        senders = self._senders.by_name.items()
+        return [known for name, sender in senders for known in sender.memory.known(name)]
+
+    def restore(self, known: Sequence[KnownSource]) -> None:
+        """Add sources that were saved. They say nothing of how fresh the map is."""
+        for source in known:
+            check_known(source)
+        for name in dict.fromkeys(source.sender for source in known):
+            own, sender = [s for s in known if s.sender == name], self._senders.named(name, 0)
+            sender.memory.restore(own)
+            sender.place_m = sender.place_m or own[-1].emitters[0].centre_m
+        self._take_changes()
 
     def grids(self) -> tuple[Grid, Grid]:
         """The hazard map and the observed map, with one geometry."""
         lattice, hazard = self._place(), self._config.hazard
-        pad = math.ceil(hazard.slope_m / lattice.resolution_m) + 1
-        boxes = [box.grown(self._margin_m + pad * lattice.resolution_m) for box in self._undrawn]
-        self._undrawn = []
-        for window, index in filter(None, map(lattice.window, joined(boxes))):
-            # A cell's cost depends on the lethal cells round it.
-            padded = window.part(-pad, -pad, window.width + 2 * pad, window.height + 2 * pad)
-            flux_w_m2, _, lethal = self._danger(padded)
-            costs = grade(flux_w_m2, lethal, lattice.resolution_m, hazard)
-            self._canvas.cells[index] = costs[pad:-pad, pad:-pad]
-        cells = self._canvas.cells.copy()
-        self._open_way_out(lattice, cells)
+        cells = self._drawing.costs()
+        # For the map's own robot only: another's way out would be a way in.
+        self._way_out.open(lattice, cells, self.robot_m, self._drawing.danger, hazard)
+        if self._unmapped is not None:
+            # Any cost would make Nav2 take unmapped space for known, and plan through it.
+            cells[self._unmapped & (cells <= GRADED)] = HARMLESS
         stamp_ns = self.stamp_ns or max(self.stamps_ns.values(), default=0)
-        return (
-            Grid(lattice.origin_xy_m, lattice.resolution_m, cells, stamp_ns),
-            Grid(
-                lattice.origin_xy_m, lattice.resolution_m, self._observed.cells(lattice), stamp_ns
-            ),
-        )
+        hazard_map = Grid(lattice.origin_xy_m, lattice.resolution_m, cells, stamp_ns)
+        return hazard_map, replace(hazard_map, cells=self._observed.cells(lattice))
 
-    @property
-    def _margin_m(self) -> float:
-        return margin_m(self._canvas.lattice.resolution_m, self._config.hazard)
+    def flux_grid(self, observed: Grid) -> Grid:
+        """The flux in 100 W/m², with no margins, on the newest observed map's cells."""
+        cells = np.where(observed.cells == UNSEEN, np.int8(-1), np.int8(0))
+        for window, index in filter(None, map(observed.lattice.window, self._drawing.warmed())):
+            units = np.rint(self._drawing.danger(window, margins=False)[0] / _FLUX_UNIT_W_M2)
+            np.copyto(cells[index], units.clip(max=100), "unsafe", where=units > 0)
+        return replace(observed, cells=cells)
+
+    def probe(
+        self, points_m: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
+        """[N] each, at [N, 2] points close together, on the grids or not.
+
+        The flux with no margins; whether it is lethal, with them; and whether it has been seen.
+        """
+        lattice = self._place()
+        low, high = (
+            np.rint(lattice.cell(*m)).astype(int) for m in (points_m.min(0), points_m.max(0))
+        )
+        window = lattice.part(*(low - 1).tolist(), *(high - low + 3).tolist())
+        flux_w_m2 = self._drawing.danger(window, margins=False)[0]
+        lethal = self._drawing.lethal(*self._drawing.danger(window))
+        found = window.at(flux_w_m2, points_m, 0.0), window.at(lethal, points_m, False)
+        return *found, self._observed.is_seen(points_m)
+
+    def untraced(self, fires: Sequence[Emitter], hazard_map: Grid) -> str:
+        """Names the first of the model's fires that has no cost near it in a map. Empty if none."""
+        hazard = self._config.hazard
+        sender = self._senders.newest_of(hazard.robot)
+        here = around(*((sender and sender.place_m) or (0.0, 0.0))[:2], hazard.max_range_m)
+        for fire in fires:
+            ground = ground_under(fire, hazard.slope_m)
+            found = hazard_map.lattice.window(ground)
+            if (found and (hazard_map.cells[found[1]] > 0).any()) or not ground.meets(here):
+                continue
+            # One that is known but not drawn yet, or lies in unmapped space, is no fault.
+            is_due = (
+                found is not None and self._drawing.danger(found[0])[0].max() > hazard.caution_w_m2
+            )
+            if not (is_due or self._cleared.holds(Source([fire]))):
+                (x_m, y_m, z_m), floor = fire.centre_m, self._floor_of(hazard.robot)
+                cause = "it lies outside hazard.map_topic"
+                if found:
+                    cause = f"unless it is overhead, the floor is not at z = {floor.z_m:.1f} m"
+                return (
+                    f"the fire at ({x_m:.1f}, {y_m:.1f}, {z_m:.1f}) m in hot_regions leaves no "
+                    f"trace in the hazard map: {cause}"
+                )
+        return ""
+
+    def _floor_of(self, robot: str) -> Floor:
+        return self._floors.get(robot) or Floor.level(self._config.floor_z_m)
 
     def _reshade(self, sender: Sender) -> list[Peak]:
         """Walls come and go as the model learns: catch up with one footprint nearby."""
@@ -174,64 +295,28 @@ class HazardMap:
             for fire in memory.within(around(*place_m[:2], 2 * self._config.hazard.max_range_m))
             for peak in fire.peaks
             if peak.drawn_s < before_s and not peak.superseded
-            if peak.footprint and peak.footprint.can_be_shaded
+            if any(footprint.can_be_shaded for footprint in peak.footprints.values())
         ]
         if not stale:
             return []
         oldest = min(stale, key=lambda peak: peak.drawn_s)
-        oldest.footprint = None
+        oldest.footprints.clear()
         memory.changed.append(oldest.box)
         return [oldest]
 
     def _take_changes(self) -> None:
+        hazard = self._config.hazard
+        reach_m = self._drawing.reach_m((self._matched or hazard).resolution_m)
         for sender in self._senders.by_name.values():
             if changed := sender.memory.changed:
-                self._undrawn += changed
-                self._known = [union([*self._known, union(changed).grown(self._reach_m)])]
+                self._drawing.invalidate(changed)
+                self._known = [union([*self._known, union(changed).grown(reach_m)])]
+                self.revision += 1
                 changed.clear()
-        if len(self._undrawn) > _MAX_UNDRAWN:
-            near = self._canvas.lattice.box.grown(self._reach_m)
-            self._undrawn = joined(box for box in self._undrawn if box.meets(near))
-
-    @property
-    def _reach_m(self) -> float:
-        """How far costs extend beyond the ground that a source warms."""
-        hazard = self._config.hazard
-        resolution_m = self._matched.resolution_m if self._matched else hazard.resolution_m
-        return hazard.slope_m + hazard.margin_m + 2 * resolution_m
-
-    def _mark_lethal(self, sender: Sender, news: list[Peak]) -> bool:
-        """Draw only the lethal cells of new peaks, which is quick. True if any was not yet."""
-        lattice, grown = self._place(), False
-        near = lattice.box.grown(self._margin_m)
-        cores = [self._footprint(sender, peak).core for peak in news if peak.box.meets(near)]
-        for window, index in filter(None, map(lattice.window, joined(filter(None, cores)))):
-            cells = self._canvas.cells[index]
-            new = self._danger(window, sender, news)[2] & (cells != LETHAL)
-            if new.any():
-                cells[new], grown = LETHAL, True
-                self._undrawn.append(window.box)
-        return grown
 
     def _place(self) -> Lattice:
-        """Give the canvas the geometry that is due, and note the fires that it has yet to show."""
-        lattice, old = self._matched or self._fitted(), self._canvas.lattice
-        if lattice != old:
-            blanks = [blank.grown(self._reach_m) for blank in self._canvas.move(lattice)]
-            near, rescaled = (
-                lattice.box.grown(self._reach_m),
-                lattice.resolution_m != old.resolution_m,
-            )
-            for sender in self._senders.by_name.values():
-                memory = sender.memory
-                for fire in set(memory.within(old.box)) - set(memory.within(near)):
-                    for peak in fire.peaks:
-                        peak.footprint = None  # out of the working set, until the robot is back
-                for fire in memory.fires if rescaled else ():
-                    for peak in fire.peaks:
-                        peak.footprint = None
-                fires = dict.fromkeys(fire for blank in blanks for fire in memory.within(blank))
-                self._undrawn += [union([peak.box for peak in fire.peaks]) for fire in fires]
+        lattice = self._matched or self._fitted()
+        self._drawing.place(lattice)
         return lattice
 
     def _fitted(self) -> Lattice:
@@ -239,62 +324,12 @@ class HazardMap:
         hazard, senders = self._config.hazard, self._senders
         followed = next(filter(None, map(senders.newest_of, [hazard.robot, *self.stamps_ns])), None)
         x_m, y_m, _ = (followed and followed.place_m) or (0.0, 0.0, 0.0)
-        box = union([*self._known, around(x_m, y_m, hazard.min_size_m / 2)])
+        least_m = max(hazard.min_size_m, self.least_cells * hazard.resolution_m)
+        box = union([*self._known, around(x_m, y_m, least_m / 2)])
         most_m = min(
-            max(hazard.max_size_m, hazard.min_size_m),
-            (MAX_SIDE - 2 * _GROWTH) * hazard.resolution_m,
+            max(hazard.max_size_m, least_m), (MAX_SIDE - 2 * _GROWTH) * hazard.resolution_m
         )
         left = max(box.left, min(x_m - most_m / 2, box.right - most_m))
         bottom = max(box.bottom, min(y_m - most_m / 2, box.top - most_m))
         box = Box(left, bottom, min(box.right, left + most_m), min(box.top, bottom + most_m))
         return covering(box, hazard.resolution_m, _GROWTH)
-
-    def _footprint(self, sender: Sender, peak: Peak) -> Footprint:
-        if peak.footprint is None:
-            resolution_m, peak.drawn_s = self._canvas.lattice.resolution_m, sender.memory.time_s
-            peak.footprint = Footprint(
-                peak.source, peak.ahead_m, sender.shade, resolution_m, self._config
-            )
-        return peak.footprint
-
-    def _danger(
-        self, window: Lattice, speaker: Sender | None = None, news: Sequence[Peak] = ()
-    ) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
-        """[H, W] each: the flux, where something lethally hot is touched, and what is lethal.
-
-        Given a `speaker` and its `news`, leaves out what those cannot add to.
-        """
-        box, reports = window.box.grown(self._margin_m), []
-        for sender in self._senders.by_name.values():
-            if speaker is None or sender is speaker or sender.robot != speaker.robot:
-                own = []
-                for fire in sender.memory.within(box):
-                    peaks = [peak for peak in fire.peaks if peak in news] or fire.peaks
-                    footprints = [self._footprint(sender, peak) for peak in peaks]
-                    own.append(Report(fire.peaks[-1].source, footprints))
-                reports.append((sender.robot, own))
-        flux_w_m2, touched = danger(window, reports)
-        return flux_w_m2, touched, (flux_w_m2 >= self._config.hazard.lethal_w_m2) | touched
-
-    def _open_way_out(self, lattice: Lattice, cells: NDArray[np.int8]) -> None:
-        """For the map's own robot only: another's way out would be a way in."""
-        config, hazard = self._config, self._config.hazard
-        sender = self._senders.newest_of(hazard.robot)
-        if sender is None or sender.eye_m is None or not hazard.escape_radius_m:
-            return
-        x_m, y_m, z_m = sender.eye_m
-        # A camera above the robot's height is not on it, and a dead sender's has moved on.
-        age_ns = abs(sender.stamp_ns - (self.stamp_ns or 0))
-        if z_m > config.floor_z_m + hazard.robot_height_m or age_ns > hazard.stale_s * 1e9:
-            return
-        here = lattice.window(around(x_m, y_m, 1e-6))
-        near = lattice.window(around(x_m, y_m, hazard.max_range_m))
-        if here and near and (cells[here[1]] == LETHAL).any():
-            lethal = near[0].part(*cv2.boundingRect((cells[near[1]] == LETHAL).view(np.uint8)))
-            window, index = lattice.window(lethal.box) or near
-            flux_w_m2, touched, _ = self._danger(window)
-            robot, radius = (
-                np.array(window.cell(x_m, y_m)),
-                hazard.escape_radius_m / lattice.resolution_m,
-            )
-            open_way_out(cells[index], flux_w_m2, touched, robot, radius)

@@ -1,7 +1,7 @@
 """Emitters that touch, as one source, and how sources compare in space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -135,7 +135,7 @@ def _pool(emitters: Sequence[Emitter]) -> Emitter:
     )
 
 
-def meet(source: Source, others: Sequence[Source]) -> list[list[float]]:
+def meet(source: Source, others: Collection[Source]) -> list[list[float]]:
     """For each other source, where the two come closest: the gap over their sizes (under 1 they
     touch), and the other's power over this one's."""
     found = np.empty((len(others), 2))
@@ -160,13 +160,14 @@ def _meet(
             there, gap = min(max(dot / squared, 0.0), 1.0), 0.0
             scale = own[9] + here * (own[10] - own[9])
             other_scale = others[n, 9] + there * (others[n, 10] - others[n, 9])
+            # The slack shrinks with both, or any two rays would touch where they leave a camera.
+            slack_m = 0.2 * min(max(scale, other_scale), 1.0)
             for k in range(3):
                 offset_m = own[k] + here * (own[k + 3] - own[k]) - others[n, k]
                 offset_m -= there * (others[n, k + 3] - others[n, k])
                 size_m = (scale * own[k + 6] + other_scale * others[n, k + 6]) / 2
-                gap = max(gap, abs(offset_m) / (size_m + 0.2))
-            # Rays from nearby viewpoints touch near the camera whatever they point at: compare
-            # where both are largest, among the places where they touch at all.
+                gap = max(gap, abs(offset_m) / (size_m + slack_m))
+            # Compare where both are largest, among the places where they touch at all.
             if gap < max(found[n, 0], 1.0):
                 found[n, 0] = gap
                 power_w = others[n, 11] * other_scale * other_scale

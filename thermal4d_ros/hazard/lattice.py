@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Index = tuple[slice, slice]
 Sides = tuple[float, float, float, float]
 """Something towards each of -x, -y, +x and +y."""
+STILL: Sides = (0.0, 0.0, 0.0, 0.0)
 
 
 class Box(NamedTuple):
@@ -21,7 +22,7 @@ class Box(NamedTuple):
     right: float
     top: float
 
-    def grown(self, by_m: float, sides_m: Sides = (0, 0, 0, 0)) -> "Box":
+    def grown(self, by_m: float, sides_m: Sides = STILL) -> "Box":
         """Wider all round, and more towards each side."""
         left, bottom, right, top = self
         a, b, c, d = sides_m
@@ -98,6 +99,12 @@ class Lattice(NamedTuple):
             return None
         index = slice(bottom, top), slice(left, right)
         return self.part(left, bottom, right - left, top - bottom), index
+
+    def at(self, values: NDArray, points_m: NDArray[np.float64], outside: float) -> NDArray:
+        """[N] of these cells' values, under [N, 2] points."""
+        column, row = np.floor((points_m - self.origin_xy_m) / self.resolution_m).astype(int).T
+        inside = (column >= 0) & (column < self.width) & (row >= 0) & (row < self.height)
+        return np.where(inside, values[row * inside, column * inside], values.dtype.type(outside))
 
     def resample(self, values: NDArray, onto: "Lattice", interpolation: int) -> NDArray:
         """Values of these cells at the centres of another lattice's; zero outside."""

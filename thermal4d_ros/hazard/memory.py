@@ -3,14 +3,16 @@
 A source is remembered as a few peaks: its strongest and outermost recent states. A peak is held
 for `hazard.hold_s`, and after that leaves in one of two ways only. A later, whole view shows the
 same source with comparable power; or its place has been in plain sight, and cold or accounted
-for, for `hazard.hold_s`. Time alone removes nothing.
+for, for `hazard.hold_s`. Time alone removes nothing. A peak that never lasted has a third way,
+which is in tentative.py.
 """
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +20,19 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.footprint import ground_warmed
 from thermal4d_ros.hazard.grouping import Source, ground_under, meet
-from thermal4d_ros.hazard.lattice import Box, Sides, around, union
-from thermal4d_ros.hazard.peaks import Peak, excess_m, lean_m, make_peak, slack_m, trim
+from thermal4d_ros.hazard.lattice import STILL, Box, Sides, around, union
+from thermal4d_ros.hazard.peaks import KnownSource, Peak, excess_m, lean_m, make_peak, slack_m, trim
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Sight
+from thermal4d_ros.hazard.sources import LASTING_S, Sight
+from thermal4d_ros.hazard.tentative import ALIKE, can_last, is_reported, rays_read_cold
+from thermal4d_ros.sensing.frame import Floor
 
 MAX_FIRES = 4096
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
 _MAX_PEAKS = 24
-_COMPARABLE = 0.5  # of a source's strongest: less may mean that the rest is hidden
 _SPREAD_WINDOW_S = 3.0
 _MAX_SPREAD_M_S = 1.0
-_STILL: Sides = (0.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(eq=False)
@@ -42,6 +44,20 @@ class Fire:
     peaks: list[Peak] = field(default_factory=list)
     edges: deque[tuple[float, ...]] = field(default_factory=lambda: deque(maxlen=256))
     """Time, then -x, -y, +x and +y of its outline: each grows as the fire spreads that way."""
+
+    @property
+    def box(self) -> Box:
+        """The ground that it warms."""
+        return union([peak.box for peak in self.peaks])
+
+
+class _Met(NamedTuple):
+    """An earlier peak that a new source touches."""
+
+    fire: Fire
+    held: Peak
+    power: float
+    """Its power over the new source's."""
 
 
 class Memory:
@@ -59,6 +75,14 @@ class Memory:
         # Of each fire: left, bottom, -right and -top.
         self._boxes: NDArray[np.float64] = np.zeros((0, 4))
         self._leaving: dict[Peak, Fire] = {}
+        self._added_s = 0.0
+
+    def reconfigure(self, config: Config) -> None:
+        """Use other thresholds and margins, for the sources that it has too."""
+        self._hazard = config.hazard
+        for fire in self.fires:
+            for peak in fire.peaks:
+                self._refit(fire, peak)
 
     def within(self, box: Box) -> list[Fire]:
         """The fires that warm any of this ground."""
@@ -66,7 +90,7 @@ class Memory:
         return [self.fires[row] for row in np.nonzero(met)[0].tolist()]
 
     def add(
-        self, sources: list[Source], sights: tuple[Sight, ...], now_ns: int
+        self, sources: list[Source], sights: tuple[Sight, ...], now_ns: int, floor: Floor
     ) -> tuple[dict[Fire, Source], list[Peak]]:
         """Take in a message's sources. Returns their fires, and the peaks that are new or grew."""
         seen: dict[Fire, Source] = {}
@@ -75,11 +99,20 @@ class Memory:
             nearby[source] = self.within(ground_under(source.whole).grown(0.2))
             # Two sources of one message add up, so they never share a fire.
             seen[self._fire_at(source, [f for f in nearby[source] if f not in seen])] = source
-        news = []
+        # One image after a long gap does not show that a source has lasted through it.
+        news, step_s = [], min(self.time_s - self._added_s, LASTING_S / 2)
+        self._added_s = self.time_s
         for fire, source in seen.items():
-            if peak := self._new_peak(fire, source, now_ns, sights):
-                # Fires that merge, or a puff that falls back, live on in what now covers them.
-                self._supersede(peak, [fire, *(f for f in nearby[source] if f not in seen)])
+            # Fires that merge, or a puff that falls back, live on in what now covers them.
+            fires = [fire, *(f for f in nearby[source] if f not in seen)]
+            earlier = [(f, held) for f in fires for held in f.peaks]
+            found = meet(source, [held.source for _, held in earlier])
+            met = [_Met(*pair, p) for pair, (gap, p) in zip(earlier, found, strict=True) if gap < 1]
+            for _, held, power in met if can_last(source) else ():
+                held.lasted_s += step_s * (power <= ALIKE)
+            alike = [held for _, held, power in met if 1 / ALIKE <= power <= ALIKE]
+            if peak := self._new_peak(fire, source, alike, now_ns, floor, sights):
+                self._supersede(peak, met)
                 fire.peaks.append(peak)
                 news += [peak, *self._thin(fire)]
                 self._note(fire, peak.box)
@@ -88,6 +121,50 @@ class Memory:
             for peak in list(weakest.peaks):
                 self._drop(weakest, peak)
         return seen, list(dict.fromkeys(news))
+
+    def known(self, sender: str) -> list[KnownSource]:
+        """The peaks that are here to stay, to be saved."""
+        return [
+            KnownSource(
+                sender,
+                fire.row,
+                tuple(peak.source.parts),
+                peak.ahead_m,
+                peak.floor_m,
+                peak.open_count / len(peak.scales),
+            )
+            for fire in self.fires
+            for peak in fire.peaks
+            if not peak.superseded
+        ]
+
+    def restore(self, known: Sequence[KnownSource]) -> None:
+        """Take saved peaks back, as confirmed ones. A fire that is here already counts once."""
+        fires: dict[int, Fire] = {}
+        for _, number, emitters, ahead_m, floor_m, open_share in known:
+            source = Source(emitters)
+            if number not in fires:
+                nearby = self.within(ground_under(source.whole).grown(0.2))
+                fires[number] = self._fire_at(
+                    source, [f for f in nearby if f not in fires.values()]
+                )
+            box = ground_warmed(source, ahead_m, self._hazard)
+            peak = make_peak(
+                source, self.time_s - self._hazard.hold_s, 0, ahead_m, box, floor_m, ()
+            )
+            peak.lasted_s, peak.open_count = LASTING_S, max(1, round(open_share * len(peak.scales)))
+            fires[number].peaks.append(peak)
+            self._thin(fires[number])
+            self._note(fires[number], peak.box)
+
+    def forget(self, chosen: Callable[[Source], bool]) -> list[list[Source]]:
+        """Drop every fire that has a chosen state, and return the states of each."""
+        fires = [fire for fire in self.fires if any(chosen(peak.source) for peak in fire.peaks)]
+        forgotten = [[peak.source for peak in fire.peaks] for fire in fires]
+        for fire in fires:
+            for peak in list(fire.peaks):
+                self._drop(fire, peak)
+        return forgotten
 
     def release(self) -> None:
         """Drop the peaks, and the ends of intervals, that are no longer held."""
@@ -98,13 +175,14 @@ class Memory:
                 continue
             del self._leaving[peak]
             left = (peak.plain_s < hold_s).nonzero()[0].tolist()
-            if peak.superseded or not left or left[0] >= peak.open_count:
+            was_false = not peak.is_confirmed and peak.gone_s >= hold_s / 4
+            if was_false or peak.superseded or not left or left[0] >= peak.open_count:
                 self._drop(fire, peak)
             elif trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2)):
                 self._refit(fire, peak)
 
     def watch(
-        self, sights: list[Sight], now_ns: int, elapsed_s: float, seen: Mapping[Fire, Source]
+        self, sights: Sequence[Sight], now_ns: int, elapsed_s: float, seen: Mapping[Fire, Source]
     ) -> None:
         """Credit the places that a message, from any sender, has in plain sight.
 
@@ -114,7 +192,9 @@ class Memory:
         eyes = [around(s.view[0, 3], s.view[1, 3], 2 * hazard.max_range_m) for s in sights]
         fires = self.within(union(eyes))
         peaks = [(f, peak) for f in fires for peak in f.peaks if peak.watched_ns < now_ns]
-        if not peaks:
+        self._watch_tentative(peaks, sights, elapsed_s, list(seen.values()))
+        sights = [sight for sight in sights if sight.has_depth]
+        if not (peaks and sights):
             return
         places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
         counts = [len(peak.scales) for _, peak in peaks]
@@ -135,6 +215,22 @@ class Memory:
             peak.plain_s += step_s * plain[starts[i] : starts[i + 1]]
             peak.watched_ns, self._leaving[peak] = now_ns, fire
 
+    def _watch_tentative(
+        self,
+        peaks: list[tuple[Fire, Peak]],
+        sights: Sequence[Sight],
+        elapsed_s: float,
+        sources: list[Source],
+    ) -> None:
+        for fire, peak in peaks:
+            if peak.is_confirmed:
+                continue
+            if is_reported(peak, sources):
+                peak.gone_s = 0.0
+            elif rays_read_cold(peak, sights, sources):
+                peak.gone_s += min(elapsed_s, self._hazard.hold_s / 8)  # so it takes two images
+                self._leaving[peak] = fire
+
     def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
         found = meet(source, [fire.peaks[-1].source for fire in fires])
         misfits = [gap + abs(math.log(power)) if gap < 1 else math.inf for gap, power in found]
@@ -147,7 +243,7 @@ class Memory:
     def _note(self, fire: Fire, changed: Box) -> None:
         self.changed.append(changed)
         if fire.peaks:
-            left, bottom, right, top = union([peak.box for peak in fire.peaks])
+            left, bottom, right, top = fire.box
             self._boxes[fire.row] = left, bottom, -right, -top
             return
         last = self.fires.pop()
@@ -166,36 +262,50 @@ class Memory:
         self._note(fire, union([old, peak.box]))
 
     def _new_peak(
-        self, fire: Fire, source: Source, now_ns: int, sights: tuple[Sight, ...]
+        self,
+        fire: Fire,
+        source: Source,
+        alike: list[Peak],
+        now_ns: int,
+        floor: Floor,
+        sights: tuple[Sight, ...],
     ) -> Peak | None:
-        """None if a recent peak covers the source, as one mostly does."""
+        """None if a recent peak covers the source, as one mostly does.
+
+        `alike` holds the peaks of about the source's place and power.
+        """
         hazard = self._hazard
         (a, b, c, d), lean = self._spread_m(fire, source), lean_m(source, hazard.horizon_s)
         ahead_m = a + lean[0], b + lean[1], c + lean[2], d + lean[3]
         for held in reversed(fire.peaks):
             if self.time_s - held.time_s >= hazard.hold_s / 4:
                 break
+            if not (held.is_confirmed or held in alike):
+                continue  # It may prove false, and must not take a real source with it.
             if excess_m(source, ahead_m, held, hazard) <= hazard.margin_m / 2 + 1e-6:
                 return None
         box = ground_warmed(source, ahead_m, hazard)
-        return make_peak(source, self.time_s, now_ns, ahead_m, box, sights)
+        floor_m = floor.bounds_m(*source.whole.centre_m[:2])
+        peak = make_peak(source, self.time_s, now_ns, ahead_m, box, floor_m, sights)
+        peak.lasted_s = max((held.lasted_s for held in alike), default=0.0)
+        return peak
 
-    def _supersede(self, peak: Peak, fires: list[Fire]) -> None:
+    def _supersede(self, peak: Peak, met: list[_Met]) -> None:
         """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
         source = peak.source
         if source.whole.partial:
             return
-        earlier = [(fire, held) for fire in fires for held in fire.peaks]
-        found = meet(source, [held.source for _, held in earlier])
-        for (fire, held), (gap, power) in zip(earlier, found, strict=True):
-            if gap >= 1 or power * held.credit * _COMPARABLE > 1:
+        for fire, held, power in met:
+            if power * held.credit > ALIKE:
                 continue
+            if not peak.is_confirmed and (held.is_confirmed or power < 1 / ALIKE):
+                continue  # The new peak may prove false.
             # A ray that passes through a known fire may end at another one, in front of it.
             if source.doubt_m > 1.5 * held.source.doubt_m + 0.5:
                 continue
             # And a far stronger fire, found later on an old ray, need not be what was seen.
             lately = peak.time_s - held.time_s <= self._hazard.hold_s
-            if lately or held.source.doubt_m < 1 or power >= _COMPARABLE:
+            if lately or held.source.doubt_m < 1 or power >= 1 / ALIKE:
                 held.superseded, self._leaving[held] = True, fire
                 peak.credit = max(peak.credit, power * held.credit)
 
@@ -204,11 +314,14 @@ class Memory:
         if len(fire.peaks) <= _MAX_PEAKS:
             return []
         pairs = list(pairwise(fire.peaks))
+        pairs = [(old, new) for old, new in pairs if new.is_confirmed or not old.is_confirmed]
         excesses_m = [excess_m(old.source, old.ahead_m, new, self._hazard) for old, new in pairs]
         old, new = pairs[excesses_m.index(min(excesses_m))]
         self._drop(fire, old)
         a, b, c, d = (side_m + max(0.0, min(excesses_m)) for side_m in new.ahead_m)
-        new.ahead_m, new.footprint = (a, b, c, d), None
+        new.ahead_m = a, b, c, d
+        new.floor_m = min(old.floor_m[0], new.floor_m[0]), max(old.floor_m[1], new.floor_m[1])
+        new.footprints.clear()
         new.superseded &= old.superseded
         self._refit(fire, new)
         return [new]
@@ -217,7 +330,7 @@ class Memory:
         """How far each side of a fire will have moved out by the horizon."""
         whole, edges = source.whole, fire.edges
         if not whole.flame or whole.partial or source.scales[1] - source.scales[0] > 0.2:
-            return _STILL
+            return STILL
         (x, y, _), (a, b, _) = whole.centre_m, whole.size_m
         edges.append((self.time_s, a / 2 - x, b / 2 - y, a / 2 + x, b / 2 + y))
         while self.time_s - edges[0][0] >= _SPREAD_WINDOW_S:
@@ -226,7 +339,7 @@ class Memory:
         for edge in edges:
             thirds[min(2, int((self.time_s - edge[0]) / (_SPREAD_WINDOW_S / 3)))].append(edge)
         if not all(thirds):
-            return _STILL
+            return STILL
         # Puffs and errors of range come and go. Spread is what gains ground twice running.
         now, then, first = (
             [sum(column) / len(third) for column in zip(*third, strict=True)] for third in thirds

@@ -27,14 +27,13 @@ class Observed:
     """Coarse tiles, wherever a camera has been."""
 
     def __init__(self, config: Config) -> None:
-        self._z_m = config.floor_z_m + config.hazard.robot_height_m / 2
         self._radius_m = min(config.hazard.max_range_m, _MAX_RADIUS_M)
         self._tiles: dict[Lattice, NDArray[np.uint8]] = {}
         self._undrawn: set[Lattice] = set()
         self._canvas = Canvas(UNSEEN)
 
-    def add(self, sight: Sight) -> list[Box]:
-        """Mark what a sight shows at half the robot's height. Returns the tiles that are new."""
+    def add(self, sight: Sight, z_m: float) -> list[Box]:
+        """Mark what a sight shows at one height. Returns the tiles that are new."""
         x_m, y_m = sight.view[:2, 3].tolist()
         depth_m = np.ascontiguousarray(sight.depth_m, np.float32)
         cold, new = np.ascontiguousarray(sight.cold), []
@@ -42,12 +41,10 @@ class Observed:
             math.floor(m / _EDGE_M) for m in around(x_m, y_m, self._radius_m)
         )
         for x, y in product(range(left, right + 1), range(bottom, top + 1)):
-            tile = Lattice((x * _EDGE_M, y * _EDGE_M), _RESOLUTION_M, _TILE, _TILE)
+            tile = _tile(x, y)
             known = tile in self._tiles
             ranks = self._tiles[tile] if known else np.zeros((_TILE, _TILE), np.uint8)
-            if _mark(
-                sight.view, depth_m, cold, *tile.origin_xy_m, self._z_m, self._radius_m, ranks
-            ):
+            if _mark(sight.view, depth_m, cold, *tile.origin_xy_m, z_m, self._radius_m, ranks):
                 self._tiles[tile] = self._tiles.pop(tile, ranks)
                 self._undrawn.add(tile)
                 new += [] if known else [tile.box.grown(-1e-3)]
@@ -56,6 +53,14 @@ class Observed:
             del self._tiles[oldest]
             self._undrawn.discard(oldest)
         return new
+
+    def is_seen(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """[N] whether [N, 2] points are other than `UNSEEN`."""
+        seen = np.zeros(len(points_m), bool)
+        for x, y in np.unique(np.floor(points_m / _EDGE_M), axis=0).tolist():
+            if (tile := _tile(x, y)) in self._tiles:
+                seen |= tile.at(self._tiles[tile], points_m, 0) > 0
+        return seen
 
     def cells(self, lattice: Lattice) -> NDArray[np.int8]:
         """[height, width] of `UNSEEN`, `IN_VIEW` and `SEEN`."""
@@ -67,6 +72,10 @@ class Observed:
                 np.copyto(self._canvas.cells[found[1]], cv2.LUT(ranks, _VALUES), where=ranks > 0)
         self._undrawn.clear()
         return self._canvas.cells.copy()
+
+
+def _tile(x: float, y: float) -> Lattice:
+    return Lattice((x * _EDGE_M, y * _EDGE_M), _RESOLUTION_M, _TILE, _TILE)
 
 
 @kernel(

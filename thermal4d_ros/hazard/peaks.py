@@ -1,7 +1,8 @@
 """One remembered state of a source."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,32 @@ from thermal4d_ros.hazard.footprint import Footprint, reach_m
 from thermal4d_ros.hazard.grouping import Source
 from thermal4d_ros.hazard.lattice import Box, Sides
 from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Sight, along, between
+from thermal4d_ros.hazard.sources import LASTING_S, Emitter, Point, Sight, along, between
 
 _ALONG = np.linspace(0, 1, 24)  # the ranges tried in an interval
 _DEPTH_SLACK_M = 0.2
+_SAME_EYE_M = 0.01  # no two cameras are this close
+
+
+class Glimpse(NamedTuple):
+    """How one camera saw a peak."""
+
+    eye_m: Point
+    reach_m: float
+    """The depth that it saw to, that way. NaN if unknown, and infinite for a located source."""
+
+
+class KnownSource(NamedTuple):
+    """A peak as it is saved, which is all that another map needs to keep it."""
+
+    sender: str
+    fire: int
+    """The same for the peaks of one fire."""
+    emitters: tuple[Emitter, ...]
+    ahead_m: Sides
+    floor_m: tuple[float, float]
+    open_share: float
+    """Of its possible ranges, those that were not behind a known solid."""
 
 
 @dataclass(eq=False)
@@ -37,16 +60,36 @@ class Peak:
     """How many of them were not behind a known solid even then."""
     watched_ns: int
     """Up to when it is accounted for, on the map's clock: earlier pictures say nothing of it."""
+    floor_m: tuple[float, float]
+    """The lowest and highest z that the floor under it could have, when it was seen."""
+    glimpses: dict[str, Glimpse]
+    """By the name of each camera that saw it."""
+    lasted_s: float = 0.0
+    """For how long its source has shown at about this strength."""
+    gone_s: float = 0.0
+    """For how long its own rays have read cold since, while it is not confirmed."""
     credit: float = 1.0
     """The strongest that the source has been without a plain view since, over this."""
     superseded: bool = False
-    footprint: Footprint | None = None
+    footprints: dict[bool, Footprint] = field(default_factory=dict)
+    """With and without the margins, once they are drawn."""
     drawn_s: float = 0.0
-    """When the footprint was made."""
+    """When the first of them was."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether its source has lasted, so that only its place seen cold can clear it."""
+        return self.lasted_s >= LASTING_S
 
 
 def make_peak(
-    source: Source, time_s: float, now_ns: int, ahead_m: Sides, box: Box, sights: tuple[Sight, ...]
+    source: Source,
+    time_s: float,
+    now_ns: int,
+    ahead_m: Sides,
+    box: Box,
+    floor_m: tuple[float, float],
+    sights: tuple[Sight, ...],
 ) -> Peak:
     """A new peak, with the places that must be seen cold to clear it."""
     eye_m = source.whole.seen_from_m
@@ -61,14 +104,28 @@ def make_peak(
         places_m = eye_m + scales[:, None, None] * (places_m - eye_m)
         # What lay behind a solid even as the source was seen can never be seen cold from there.
         for sight in sights:
-            if sight.has_depth and math.dist(sight.view[:3, 3], eye_m) < 0.01:
+            if sight.has_depth and math.dist(sight.view[:3, 3], eye_m) < _SAME_EYE_M:
                 depth_m, reached_m, _ = look_up(sight, places_m.reshape(-1, 3))
                 hidden = (reached_m < depth_m).reshape(-1, 2).any(1)
                 open_count = int((~hidden).sum()) or len(_ALONG)
     # A partial view's power may have been doubled for what it missed.
     credit = 0.5 if source.whole.partial else 1.0
     plain_s = np.zeros(len(scales))
-    return Peak(source, time_s, ahead_m, box, scales, places_m, plain_s, open_count, now_ns, credit)
+    glimpses = _glimpses(source, strongest, sights)
+    fields = source, time_s, ahead_m, box, scales, places_m, plain_s, open_count, now_ns, floor_m
+    return Peak(*fields, glimpses, credit=credit)
+
+
+def _glimpses(source: Source, part: Emitter, sights: tuple[Sight, ...]) -> dict[str, Glimpse]:
+    eye_m, glimpses = source.whole.seen_from_m, {}
+    for sight in sights:
+        pose = sight.view[:3]
+        if eye_m is not None and math.dist(pose[:, 3], eye_m) >= _SAME_EYE_M:
+            continue
+        if sight.camera.pixels((part.position_m - pose[:, 3])[None] @ pose[:, :3])[2][0]:
+            reach_m = math.inf if eye_m is None else look_up(sight, part.position_m[None])[1][0]
+            glimpses[sight.camera.name] = Glimpse(tuple(pose[:, 3].tolist()), float(reach_m))
+    return glimpses
 
 
 def trim(peak: Peak, first: int, stop: int) -> bool:
@@ -79,7 +136,7 @@ def trim(peak: Peak, first: int, stop: int) -> bool:
     peak.source = peak.source.between(float(peak.scales[first]), float(peak.scales[stop - 1]))
     peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
     peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
-    peak.footprint = None
+    peak.footprints.clear()
     return True
 
 

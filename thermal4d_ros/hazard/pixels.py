@@ -15,10 +15,27 @@ as opaque flame. `SIGNAL` is radiance times solid angle, and zero for what is fa
 Table = NDArray[np.float64]
 
 _FAINT = 0.1  # of a blob's peak
+_DEFECT_PX = 5  # across the largest cluster of dead pixels, once it is undistorted
 _EVEN_K, _STEADY_K = (
     5.0,
     2.0,
 )  # most that a surface's pixel differs from a neighbour, and from before
+
+
+@kernel(reads("float32", 2), COUNT, COUNT)
+def _is_defect(image: NDArray[np.float32], x: int, y: int) -> bool:
+    """Whether a pixel without data has some close by on all four sides."""
+    height, width = image.shape
+    for step_x, step_y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+        found = False
+        for step in range(1, _DEFECT_PX + 1):
+            column, row = x + step * step_x, y + step * step_y
+            found |= (
+                0 <= column < width and 0 <= row < height and not math.isnan(image[row, column])
+            )
+        if not found:
+            return False
+    return True
 
 
 @kernel(reads("float32", 2), reads("boolean", 2), NUMBER, writes("uint8", 2), writes("boolean", 2))
@@ -29,7 +46,10 @@ def scan(
     hot: NDArray[np.uint8],  # [H, W] of zeros
     cold: NDArray[np.bool_],  # [h, w] of true
 ) -> int:
-    """Mark the hot pixels, and every cell that one of them or a gap overlaps. Counts the gaps."""
+    """Mark the hot pixels, and every cell that one of them or a gap overlaps. Counts the gaps.
+
+    A few dead pixels are no gap, or a fixed camera could never see their cell cold.
+    """
     height, width = image.shape
     rows, columns = cold.shape
     limit_k, gaps = np.float32(hot_k), 0
@@ -49,7 +69,7 @@ def scan(
             gap = math.isnan(image[y, x])
             gaps += gap
             hot[y, x] = not gap
-            if x >= done:
+            if x >= done and not (gap and _is_defect(image, x, y)):
                 first, last = x * columns // width, ((x + 1) * columns - 1) // width
                 cold[top, first] = cold[top, last] = False
                 cold[bottom, first] = cold[bottom, last] = False

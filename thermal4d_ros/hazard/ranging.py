@@ -116,9 +116,11 @@ def _hull(allowed: NDArray[np.bool_]) -> Interval | None:
 
 def above_floor(blob: Blob, config: Config) -> Interval | None:
     """No farther than where the blob's lowest part would sink into the floor."""
-    height_m = blob.eye_m[2] - config.floor_z_m
-    # Blur and a degree of error in the pose both lower the outline.
+    floor, (x_m, y_m, z_m), (x, y, _) = blob.frame.floor_or(config), blob.eye_m, blob.direction
+    height_m = z_m - floor.bounds_m(x_m, y_m)[0]
+    # Blur and a degree of error in the pose both lower the outline, and a ramp may lead down.
     descent = blob.descent - 1 / blob.frame.camera.fy - 0.017
+    descent += min(floor.slope[0] * x + floor.slope[1] * y, 0.0)
     if height_m <= 0 or descent <= 0:
         return None
     return NEAREST_M, max(NEAREST_M, height_m / descent * (1 + min(blob.size_rad) / 2))
@@ -147,7 +149,7 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
         return NEAREST_M, float(np.quantile(range_m, 0.95))
     near_m, far_m = float(range_m[base].min()), float(np.median(range_m[base]))
     width_m = far_m * min(blob.size_rad)
-    on_floor = blob.eye_m[2] + rise.min() * near_m < config.floor_z_m + 0.2
+    on_floor = blob.eye_m[2] + rise.min() * near_m < frame.floor_or(config).z_m + 0.2
     stands_out = np.median(range_m) > far_m + width_m
     if on_floor or stands_out:
         return max(NEAREST_M, near_m - width_m), far_m + width_m / 2
@@ -199,6 +201,6 @@ def carried(blob: Blob, ends_m: tuple[Point, Point], age_s: float) -> Interval:
 
 def bounded(interval: Interval, blob: Blob, config: Config) -> Interval:
     """Give an end to an interval that has none within reason."""
-    height_m = blob.eye_m[2] - config.floor_z_m
+    height_m = blob.eye_m[2] - blob.frame.floor_or(config).z_m
     farthest_m = max(config.hazard.max_range_m, 4 * height_m, 2 * interval[0])
     return interval[0], min(interval[1], farthest_m)

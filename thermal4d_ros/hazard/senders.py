@@ -92,7 +92,7 @@ class Senders:
     def advance(self, sources: HeatSources) -> tuple[Sender, int]:
         """The message's sender, its time moved on, and the stamp on the map's clock."""
         stamp_ns = sources.stamp_ns
-        sender = self.by_name.get(sources.sender) or self._admit(sources)
+        sender = self.named(sources.sender, stamp_ns)
         elapsed_ns = stamp_ns - sender.stamp_ns
         newest_ns = self.stamps_ns.setdefault(sender.robot, stamp_ns)
         # After a jump back the fires stay, for a clock that was set does not put them out.
@@ -120,15 +120,18 @@ class Senders:
         placed = [s for s in self.by_name.values() if s.robot == robot and s.place_m]
         return max(placed, key=lambda s: (not s.before_jump, s.stamp_ns), default=None)
 
-    def _admit(self, sources: HeatSources) -> Sender:
-        sender, own = (
-            Sender(self._config, sources.sender, sources.stamp_ns),
-            self._config.hazard.robot,
-        )
-        alike = [s for s in self.by_name.values() if (s.robot == own) == (sender.robot == own)]
-        if len(alike) >= MAX_SENDERS:
-            raise InputError(
-                f"{sources.sender!r} is one sender more than the {MAX_SENDERS} allowed"
-            )
-        self.by_name[sources.sender] = sender
-        return sender
+    def named(self, name: str, stamp_ns: int) -> Sender:
+        """The sender of that name. A new one starts at that stamp."""
+        if name not in self.by_name:
+            own = self._config.hazard.robot
+            is_own = robot_of(name) == own
+            if sum((s.robot == own) == is_own for s in self.by_name.values()) >= MAX_SENDERS:
+                raise InputError(f"{name!r} is one sender more than the {MAX_SENDERS} allowed")
+            self.by_name[name] = Sender(self._config, name, stamp_ns)
+        return self.by_name[name]
+
+    def reconfigure(self, config: Config) -> None:
+        """Use other thresholds and margins."""
+        self._config = config
+        for sender in self.by_name.values():
+            sender.memory.reconfigure(config)

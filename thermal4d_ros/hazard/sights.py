@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.hazard.kernels import kernel, reads, writes
 from thermal4d_ros.hazard.sources import Sight, View, view_of
-from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.frame import Camera, Frame, coarse
 
 VIEW = reads("float64", 2)
-_CELLS = 32  # along a sight's longer side
 
 
 def rays(view: View, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -77,13 +76,6 @@ def _read(
             reach_m[i], cold[i] = np.nan, False
 
 
-@lru_cache(maxsize=32)
-def coarse(camera: Camera) -> Camera:
-    """The camera of a frame's sight."""
-    scale = min(1.0, _CELLS / max(camera.height, camera.width))
-    return camera.resized(max(1, round(camera.width * scale)), max(1, round(camera.height * scale)))
-
-
 def make_sight(frame: Frame, cold: NDArray[np.bool_], model_sights: Sequence[Sight]) -> Sight:
     """A frame's [h, w] cold cells, and how far it saw: by its own depth, or else the model's."""
     camera = coarse(frame.camera)
@@ -99,6 +91,9 @@ def make_sight(frame: Frame, cold: NDArray[np.bool_], model_sights: Sequence[Sig
             if sight.camera.name == camera.name:
                 view = view_of(camera, frame.world_from_camera)
                 _keep_nearest(project(view, _surfaces_m(sight, camera)), depth_m)
+    if frame.obscured is not None:
+        # It has not seen as far as anything, so it shows neither a fire nor the ground to be clear.
+        cold, depth_m = cold & ~frame.obscured, np.where(frame.obscured, np.nan, depth_m)
     return Sight(camera, frame.world_from_camera, depth_m.astype(np.float32, copy=False), cold)
 
 

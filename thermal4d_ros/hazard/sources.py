@@ -16,8 +16,10 @@ View = NDArray[np.float64]
 """[4, 4] a camera's pose, with fx, fy, cx and cy for its last row."""
 
 
-JUMP = "jump"
-"""The part of a sender's name that says that the world frame has just jumped."""
+DETECTOR, MODEL, JUMP = "detector", "model", "jump"
+"""The parts of a robot that send. `JUMP` speaks when the world frame has just jumped."""
+LASTING_S = 1.0
+"""A source that has shown for this long is confirmed. Sparks and glimpses are shorter."""
 
 
 def between(start: Point, end: Point, share: float) -> Point:
@@ -42,6 +44,11 @@ def sender_name(part: str, robot: str) -> str:
 def robot_of(sender: str) -> str:
     """The robot's name in a sender's; empty if it has none."""
     return sender.partition("@")[2]
+
+
+def part_of(sender: str) -> str:
+    """A sender's name without its robot's."""
+    return sender.partition("@")[0]
 
 
 def view_of(camera: Camera, world_from_camera: NDArray[np.float64]) -> View:
@@ -115,7 +122,7 @@ class Sight:
     depth_m: NDArray[np.float32]
     """[h, w] along the optical axis to the first solid; NaN where unknown."""
     cold: NDArray[np.bool_]
-    """[h, w], true where every pixel of the cell had data and none was hot."""
+    """[h, w], true where the cell had data, but for single dead pixels, and none was hot."""
 
     @cached_property
     def view(self) -> View:

@@ -3,6 +3,7 @@
 import math
 
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.peaks import KnownSource
 from thermal4d_ros.hazard.sources import Emitter, HeatSources
 
 MAX_EMITTERS = 1024
@@ -17,6 +18,14 @@ def check_sources(sources: HeatSources) -> None:
     """Raise InputError, naming the cause, unless the message can be used whole."""
     if problem := _problem(sources):
         raise InputError(f"heat sources from {sources.sender!r} have {problem}")
+
+
+def check_known(known: KnownSource) -> None:
+    """The same, for a source that was saved."""
+    check_sources(HeatSources(known.sender, 0, known.emitters))
+    fits = sum(map(abs, (*known.ahead_m, *known.floor_m))) < _LARGEST and min(known.ahead_m) >= 0
+    if not (known.emitters and fits and 0 <= known.open_share <= 1):
+        raise InputError(f"a saved source of {known.sender!r} is empty, or has a wrong value")
 
 
 def _problem(sources: HeatSources) -> str | None:

@@ -25,7 +25,7 @@ def to_message(sources: HeatSources, world_frame: str) -> Message:
         header=header(sources.stamp_ns, world_frame),
         sender=sources.sender,
         radiometric=bool(sources.radiometric),
-        emitters=[_emitter_message(emitter) for emitter in sources.emitters],
+        emitters=[emitter_message(emitter) for emitter in sources.emitters],
         sights=[_sight_message(sight) for sight in sources.sights],
         occluder_edge=occluders.edge_m,
         occluder_cells=occluders.cells.ravel(),
@@ -45,7 +45,7 @@ def from_message(message: Message, world_frame: str) -> HeatSources:
     return HeatSources(
         sender=message.sender,
         stamp_ns=nanoseconds(message.header.stamp),
-        emitters=tuple(_emitter(emitter) for emitter in message.emitters),
+        emitters=tuple(emitter_from_message(emitter) for emitter in message.emitters),
         occluders=Occluders(
             (cells.reshape(-1, 3) + 0.5) * message.occluder_edge,
             message.occluder_edge or Occluders.edge_m,
@@ -55,7 +55,7 @@ def from_message(message: Message, world_frame: str) -> HeatSources:
     )
 
 
-def _emitter_message(emitter: Emitter) -> Message:
+def emitter_message(emitter: Emitter) -> Message:
     min_range_m, max_range_m = emitter.range_interval_m or (0.0, 0.0)
     return build(
         "thermal4d_ros/msg/Emitter",
@@ -75,7 +75,7 @@ def _emitter_message(emitter: Emitter) -> Message:
     )
 
 
-def _emitter(message: Message) -> Emitter:
+def emitter_from_message(message: Message) -> Emitter:
     uncertain = message.range_uncertain
     return Emitter(
         position_m=xyz(message.position),

@@ -44,6 +44,9 @@ class Intake:
         self.stats = self._assembler.stats
         self._depth_topic = config.sensing.depth_topic or ""
         self._depth_lens: Lens | None = None
+        self.reconfigure = self._assembler.reconfigure
+        self.arrival_ns = 0
+        """When the next message came in. The caller sets it; with 0, every stamp is believed."""
 
     def add_image(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take an Image or a CompressedImage."""
@@ -54,7 +57,9 @@ class Intake:
             cause = "too_large" if isinstance(error, TooLargeError) else "undecodable"
             self.stats.drop(name, cause, str(error))
             return []
-        self._assembler.add_picture(name, stamp_ns(msg), msg.header.frame_id, pixels)
+        self._assembler.add_picture(
+            name, stamp_ns(msg), msg.header.frame_id, pixels, self.arrival_ns
+        )
         return self._assembler.pop()
 
     def add_encoder_image(self, name: str, msg: Any) -> list[list[Frame]]:
@@ -81,6 +86,9 @@ class Intake:
     def add_tf(self, msg: Any, static: bool) -> list[list[Frame]]:
         """Take a TFMessage."""
         add_transforms(self.transforms, msg, static)
+        for item in msg.transforms if self.arrival_ns and not static else ():
+            clocks = self._assembler.clocks
+            clocks.note_transform(item.child_frame_id, stamp_ns(item), self.arrival_ns)
         return self._assembler.pop()
 
     def add_depth(self, msg: Any) -> list[list[Frame]]:
@@ -97,7 +105,9 @@ class Intake:
         except InputError as error:
             self.stats.problems["depth"] = str(error)
         else:
-            self._assembler.scans.add(Scan(stamp_ns(msg), msg.header.frame_id, points_m))
+            self._assembler.scans.add(
+                Scan(stamp_ns(msg) or self.arrival_ns, msg.header.frame_id, points_m)
+            )
         return []
 
     def add_depth_info(self, msg: Any) -> list[list[Frame]]:

@@ -22,6 +22,7 @@ MAX_ARROWS = 100
 MAX_LABELS = 8
 _ARROW_SPACING_M = 0.25
 _LABEL_SPACING_M = 1.0
+_OLD_S = 5.0  # a surface in view is read again sooner than this
 _ADD, _DELETE = 0, 2
 _LINE_LIST, _TEXT_VIEW_FACING = 5, 9
 _FLAME_RGB, _SOLID_RGB = (255, 80, 60), (90, 200, 255)
@@ -130,6 +131,8 @@ def _label(region: HotRegion) -> dict:
         f"{at_least}{region.peak_k:.0f}K",
         f"{at_least}{region.power_w / 1000:.1f}kW",
     ]
+    if region.age_s >= _OLD_S:
+        lines.append(f"{region.age_s:.0f}s_ago" if region.age_s < np.inf else "unseen")
     if region.heating:
         lines.append(f"+{60 * region.rate_k_s:.1f}K/min")
     if 0 < region.time_to_limit_s < np.inf:

@@ -9,19 +9,21 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.fields.types import HotRegion
 from thermal4d_ros.hazard.sources import HeatSources
-from thermal4d_ros.messages import heat_sources
+from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
 from thermal4d_ros.messages.markers import marker_array
 from thermal4d_ros.messages.types import Message, build, header, point, pose, time, vector
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
 from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.stats import RigStatus
 
 if TYPE_CHECKING:
     from thermal4d_ros.hazard.grid import Grid
 
 NAMESPACE = "/thermal4d"
-LATCHED_TOPICS = ("hazard_map", "observed_map")
+_GRID_TOPICS = ("hazard_map", "observed_map", "flux_map")
+LATCHED_TOPICS = (*_GRID_TOPICS, "known_sources")
 """Transient local, as Nav2 requires of a mask."""
 _ENCODINGS = {"float32": "32FC1", "uint16": "mono16", "uint8": "rgb8"}
 _FLOAT32 = 7  # sensor_msgs/PointField
@@ -41,12 +43,17 @@ class MessageSink:
         wanted: Callable[[str], bool] = lambda _: True,
     ) -> None:
         self._wanted = wanted
-        self._config = config
+        self.config = config
+        """Any thread may replace it, to change the colour scale."""
         self._world = config.world_frame
         self._send = send
 
     def heat_sources(self, sources: HeatSources) -> None:
         self._send("heat_sources", sources.stamp_ns, heat_sources.to_message(sources, self._world))
+
+    def rig_status(self, status: RigStatus) -> None:
+        message = rig_status.to_message(status, self.config.hazard.robot, self._world)
+        self._send(rig_status.TOPIC, status.stamp_ns, message)
 
     def fields(self, fields: Fields) -> None:
         head = header(fields.stamp_ns, self._world)
@@ -61,10 +68,16 @@ class MessageSink:
             "flame_velocity": lambda: cloud(
                 head, flow.points_m, flow_columns | {"confidence": flow.confidence}
             ),
-            "markers": lambda: marker_array(fields, self._config),
+            "markers": lambda: marker_array(fields, self.config),
         }
         # Without kelvin, an empty list of hot regions would be a false "all clear".
         if fields.radiometric:
+            builders["hot_region_ages"] = lambda: build(
+                "thermal4d_ros/msg/HotRegionAges",
+                header=head,
+                ids=np.array([region.id for region in fields.regions], np.uint32),
+                ages=np.array([region.age_s for region in fields.regions], np.float32),
+            )
             builders["hot_regions"] = lambda: build(
                 "thermal4d_ros/msg/HotRegionArray",
                 header=head,
@@ -76,7 +89,7 @@ class MessageSink:
         placement = transform(view.stamp_ns, self._world, view.frame_id, view.world_from_camera)
         self._send("/tf", view.stamp_ns, build("tf2_msgs/msg/TFMessage", transforms=[placement]))
         head = header(view.stamp_ns, view.frame_id)
-        outputs = self._config.outputs
+        outputs = self.config.outputs
         builders = {
             "camera_info": lambda: camera_info(head, view.camera),
             _quantity(view.radiometric): lambda: image(head, view.image),
@@ -85,17 +98,15 @@ class MessageSink:
         }
         self._send_wanted(f"views/{view.name}/", view.stamp_ns, builders)
 
-    def maps(self, hazard: "Grid", observed: "Grid") -> None:
-        for topic, grid in zip(LATCHED_TOPICS, (hazard, observed), strict=True):
-            self._send(topic, grid.stamp_ns, occupancy_grid(grid, self._world))
+    def maps(
+        self, hazard: "Grid | None", observed: "Grid | None", flux: "Grid | None" = None
+    ) -> None:
+        for topic, grid in zip(_GRID_TOPICS, (hazard, observed, flux), strict=True):
+            if grid is not None:
+                self._send(topic, grid.stamp_ns, occupancy_grid(grid, self._world))
 
     def heartbeat(self, stamp_ns: int) -> None:
         self._send("heartbeat", stamp_ns, cloud(header(stamp_ns, self._world), np.zeros((0, 3))))
-
-    def grids(self, hazard: "Grid", observed: "Grid") -> None:
-        """Maps that are known to be fresh."""
-        self.maps(hazard, observed)
-        self.heartbeat(hazard.stamp_ns)
 
     def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
         self._send("/diagnostics", stamp_ns, diagnostic_array(stamp_ns, [pipeline_status(stats)]))

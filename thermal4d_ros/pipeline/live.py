@@ -121,9 +121,12 @@ class LivePipeline:
                 self._count("frames_unscreened", len(self._unscreened.popleft().frames))
             waiting = self._untrained
             skipped = waiting.frames if waiting and waiting.epoch == self._epoch else ()
-            self._skip_untrained()
-            self._untrained = _Job(frames, self._epoch, skipped)
-            self._unscreened.append(self._untrained)
+            seeing = [frame for frame in frames if not frame.blind]
+            self._count("frames_skipped", len(frames) - len(seeing))
+            if seeing:
+                self._skip_untrained()
+                self._untrained = _Job(seeing, self._epoch, skipped)
+            self._unscreened.append(_Job(frames, self._epoch))
             self._count("frames_received", len(frames))
             self._stats = replace(
                 self._stats,
@@ -135,6 +138,10 @@ class LivePipeline:
             self._changed.notify_all()
         if notice := self._jumps.notice(stamp_ns):
             self._sink.heat_sources(notice)
+
+    def reconfigure(self, config: Config) -> None:
+        """Give the detector and the outputs other thresholds and rates. Training keeps its own."""
+        self._config = self._outputs.config = config
 
     def call(self, function: Callable[["Scene"], Result]) -> Future[Result]:
         """Run `function(scene)` on the worker, between two sets of frames."""
@@ -179,7 +186,11 @@ class LivePipeline:
                 job = self._unscreened.popleft()
                 model_sources = tuple(self._model_sources) if job.epoch == self._epoch else ()
             with self._stage("detector"), turn(FRAMES):
-                if screening is None or job.epoch != epoch:
+                if (
+                    screening is None
+                    or job.epoch != epoch
+                    or screening.config.hazard != self._config.hazard
+                ):
                     screening = Screening(self._config, self._sink, self._stopwatch)
                     epoch = job.epoch
                 self._count("frames_screened", screening.screen(job.frames, model_sources))

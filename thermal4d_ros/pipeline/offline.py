@@ -47,28 +47,30 @@ class OfflinePipeline:
         leapt = self._jumps.check(
             transforms, stamp_ns, [*self._model_sources, self._screening.latest]
         )
-        if rewound := jumped_back(stats.received_stamp_ns, stamp_ns):
-            self.recording.restart()
         if notice := self._jumps.notice(stamp_ns):
             self.recording.heat_sources(notice)
-        if restart := leapt or rewound:
+        if restart := leapt or jumped_back(stats.received_stamp_ns, stamp_ns):
             self._screening = Screening(self._config, self.recording, self.stopwatch)
             self._modelling.restart()
             self._publishing = Publishing(self._config, self.recording, self.stopwatch)
             self._model_sources = ()
         viewpoints = self._placer.place(frames, transforms)
         screened = self._screening.screen(frames, self._model_sources)
-        taken = self._modelling.train(frames, self._config.training.steps_per_frame)
+        seeing = [frame for frame in frames if not frame.blind]
+        taken = bool(seeing) and self._modelling.train(
+            seeing, self._config.training.steps_per_frame
+        )
         scene = self._modelling.reconstructor.scene
-        if (sources := self._publishing.fields(scene)) is not None:
+        if seeing and (sources := self._publishing.fields(scene)) is not None:
             self._model_sources = (sources,)
         self._publishing.views(scene, viewpoints, stamp_ns)
         self.stats = replace(
             stats,
             frames_received=stats.frames_received + len(frames),
             frames_screened=stats.frames_screened + screened,
-            frames_trained=stats.frames_trained + taken * len(frames),
-            frames_undone=stats.frames_undone + (not taken) * len(frames),
+            frames_trained=stats.frames_trained + taken * len(seeing),
+            frames_skipped=stats.frames_skipped + len(frames) - len(seeing),
+            frames_undone=stats.frames_undone + (not taken) * len(seeing),
             resets=stats.resets + restart,
             received_stamp_ns=stamp_ns,
             trained_stamp_ns=scene.stamp_ns,
@@ -76,7 +78,6 @@ class OfflinePipeline:
             gaussians=dict(scene.gaussian_counts),
             warnings=viewpoints.warnings,
         )
-        self.recording.diagnose(self.stats)
 
     def finish(self) -> Reconstructor:
         """The model, to refine or save."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from thermal4d_ros.config import Config
@@ -48,7 +49,9 @@ class Outputs:
         on_sources: Callable[[HeatSources, int], None],
         stage: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._parts = config, sink, stopwatch
+        self.config = config
+        """Any thread may replace it."""
+        self._hot_k, self._sink, self._stopwatch = config.hazard.hot_k, sink, stopwatch
         self._on_sources, self._stage = on_sources, stage
         self._changed = threading.Condition()  # guards all that follows
         self._model: Model | None = None
@@ -88,7 +91,10 @@ class Outputs:
             if shown is None:
                 budget_threads(1)
             if shown is None or _starts_afresh(shown, model):
-                publishing = Publishing(*self._parts)
+                publishing = Publishing(self.config, self._sink, self._stopwatch)
+            publishing.reconfigure(self.config)
+            if (hot_k := self.config.hazard.hot_k) != self._hot_k:
+                model.scene.basis = replace(model.scene.basis, hot_k=hot_k)
             fresh, shown = model is not shown, model
             with self._stage(), turn(FIELDS):
                 if fresh and model.loaded:

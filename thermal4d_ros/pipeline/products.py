@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.fields.types import FlameVelocity, HotRegion, TemperatureField
 from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.stats import RigStatus
 
 if TYPE_CHECKING:
     from thermal4d_ros.hazard.grid import Grid
@@ -54,7 +55,7 @@ class Stats:
     """Seen by the detector. None are in relative mode."""
     frames_trained: int = 0
     frames_skipped: int = 0
-    """Passed over by training because newer ones had arrived."""
+    """Passed over by training because newer ones had arrived, or because the lens was covered."""
     frames_undone: int = 0
     """Rolled back, because they made the model NaN or memory ran out."""
     frames_unscreened: int = 0
@@ -89,8 +90,14 @@ class Sink(Protocol):
 class RecordingSink(Sink, Protocol):
     """A sink that also takes what, live, comes from the `hazard` node and from timers."""
 
-    def grids(self, hazard: "Grid", observed: "Grid") -> None:
-        """The hazard map and the observed map, made from fresh data: a heartbeat is due too."""
+    def rig_status(self, status: RigStatus) -> None:
+        """Ahead of each set of frames."""
+
+    def maps(self, hazard: "Grid", observed: "Grid", flux: "Grid") -> None:
+        """At `hazard.rate_hz`, and on a new lethal cell."""
+
+    def heartbeat(self, stamp_ns: int) -> None:
+        """While the robot can see."""
 
     def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
         """Once a second of data time."""

@@ -32,6 +32,14 @@ class Publishing:
         self._views_pace = Pace(config.outputs.views_rate_hz)
         self._reminder_pace = Pace(_REMINDER_HZ)
 
+    def reconfigure(self, config: Config) -> None:
+        """Use other rates and limits from now on. Regions keep their ids."""
+        self._config = self._regions.config = config
+        if config.outputs.fields_rate_hz != self._fields_pace.rate_hz:
+            self._fields_pace = Pace(config.outputs.fields_rate_hz)
+        if config.outputs.views_rate_hz != self._views_pace.rate_hz:
+            self._views_pace = Pace(config.outputs.views_rate_hz)
+
     def fields(self, scene: Scene) -> HeatSources | None:
         """Send the fields if they are due, and return the model's heat sources if they were."""
         stamp_ns = scene.stamp_ns
@@ -91,15 +99,11 @@ class Publishing:
         return heat_sources(scene, self._config) if scene.radiometric else None
 
     def _send_fields(self, scene: Scene, stamp_ns: int, sources: HeatSources | None) -> None:
-        regions = []
+        field, regions = temperature_field(scene, self._config), []
         if sources is not None:
-            regions = self._regions.update(sources, bodies(scene), warming(scene, self._config))
-        self._sink.fields(
-            Fields(
-                stamp_ns,
-                temperature_field(scene, self._config),
-                flame_velocity(scene, self._config),
-                tuple(regions),
-                scene.radiometric,
+            ages_s = dict.fromkeys(scene.newest.emitters, 0.0) | scene.newest.remembered_ages_s
+            regions = self._regions.update(
+                sources, bodies(scene), warming(scene, self._config), ages_s, field
             )
-        )
+        velocity = flame_velocity(scene, self._config)
+        self._sink.fields(Fields(stamp_ns, field, velocity, tuple(regions), scene.radiometric))

@@ -52,7 +52,6 @@ class RealtimePipeline:
         self._raise_failure()
         stamp_ns = newest_ns(frames)
         if jumped_back(self.stats.received_stamp_ns, stamp_ns):
-            self.recording.restart()
             self._wall_minus_data_ns = None
         if self._wall_minus_data_ns is None:
             self._wall_minus_data_ns = time.monotonic_ns() - stamp_ns
@@ -60,7 +59,6 @@ class RealtimePipeline:
         time.sleep(max(stamp_ns + self._wall_minus_data_ns - time.monotonic_ns(), 0) / 1e9)
         turns.claim(turns.FRAMES)  # The caller goes on to read the next frames.
         self._live.submit(frames, transforms)
-        self.recording.diagnose(self.stats)
 
     def finish(self) -> Reconstructor:
         """Wait for the queued frames. The model is then the caller's, to refine or save."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.hazard.detector import Detector
-from thermal4d_ros.hazard.sources import HeatSources, sender_name
+from thermal4d_ros.hazard.sources import DETECTOR, HeatSources, sender_name
 from thermal4d_ros.pipeline.products import Sink
 from thermal4d_ros.pipeline.timing import Stopwatch, newest_ns
 from thermal4d_ros.sensing.frame import Frame
@@ -14,7 +14,8 @@ class Screening:
     """The detector, from one reset to the next."""
 
     def __init__(self, config: Config, sink: Sink, stopwatch: Stopwatch) -> None:
-        self._detector = Detector(config, sender_name("detector", config.hazard.robot))
+        self._detector = Detector(config, sender_name(DETECTOR, config.hazard.robot))
+        self.config = config
         self._sink = sink
         self.latest: HeatSources | None = None
         self._stopwatch = stopwatch

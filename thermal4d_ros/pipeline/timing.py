@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from thermal4d_ros.sensing.assembler import JUMP_NS
+from thermal4d_ros.sensing.clocks import JUMP_NS
 from thermal4d_ros.sensing.frame import Frame
+
+HEARTBEAT_HZ = 10.0
 
 
 def newest_ns(frames: Sequence[Frame]) -> int:
@@ -22,17 +24,18 @@ class Pace:
     """Says when an output is due, from stamps alone, so that a recording repeats exactly."""
 
     def __init__(self, rate_hz: float) -> None:
-        self._rate_hz = rate_hz
+        self.rate_hz = rate_hz
         self._first_ns: int | None = None
-        self._period = -1
+        self._last_ns, self._period = 0, -1
 
     def due(self, stamp_ns: int) -> bool:
         """True for the first stamp in each period. One period without a stamp is made up for."""
-        if self._first_ns is None:
-            self._first_ns = stamp_ns
+        if self._first_ns is None or jumped_back(self._last_ns, stamp_ns):
+            self._first_ns, self._period = stamp_ns, -1
+        self._last_ns = stamp_ns
         # The slack keeps a camera at a multiple of the rate from slipping a frame by jitter.
-        period = int((stamp_ns - self._first_ns) * 1e-9 * self._rate_hz + 0.02)
-        if self._rate_hz == 0 or period <= self._period:
+        period = int((stamp_ns - self._first_ns) * 1e-9 * self.rate_hz + 0.02)
+        if self.rate_hz == 0 or period <= self._period:
             return False
         self._period = max(self._period + 1, period - 1)
         return True

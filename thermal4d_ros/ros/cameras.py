@@ -13,10 +13,11 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 from tf2_msgs.msg import TFMessage
 
-from thermal4d_ros.config import CameraConfig
+from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.formats.bag import TF_TYPE
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.incoming import Intake, Repeats, image_encoding
+from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.graph import Follower
 from thermal4d_ros.ros.node import Rate, Thermal4dNode
@@ -77,13 +78,19 @@ class Rig:
     """
 
     def __init__(
-        self, node: Thermal4dNode, cameras: Mapping[str, CameraConfig], pipeline: LivePipeline
+        self,
+        node: Thermal4dNode,
+        cameras: Mapping[str, CameraConfig],
+        pipeline: LivePipeline,
+        sink: MessageSink,
     ) -> None:
         self.cameras = cameras
-        self._node, self._pipeline = node, pipeline
+        self._node, self._pipeline, self._sink = node, pipeline, sink
         self._intake = intake = Intake(node.config, cameras)
         self._lock = threading.Lock()  # guards the intake
-        self._queue: queue.SimpleQueue[tuple[str, Step, Any, bytes] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[str, Step, Any, bytes, int] | None] = (
+            queue.SimpleQueue()
+        )
         self._repeats = Repeats()
         self._overflows: Counter[str] = Counter()
         self._errors: dict[str, str] = {}
@@ -121,7 +128,7 @@ class Rig:
         self._static_tf = node.create_subscription(
             TFMessage,
             "/tf_static",
-            lambda data: self._queue.put(("tf", add_static, TFMessage, data)),  # never dropped
+            lambda data: self._queue.put(("tf", add_static, TFMessage, data, 0)),  # never dropped
             _STATIC_TF,
             raw=True,
         )
@@ -136,6 +143,10 @@ class Rig:
     def refresh(self) -> None:
         for follower in self._all_followers():
             follower.refresh()
+
+    def reconfigure(self, config: Config) -> None:
+        with self._lock:
+            self._intake.reconfigure(config)
 
     def statuses(self) -> list[Status]:
         """Each camera's rate, its drops by cause, and what it lacks."""
@@ -153,6 +164,14 @@ class Rig:
             statuses.append(
                 Status("map", Level.WARN, stats.problems["map"], {"jumps": stats.map_jumps})
             )
+        if stats.rig is not None and (floor := stats.rig.floor) is not None:
+            problem = stats.problems.get("floor")
+            heights_m = {"z_m": floor.z_m, "low_m": floor.low_m, "high_m": floor.high_m}
+            source = (
+                "assumed: set floor_z_m" if floor.origin == "assumed" else f"from {floor.origin}"
+            )
+            level = Level.WARN if problem else Level.OK
+            statuses.append(Status("floor", level, problem or source, heights_m))
         for name, followers in self._followers.items():
             rate_hz = self._rates[name].read(stats.received[name])
             drops = stats.dropped.get(name, Counter()) + Counter(overflow=self._overflows[name])
@@ -166,9 +185,10 @@ class Rig:
                 **{f"dropped.{cause}": count for cause, count in drops.items()},
             }
             silent = None if rate_hz else "no image in the last second"
-            problem = errors.get(name) or self._lacks(name) or stats.problems.get(name) or silent
-            doubts = [why for part, why in stats.problems.items() if part.startswith(f"{name} ")]
-            problem = problem or "; ".join(doubts)
+            problems = stats.problems_of(name)
+            if silent and name not in stats.problems:
+                problems.insert(0, silent)
+            problem = errors.get(name) or self._lacks(name) or "; ".join(problems)
             level = Level.ERROR if name in errors else Level.WARN if problem else Level.OK
             statuses.append(Status(f"camera {name}", level, problem or "receiving", values))
         return statuses
@@ -200,14 +220,17 @@ class Rig:
         if waiting >= MAX_QUEUED_MESSAGES or waiting * len(data) > MAX_QUEUED_BYTES:
             self._overflows[part] += 1
         elif not (cls.__name__ == "CameraInfo" and self._repeats(part, data)):
-            self._queue.put((part, step, cls, data))
+            self._queue.put((part, step, cls, data, self._node.now_ns))
 
     def _assemble(self) -> None:
         while (item := self._queue.get()) is not None:
-            part, step, cls, data = item
+            part, step, cls, data, self._intake.arrival_ns = item
             with self._lock, turn(FRAMES):
                 try:
-                    for frames in step(deserialize_message(data, cls)):
+                    before, sets = self._intake.stats.rig, step(deserialize_message(data, cls))
+                    if (status := self._intake.stats.rig) is not None and status is not before:
+                        self._sink.rig_status(status)
+                    for frames in sets:
                         self._pipeline.submit(frames, self._intake.transforms)
                 except Exception as error:  # One bad message must not blind the robot.
                     self._errors[part] = str(error) or type(error).__name__

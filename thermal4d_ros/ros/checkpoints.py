@@ -12,7 +12,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.pipeline.live import LivePipeline
-from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, read_scene, scene_folder
+from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, node_stem, read_scene, scene_folder
 from thermal4d_ros.scene.folder import MANIFEST, write_whole
 
 if TYPE_CHECKING:
@@ -29,9 +29,7 @@ class Checkpoints:
     """
 
     def __init__(self, config: Config, pipeline: LivePipeline, node: str, run_id: str) -> None:
-        """`node` is a full name, so that nodes which share `scene_dir` keep out of each other's."""
-        stem = node.strip("/").replace("/", ".")[-100:]
-        self._latest, self._previous = (stem + ending for ending in CHECKPOINT_ENDINGS)
+        self._latest, self._previous = (node_stem(node) + end for end in CHECKPOINT_ENDINGS)
         self._config, self._pipeline = config, pipeline
         self._period_s = config.outputs.checkpoint_period_s
         self._run_id = run_id
@@ -42,7 +40,7 @@ class Checkpoints:
         self._level, self._message = Level.OK, "none yet" if self._period_s else "off"
         self._saves = 0
         self._saved_ns: int | None = None
-        self._resumed = False
+        self._resumed = self._is_in_the_way = False
         if self._period_s:
             pipeline.call(self._resume).add_done_callback(self._begin)
 
@@ -99,11 +97,18 @@ class Checkpoints:
             pass  # withdrawn
         except (InputError, ValueError) as error:
             self._level, self._message = Level.WARN, f"not resumed: {error}"
-        previous = scene_folder(self._config, self._previous)
-        if previous.exists():
-            shutil.rmtree(previous)
-        folder.rename(previous)
+        self._is_in_the_way = True
+        self._move_aside()
         return None
+
+    def _move_aside(self) -> None:
+        """Until this has worked, a save would replace another run's checkpoint."""
+        if self._is_in_the_way:
+            previous = scene_folder(self._config, self._previous)
+            if previous.exists():
+                shutil.rmtree(previous)
+            self._folder().rename(previous)
+            self._is_in_the_way = False
 
     def _begin(self, resuming: "Future[Scene | None]") -> None:
         if error := resuming.exception():
@@ -128,6 +133,7 @@ class Checkpoints:
         if scene.stamp_ns in (None, self._saved_ns):
             return
         try:
+            self._move_aside()
             folder = self._folder()
             scene.save(folder)
             write_whole(folder / _CLAIM, json.dumps(self._claim(scene)).encode())

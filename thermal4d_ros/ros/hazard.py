@@ -2,97 +2,164 @@
 
 import math
 import time
+from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import Point
 from nav_msgs.msg import OccupancyGrid
 
+from thermal4d_ros.config.section import Section
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.costs import LETHAL
-from thermal4d_ros.hazard.grid import HazardMap
-from thermal4d_ros.hazard.sources import robot_of
-from thermal4d_ros.messages import heat_sources
+from thermal4d_ros.hazard.grid import Grid, HazardMap
+from thermal4d_ros.hazard.paths import MAX_POSES, check_path
+from thermal4d_ros.hazard.sources import Emitter, robot_of
+from thermal4d_ros.messages import heat_sources, known_sources, rig_status
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.messages.types import Message, nanoseconds
-from thermal4d_ros.pipeline.timing import jumped_back
+from thermal4d_ros.messages.types import Message, serialize, xyz
+from thermal4d_ros.pipeline.timing import HEARTBEAT_HZ
+from thermal4d_ros.ros.freshness import Freshness
+from thermal4d_ros.ros.hazard_file import HazardFile
+from thermal4d_ros.ros.nav2 import CostmapWatch
 from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
-from thermal4d_ros.ros.wire import LATCHED, Publishers, check_topic, message_class
+from thermal4d_ros.ros.wire import (
+    LATCHED,
+    STREAM,
+    Answer,
+    Publishers,
+    check_topic,
+    message_class,
+    resolved,
+    responder,
+)
 
-HEARTBEAT_HZ = 10.0
+CHANGEABLE = tuple(
+    f"hazard.{name}"
+    for name in (
+        *("lethal_w_m2", "caution_w_m2", "lethal_k", "robot_height_m", "margin_m", "slope_m"),
+        *("escape_radius_m", "horizon_s", "hold_s", "rate_hz", "stale_s", "nav2"),
+    )
+)
 # When the node falls behind, it skips old messages so that a new fire need not wait. All robots
 # share this queue, so it holds a few from each.
 _BACKLOG = 16
+_KEEP_S, _KEEP_NEW_S = 1.0, 0.2  # least time between two saves; the second for a new lethal cell
+
+
+class Options(Section):
+    run_id: str = ""
+    """A node resumes the fires of one that had the same id. The launch file makes one up."""
 
 
 class HazardNode(Thermal4dNode):
-    """Keeps its map whatever becomes of the senders, and says so only by its heartbeat.
-
-    The heartbeat speaks for the robot that `hazard.robot` names. Other robots only add to the map.
-    """
+    """Keeps its map whatever becomes of the senders, and says so only by its heartbeat."""
 
     def __init__(self) -> None:
         super().__init__("hazard")
-        self.take_config()
+        options = self.take_options(Options)
+        self.take_config(CHANGEABLE)
         self._map = HazardMap(self.config)
         self._outputs = Publishers(
             self,
             {
                 "hazard_map": "nav_msgs/msg/OccupancyGrid",
                 "observed_map": "nav_msgs/msg/OccupancyGrid",
+                "flux_map": "nav_msgs/msg/OccupancyGrid",
+                "known_sources": known_sources.MSGTYPE,
                 "heartbeat": "sensor_msgs/msg/PointCloud2",
                 "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray",
             },
         )
         self._sink = MessageSink(self.config, self._outputs.send)
+        self._freshness, self._costmaps = Freshness(self, self._map), CostmapWatch(self)
         self._received, self._rate = 0, Rate()
-        self._lethal_cells: int | None = None  # in the last map published
-        self._robot = self.config.hazard.robot
-        self._advanced_s: dict[str, float] = {}  # for each robot, on the steady clock
-        self._refusals: dict[bool, tuple[float, str]] = {}  # of its own robot, and of any other
+        self._published: Grid | None = None
+        self._fires: list[Emitter] = []  # of hot_regions, since the last diagnostics
         self._geometry_fault = ""
-        self._clock_ns = 0
-        self._looped_ns: int | None = None
+        self._kept_revision, self._kept_s = -1, -math.inf
 
-        sources_type = message_class("thermal4d_ros/msg/HeatSources")
-        self.create_subscription(sources_type, "heat_sources", self._on_sources, _BACKLOG)
         hazard = self.config.hazard
+        self._subscribe("RigStatus", resolved(self, rig_status.TOPIC), self._on_rig, _BACKLOG)
+        self._subscribe("HeatSources", "heat_sources", self._on_sources, _BACKLOG)
+        self._subscribe("HotRegionArray", "hot_regions", self._on_regions, 1)
+        self._subscribe("KnownSourceArray", "loaded_sources", self._on_loaded, STREAM, raw=True)
         if hazard.map_topic:
             check_topic(hazard.map_topic)
             self.create_subscription(OccupancyGrid, hazard.map_topic, self._on_map, LATCHED)
-        self.every(1 / hazard.rate_hz, self._publish_maps)
+        for srv, name, handler in (
+            ("Clear", "clear", self._clear),
+            ("CheckPath", "check_path", self._check_path),
+        ):
+            self.create_service(message_class(f"thermal4d_ros/srv/{srv}"), name, responder(handler))
+        self._maps_timer = self.every(1 / hazard.rate_hz, self._publish_maps)
         self.every(1 / HEARTBEAT_HZ, self._beat)
         self.every(1.0, self._diagnose)
 
+        name, domain_id = self.get_fully_qualified_name(), self.context.get_domain_id()
+        self._file = HazardFile(self.config, name, options.run_id, domain_id)
+        self._resume()
+
+    def reconfigure(self) -> None:
+        self._map.reconfigure(self.config)
+        self._maps_timer.timer_period_ns = round(1e9 / self.config.hazard.rate_hz)
+        self._maps_timer.reset()
+        self._kept_revision = -1
+        self._publish_maps()
+
+    def close(self) -> None:
+        self._keep(0.0)
+        self._file.close(self.was_stopped)
+
+    def _subscribe(self, msgtype: str, *arguments: Any, raw: bool = False) -> None:
+        self.create_subscription(message_class(f"thermal4d_ros/msg/{msgtype}"), *arguments, raw=raw)
+
+    def _resume(self) -> None:
+        try:
+            if (saved := self._file.read()) is not None:
+                known = known_sources.from_bytes(saved[1], self.config.world_frame)
+                self._map.restore(known)
+                self._file.resumed = len({(source.sender, source.fire) for source in known})
+                self.change(saved[0])
+        except InputError as error:
+            self._file.refuse(error)
+
+    def _on_rig(self, message: Message) -> None:
+        try:
+            status = rig_status.from_message(message)
+        except InputError as error:
+            self._freshness.refuse(message.robot, "rig status", error)
+            return
+        self._freshness.rigs[message.robot] = status
+        if status.floor is not None:
+            self._map.set_floor(message.robot, status.floor)
+
     def _on_sources(self, message: Message) -> None:
         self._received += 1
-        if self._is_before_loop(nanoseconds(message.header.stamp)):
-            return
         robot = robot_of(message.sender)
-        before_ns = self._map.stamps_ns.get(robot)
         try:
             urgent = self._map.update(heat_sources.from_message(message, self.config.world_frame))
         except InputError as error:
-            refusal = f"heat sources{_of(robot)} refused: {error}"
-            self._refusals[robot == self._robot] = time.monotonic(), refusal
+            self._freshness.refuse(robot, "heat sources", error)
             return
-        if self._map.stamps_ns.get(robot) != before_ns:
-            self._advanced_s[robot] = time.monotonic()
-        if urgent or self._lethal_cells is None:
-            self._publish_maps()
+        self._freshness.note(robot)
+        if urgent or self._published is None:
+            self._publish_maps(with_flux=self._published is None)
+            self._keep(_KEEP_NEW_S)
 
-    def _is_before_loop(self, stamp_ns: int) -> bool:
-        """Start afresh when simulated time does. True for a stamp from the pass that has ended."""
-        if not self.get_parameter("use_sim_time").value:
-            return False  # a robot's clock that is set back puts no fire out
-        now_ns = self.now_ns
-        if jumped_back(self._clock_ns, now_ns):
-            self._map.reset()
-            self._advanced_s.clear()
-            self._looped_ns, self._lethal_cells = self._clock_ns, None
-        self._clock_ns = now_ns
-        if self._looped_ns is None or jumped_back(stamp_ns, self._looped_ns):
-            return False
-        return jumped_back(stamp_ns, now_ns)
+    def _on_regions(self, message: Message) -> None:
+        self._fires = [
+            Emitter(xyz(r.centre), xyz(r.extent), r.radiant_power, r.peak_kelvin, flame=True)
+            for r in message.regions
+            if r.flame and np.isfinite([xyz(r.centre), xyz(r.extent)]).all()
+        ]
+
+    def _on_loaded(self, cdr: bytes) -> None:
+        try:
+            self._map.restore(known_sources.from_bytes(cdr, self.config.world_frame))
+        except InputError as error:
+            self._freshness.refuse(self.config.hazard.robot, "loaded sources", error)
+        self._publish_maps()
 
     def _on_map(self, message: OccupancyGrid) -> None:
         info, world_frame = message.info, self.config.world_frame
@@ -100,7 +167,8 @@ class HazardNode(Thermal4dNode):
         try:
             if message.header.frame_id != world_frame:
                 raise InputError(f"its frame is {message.header.frame_id!r}, not {world_frame!r}")
-            self._map.match(origin_m, info.resolution, info.width, info.height)
+            unmapped = np.frombuffer(message.data, np.int8) < 0
+            self._map.match(origin_m, info.resolution, info.width, info.height, unmapped)
         except InputError as error:
             self._geometry_fault = (
                 f"the grids do not follow {self.config.hazard.map_topic}: {error}"
@@ -109,74 +177,97 @@ class HazardNode(Thermal4dNode):
             self._geometry_fault = ""
             self._publish_maps()
 
-    def _publish_maps(self) -> None:
-        # Before any kelvin has been measured, an empty mask would look like a safe one.
-        if self._map.stamps_ns:
-            hazard, observed = self._map.grids()
-            self._sink.maps(hazard, observed)
-            self._lethal_cells = np.count_nonzero(hazard.cells == LETHAL)
+    async def _clear(self, request: Any) -> Answer:
+        centre_m, radius_m = (request.centre.x, request.centre.y), request.radius
+        if not (radius_m >= 0 and math.isfinite(sum(centre_m))):
+            raise InputError("the centre must be finite, and the radius 0 or more")
+        cleared = self._map.clear(centre_m, radius_m or math.inf)
+        self.get_logger().warning(f"heat sources cleared on request: {cleared}")
+        self._publish_maps()
+        self._keep(0.0)
+        return {"cleared": cleared}
 
-    def _refusal(self, own: bool) -> str:
-        at_s, refusal = self._refusals.get(own, (-math.inf, ""))
-        return refusal if time.monotonic() - at_s < self.config.hazard.stale_s else ""
+    async def _check_path(self, request: Any) -> Answer:
+        path, world_frame = request.path, self.config.world_frame
+        if len(path.poses) > MAX_POSES:
+            raise InputError(f"{len(path.poses)} poses; the limit is {MAX_POSES}")
+        frames = {stamped.header.frame_id for stamped in (path, *path.poses)} - {"", world_frame}
+        if frames:
+            raise InputError(f"the path is in the frame {min(frames)!r}, not {world_frame!r}")
+        if not self._has_map:
+            raise InputError(f"there is no map: {self._fault}")
+        poses_m = np.array([(p.pose.position.x, p.pose.position.y) for p in path.poses])
+        check, fault = check_path(self._map, poses_m, request.speed), self._fault
+        return {
+            "message": fault and f"no heartbeat: {fault}",
+            "fresh": not fault,
+            "dose": check.dose_j_m2,
+            "peak_flux": check.peak_w_m2,
+            "peak_place": Point(x=check.peak_xy_m[0], y=check.peak_xy_m[1]),
+            "lethal": check.first_lethal >= 0,
+            "first_lethal_pose": check.first_lethal,
+            "unseen_share": check.unseen_share,
+        }
 
-    def _staleness(self, robot: str) -> str:
-        """Why the heat sources of a robot that has been heard are not fresh; empty if they are."""
-        stale_s = self.config.hazard.stale_s
-        # Both clocks: simulated time stops with its bag, and a late message is not a fresh one.
-        if time.monotonic() - self._advanced_s[robot] > stale_s:
-            return f"heat sources{_of(robot)} have stopped; the map is kept"
-        if abs(self.now_ns - self._map.stamps_ns[robot]) > stale_s * 1e9:
-            return (
-                f"heat sources{_of(robot)} are late, or stamped by another clock (see use_sim_time)"
-            )
-        return ""
+    @property
+    def _has_map(self) -> bool:
+        """Without kelvin or without a floor, an empty mask would look like a safe one."""
+        rig = self._freshness.rigs.get(self.config.hazard.robot)
+        has_data = bool(self._map.stamps_ns) or self._map.has_sources
+        return has_data and (rig is None or rig.floor is not None)
 
+    @property
     def _fault(self) -> str:
-        """Why the map cannot be trusted now; empty if it can."""
-        if refusal := self._refusal(own=True):
-            return refusal
-        if self._map.stamp_ns is None:
-            heard = ", ".join(map(repr, self._map.stamps_ns))
-            hint = f"; hazard.robot is {self._robot!r}, and only {heard} can be heard"
-            return f"no heat sources{_of(self._robot)} yet{hint if heard else ''}"
-        return self._staleness(self._robot)
+        return self._freshness.fault or self._costmaps.fault
 
-    def _warnings(self) -> list[str]:
-        """What is wrong, yet does not stop the heartbeat."""
-        robots = self._map.stamps_ns
-        warnings = [self._geometry_fault, self._refusal(own=False)]
-        warnings += [self._staleness(robot) for robot in robots if robot != self._robot]
+    def _publish_maps(self, with_flux: bool = True) -> None:
+        if not self._has_map:
+            return
+        self._map.least_cells = self._costmaps.side_cells
+        self._published, observed = self._map.grids()
+        is_due = self._costmaps.is_due(self._published, self._map.robot_m)
+        self._sink.maps(self._published if is_due else None, observed)
+        if with_flux:  # It takes longer, and a new lethal cell must not wait for it.
+            self._sink.maps(None, None, self._map.flux_grid(observed))
+
+    def _keep(self, after_s: float) -> None:
+        """Save and publish what the map remembers, if it has changed."""
+        if self._map.revision != self._kept_revision and time.monotonic() >= self._kept_s + after_s:
+            self._kept_revision, self._kept_s = self._map.revision, time.monotonic()
+            stamp_ns = self._map.stamp_ns or 0
+            message = known_sources.to_message(self._map.known(), stamp_ns, self.config.world_frame)
+            self._outputs.send("known_sources", stamp_ns, message)
+            self._file.write(self.changes, serialize(message))
+
+    def _beat(self) -> None:
+        self._costmaps.refresh()
+        if self._map.stamp_ns is not None and not self._fault:
+            self._sink.heartbeat(self._map.stamp_ns)
+        self._keep(_KEEP_S)
+
+    def _diagnose(self) -> None:
+        self._file.tick()
+        fault, stamp_ns = self._fault, self._map.stamp_ns
+        values: dict[str, object] = {"heat_sources_hz": self._rate.read(self._received)}
+        if stamp_ns is not None:
+            values["data_age_s"] = (self.now_ns - stamp_ns) / 1e9
+        errors = [f"no heartbeat: {fault}"] if fault else []
+        if self._published is not None:
+            values["lethal_cells"] = np.count_nonzero(self._published.cells == LETHAL)
+            errors += filter(None, [self._map.untraced(self._fires, self._published)])
+        self._fires = []
+        for robot, newest_ns in self._map.stamps_ns.items():
+            if robot != self.config.hazard.robot:
+                values[f"data_age_s.{robot}"] = (self.now_ns - newest_ns) / 1e9
+        warnings = [*filter(None, [self._geometry_fault]), *self._freshness.warnings]
         warnings += [
             f"{sender!r} is in two places at once: give each robot its own hazard.robot"
             for sender in self._map.doubled
         ]
-        return list(filter(None, warnings))
-
-    def _beat(self) -> None:
-        if self._map.stamp_ns is not None and not self._fault():
-            self._sink.heartbeat(self._map.stamp_ns)
-
-    def _diagnose(self) -> None:
-        fault, stamp_ns = self._fault(), self._map.stamp_ns
-        values: dict[str, object] = {"heat_sources_hz": self._rate.read(self._received)}
-        if stamp_ns is not None:
-            values["data_age_s"] = (self.now_ns - stamp_ns) / 1e9
-        if self._lethal_cells is not None:
-            values["lethal_cells"] = self._lethal_cells
-        for robot, newest_ns in self._map.stamps_ns.items():
-            if robot != self._robot:
-                values[f"data_age_s.{robot}"] = (self.now_ns - newest_ns) / 1e9
-        notes = self._warnings()
-        level = Level.WARN if notes else Level.OK
-        if fault:
-            level = Level.ERROR if self._received else Level.WARN
-            notes.insert(0, f"no heartbeat: {fault}")
-        self.report([Status("hazard", level, ". ".join(notes) or "fresh", values)], self._outputs)
-
-
-def _of(robot: str) -> str:
-    return f" of {robot!r}" if robot else ""
+        level = Level.WARN if errors or warnings else Level.OK
+        level = Level.ERROR if errors and self._received else level
+        status = Status("hazard", level, ". ".join(errors + warnings) or "fresh", values)
+        self.report([status, self._file.status], self._outputs)
 
 
 def main() -> None:

@@ -6,16 +6,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import rclpy
 from pydantic import ValidationError
-from rcl_interfaces.msg import SetParametersResult
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
+from rclpy.timer import Timer
 from rclpy.utilities import remove_ros_args
 
 from thermal4d_ros.config.load import config_from_parameters
@@ -24,6 +26,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.diagnostics import Level, Status, diagnostic_array
 from thermal4d_ros.messages.outgoing import NAMESPACE
 from thermal4d_ros.ros.wire import Publishers
+from thermal4d_ros.text import printable
 
 Options = TypeVar("Options", bound=Section)
 
@@ -37,6 +40,10 @@ class Thermal4dNode(Node):
         )
         self.finished = False
         """Set it to end the process."""
+        self.was_stopped = False
+        """Whether it ends because it was told to, and not by a failure."""
+        self.changes: dict[str, Any] = {}
+        """The parameters that were changed while it ran."""
         self._reported: dict[str, str] = {}
         self._given = {
             key: parameter.value for key, parameter in self.get_parameters_by_prefix("").items()
@@ -51,24 +58,57 @@ class Thermal4dNode(Node):
             first = error.errors()[0]
             raise InputError(f"parameter {first['loc'][0]}: {first['msg']}") from None
 
-    def take_config(self) -> None:
-        """Set `config` from the other parameters, and show its defaults to `ros2 param` too."""
+    def take_config(self, changeable: Collection[str] = ()) -> None:
+        """Set `config` from the other parameters, and show its defaults to `ros2 param` too.
+
+        When one of the `changeable` ones is set, `config` is replaced and `reconfigure` is called.
+        """
         self.config = config_from_parameters(self._given)
+        self._changeable = changeable
         for key, value in _flatten(self.config.model_dump(mode="json", exclude_none=True)):
             if value != [] and not self.has_parameter(key):
                 self.declare_parameter(key, value)
-        self.add_on_set_parameters_callback(
-            lambda _: SetParametersResult(successful=False, reason="restart the node to change it")
-        )
+        for key in changeable:  # Any type, so that 30 does for 30.0. The settings check it.
+            about = "Can be changed while the node runs."
+            self.set_descriptor(key, ParameterDescriptor(description=about, dynamic_typing=True))
+        self.add_on_set_parameters_callback(self._on_parameters)
+
+    def reconfigure(self) -> None:
+        """Act on a new `config`."""
+
+    def change(self, values: Mapping[str, Any]) -> None:
+        """Set parameters together, as `ros2 param set` does one. InputError if they are refused."""
+        parameters = [Parameter(key, value=value) for key, value in values.items()]
+        if parameters and not (result := self.set_parameters_atomically(parameters)).successful:
+            raise InputError(result.reason)
+
+    def _on_parameters(self, parameters: Sequence[Parameter]) -> SetParametersResult:
+        new = {
+            p.name: p.value for p in parameters if p.value != self.get_parameter_or(p.name).value
+        }
+        try:
+            for key, value in new.items():
+                if key not in self._changeable or value is None:
+                    raise InputError(
+                        f"{key} is fixed on this node: restart the node to change it. While it "
+                        f"runs, these can be set: {', '.join(self._changeable) or 'none'}"
+                    )
+            config = config_from_parameters(self._given | self.changes | new)
+        except InputError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        if new:
+            self.config, self.changes = config, self.changes | new
+            self.reconfigure()
+        return SetParametersResult(successful=True)
 
     @property
     def now_ns(self) -> int:
         """ROS time."""
         return int(self.get_clock().now().nanoseconds)
 
-    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
         """A timer that goes on when simulated time stands still."""
-        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def report(self, statuses: Sequence[Status], outputs: Publishers) -> None:
         """Publish diagnostics, and log what has changed: a node never waits in silence."""
@@ -79,10 +119,11 @@ class Thermal4dNode(Node):
             gist = re.sub(r"[\d.]+", "", status.message)
             if self._reported.get(status.name) != gist:
                 self._reported[status.name] = gist
+                line = printable(f"{status.name}: {status.message}")
                 if status.level == Level.OK:
-                    self.get_logger().info(f"{status.name}: {status.message}")
+                    self.get_logger().info(line)
                 else:
-                    self.get_logger().warning(f"{status.name}: {status.message}")
+                    self.get_logger().warning(line)
 
     def close(self) -> None:
         """Stop the node's own threads."""
@@ -114,7 +155,7 @@ def run(node_class: Callable[[], Thermal4dNode]) -> NoReturn:
     try:
         _spin(node_class, stop)
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
+        print(printable(f"error: {error}"), file=sys.stderr, flush=True)
         status = 2
     rclpy.try_shutdown()
     if threading.active_count() > 1:
@@ -136,6 +177,7 @@ def _spin(node_class: Callable[[], Thermal4dNode], stop: threading.Event) -> Non
     try:
         while not (stop.is_set() or node.finished):
             executor.spin_once()  # Every node has a timer, so this returns within a second.
+        node.was_stopped = True
     finally:
         node.close()
         node.destroy_node()

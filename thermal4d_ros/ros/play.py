@@ -13,6 +13,7 @@ from thermal4d_ros.messages import types
 from thermal4d_ros.ros.node import Thermal4dNode, run
 from thermal4d_ros.ros.readiness import Readiness
 from thermal4d_ros.ros.wire import Publishers, check_topic, message_class
+from thermal4d_ros.text import printable
 
 _TICK_S = 0.01
 _MAX_STEP_S = 0.1  # After a stall the bag runs late, so that a burst cannot overflow a queue.
@@ -66,7 +67,9 @@ class PlayNode(Thermal4dNode):
                 message_class(content.msgtype)
                 check_topic(topic)
             except (ImportError, AttributeError, InputError) as error:
-                self.get_logger().warning(f"not playing {topic} ({content.msgtype}): {error}")
+                self.get_logger().warning(
+                    printable(f"not playing {topic} ({content.msgtype}): {error}")
+                )
                 continue
             # As offline, transforms count in whichever namespace the robot keeps them.
             last = topic[topic.rindex("/") :]
@@ -86,7 +89,7 @@ class PlayNode(Thermal4dNode):
 
     def _tick(self) -> None:
         for warning in self._bag.warnings[self._warned :]:
-            self.get_logger().warning(warning)
+            self.get_logger().warning(printable(warning))
             self._warned += 1
         now_s = time.monotonic()
         if self._next is None:

@@ -9,6 +9,7 @@ from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.config.section import Section
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag_source import BagSource
+from thermal4d_ros.messages import rig_status
 from thermal4d_ros.messages.diagnostics import Level, Status, pipeline_status
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import typestore
@@ -18,7 +19,14 @@ from thermal4d_ros.ros.checkpoints import Checkpoints
 from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
 from thermal4d_ros.ros.services import Services
 from thermal4d_ros.ros.wire import Publishers
+from thermal4d_ros.text import printable
 
+CHANGEABLE = (
+    *("hazard.hot_k", "hazard.lethal_k", "hazard.margin_m", "hazard.horizon_s", "hazard.hold_s"),
+    *("hazard.robot_height_m", "hazard.stale_s", "heat.limit_k"),
+    *("outputs.fields_rate_hz", "outputs.views_rate_hz", "outputs.field_spacing_m"),
+    *("outputs.max_field_points", "outputs.color_min_k", "outputs.color_max_k"),
+)
 _CLOSE_S = 30.0  # long enough for a save that is under way
 _HEAD_START_S = 1.5  # that the model leaves to the detector, if no picture has come by then
 
@@ -36,13 +44,13 @@ class ReconstructNode(Thermal4dNode):
     def __init__(self) -> None:
         super().__init__("reconstruct")
         options = self.take_options(Options)
-        self.take_config()
+        self.take_config(CHANGEABLE)
         self._find: Callable[[], dict[str, CameraConfig]] = Finder(self)
         if (bag := options.cameras_from) is not None:
             self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
         self._outputs = Publishers(self, _topics(self.config))
         typestore()  # now, as all work is slower once torch is loading
-        sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
+        self._sink = sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
         self._pipeline = LivePipeline(self.config, sink, head_start_s=_HEAD_START_S)
         # A full collection walks all of torch's objects, and stops the detector meanwhile.
         self._pipeline.ready.add_done_callback(lambda _: gc.freeze())
@@ -57,6 +65,12 @@ class ReconstructNode(Thermal4dNode):
         self.every(0.25, self._watch_graph)
         self.every(0.25, self._checkpoints.tick)
         self.every(1.0, self._diagnose)
+
+    def reconfigure(self) -> None:
+        self._sink.config = self.config
+        self._pipeline.reconfigure(self.config)
+        if self._rig is not None:
+            self._rig.reconfigure(self.config)
 
     def close(self) -> None:
         if self._rig is not None:
@@ -78,7 +92,7 @@ class ReconstructNode(Thermal4dNode):
         old = self._rig
         if not cameras or (old is not None and cameras == old.cameras):
             return
-        new = Rig(self, cameras, self._pipeline)
+        new = Rig(self, cameras, self._pipeline, self._sink)
         if old is not None:
             old.close()
             # A camera is dropped only for a better stream, such as counts after an 8-bit picture.
@@ -86,7 +100,7 @@ class ReconstructNode(Thermal4dNode):
                 self._pipeline.reset()
         self._rig = new
         listed = ", ".join(f"{name} ({camera.image_topic})" for name, camera in cameras.items())
-        self.get_logger().info(f"cameras: {listed}")
+        self.get_logger().info(printable(f"cameras: {listed}"))
 
     def _diagnose(self) -> None:
         stats, started = self._pipeline.stats, self._pipeline.ready
@@ -119,6 +133,8 @@ def _image_topics(rig: Rig) -> set[str | None]:
 def _topics(config: Config) -> dict[str, str]:
     topics = {
         "heat_sources": "thermal4d_ros/msg/HeatSources",
+        rig_status.TOPIC: "thermal4d_ros/msg/RigStatus",
+        "hot_region_ages": "thermal4d_ros/msg/HotRegionAges",
         "hot_regions": "thermal4d_ros/msg/HotRegionArray",
         "temperature_field": "sensor_msgs/msg/PointCloud2",
         "flame_velocity": "sensor_msgs/msg/PointCloud2",

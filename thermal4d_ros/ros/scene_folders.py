@@ -15,6 +15,11 @@ CHECKPOINT_ENDINGS = ("@latest", "@previous")
 _NAME = re.compile(rf"\w[\w.-]{{0,99}}({'|'.join(CHECKPOINT_ENDINGS)})?")
 
 
+def node_stem(node: str) -> str:
+    """A node's full name as a file name, so that nodes which share `scene_dir` keep apart."""
+    return node.strip("/").replace("/", ".")[-100:]
+
+
 def scene_folder(config: Config, name: str) -> Path:
     """Anyone on the network can call a service, so neither a name nor a link leads elsewhere."""
     root = config.outputs.scene_dir.expanduser().resolve()

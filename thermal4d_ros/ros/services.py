@@ -2,7 +2,7 @@
 
 import concurrent.futures
 from array import array
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,22 +14,20 @@ from std_srvs.srv import Trigger
 
 from thermal4d_ros.config.outputs import MAX_VIEW_SIDE
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.messages import known_sources
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.outgoing import image
 from thermal4d_ros.messages.types import header, matrix, nanoseconds
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.node import Thermal4dNode
 from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, read_scene, scene_folder
-from thermal4d_ros.ros.wire import message_class, native
+from thermal4d_ros.ros.wire import LATCHED, STREAM, Answer, message_class, native, responder
 from thermal4d_ros.sensing.frame import Camera
 
 if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import Scene
 
 MAX_QUERY_POINTS = 100_000
-
-Answer = dict[str, Any]
-"""Fields of a response."""
 
 
 class Services:
@@ -41,6 +39,10 @@ class Services:
         """`replaced` is called before the answer to a `load` or a `reset`."""
         self._replaced = replaced
         self._node, self._config, self._pipeline = node, node.config, pipeline
+        self._known_sources = b""
+        known_type = message_class(known_sources.MSGTYPE)
+        node.create_subscription(known_type, "known_sources", self._note, LATCHED, raw=True)
+        self._loaded = node.create_publisher(known_type, "loaded_sources", STREAM)
         handlers = {
             "query": self._query,
             "render": self._render,
@@ -52,7 +54,10 @@ class Services:
         group = ReentrantCallbackGroup()
         for name, handler in handlers.items():
             srv = Trigger if name == "reset" else message_class(f"thermal4d_ros/srv/{name.title()}")
-            node.create_service(srv, name, _responder(handler), callback_group=group)
+            node.create_service(srv, name, responder(handler), callback_group=group)
+
+    def _note(self, cdr: bytes) -> None:
+        self._known_sources = cdr
 
     async def _query(self, request: Any) -> Answer:
         if len(request.points) > MAX_QUERY_POINTS:
@@ -66,7 +71,7 @@ class Services:
             stamp_ns = _stamp_ns(request, scene)
             view = scene.render(camera, world_from_camera, stamp_ns)
             pictures: dict[str, Any] = {
-                "color": colorize(view.image, self._config.outputs, scene.radiometric),
+                "color": colorize(view.image, self._node.config.outputs, scene.radiometric),
                 "depth": view.depth_m,
             }
             if scene.radiometric:
@@ -84,7 +89,11 @@ class Services:
         def save(scene: "Scene") -> None:
             if scene.stamp_ns is None:
                 raise InputError("the model is empty")
-            scene.save(folder)
+            scene.known_sources = self._known_sources
+            try:
+                scene.save(folder)
+            finally:
+                scene.known_sources = b""  # A later checkpoint must not hold fires that are gone.
 
         await self._wait(self._pipeline.call(save))
         return {"message": str(folder)}
@@ -92,7 +101,10 @@ class Services:
     async def _load(self, request: Any) -> Answer:
         folder = scene_folder(self._config, request.name)
         scene = await self._wait(self._pipeline.call(lambda _: read_scene(self._config, folder)))
+        known, scene.known_sources = scene.known_sources, b""
         await self._wait(self._pipeline.load(scene))
+        if known:
+            self._loaded.publish(known)
         self._replaced()
         return {"message": str(folder)}
 
@@ -112,17 +124,6 @@ class Services:
         work.add_done_callback(resume)
         await done
         return work.result()
-
-
-def _responder(handler: Callable[[Any], Awaitable[Answer]]) -> Callable[[Any, Any], Awaitable[Any]]:
-    async def respond(request: Any, response: Any) -> Any:
-        try:
-            return type(response)(success=True, **await handler(request))
-        except Exception as error:  # Whatever goes wrong, the caller is told and the node lives.
-            cause = str(error) if isinstance(error, InputError) else repr(error)
-            return type(response)(success=False, message=cause)
-
-    return respond
 
 
 def _stamp_ns(request: Any, scene: "Scene") -> int:

@@ -1,7 +1,7 @@
 """Carries the messages that `messages/` builds over rclpy."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -20,6 +20,9 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 STREAM = QoSProfile(depth=30)
 """Reliable, which suits best-effort subscribers too."""
 
+Answer = dict[str, Any]
+"""Fields of a service's response."""
+
 
 def qos_of(topic: str) -> QoSProfile:
     return LATCHED if topic in (*LATCHED_TOPICS, "/tf_static") else STREAM
@@ -37,6 +40,29 @@ def check_topic(topic: str) -> None:
         validate_full_topic_name(posixpath.join("/", topic))
     except InvalidTopicNameException:
         raise InputError(f"{topic!r} is not a valid topic name") from None
+
+
+def resolved(node: Node, topic: str) -> str:
+    """A topic under `heat_sources` goes wherever that is remapped to, so the two never part."""
+    parent, _, child = topic.partition("/")
+    return (
+        f"{node.resolve_topic_name(parent)}/{child}"
+        if parent == "heat_sources" and child
+        else topic
+    )
+
+
+def responder(handler: Callable[[Any], Awaitable[Answer]]) -> Callable[[Any, Any], Awaitable[Any]]:
+    """A service's callback, which fills in `success` and, on failure, `message`."""
+
+    async def respond(request: Any, response: Any) -> Any:
+        try:
+            return type(response)(success=True, **await handler(request))
+        except Exception as error:  # Whatever goes wrong, the caller is told and the node lives.
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            return type(response)(success=False, message=cause)
+
+    return respond
 
 
 def native(message: Message) -> Any:
@@ -69,5 +95,8 @@ class Publishers:
         # The executor goes through every event handler for each message that the node takes.
         silent = PublisherEventCallbacks(use_default_callbacks=False)
         return self._node.create_publisher(
-            message_class(msgtype), topic, qos_of(topic), event_callbacks=silent
+            message_class(msgtype),
+            resolved(self._node, topic),
+            qos_of(topic),
+            event_callbacks=silent,
         )

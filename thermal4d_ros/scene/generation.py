@@ -1,5 +1,6 @@
 """All that moves, as seen in one set of frames."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -28,11 +29,19 @@ class Generation:
     """Fires that are out of view, as they were last seen."""
     forgotten: bool = False
     """It stands for many, and its transients only mark where anything moved in them."""
+    last_seen_s: tuple[float, ...] = ()
+    """When each of the `remembered` fires was. Scenes of the first release do not say."""
 
     @classmethod
     def empty(cls, device: torch.device) -> "Generation":
         """Nothing moves."""
         return cls(0.0, 1.0, Transients.empty(device), Movers.empty(device))
+
+    @property
+    def remembered_ages_s(self) -> dict[Emitter, float]:
+        """How long each has been out of view; infinite if that is not known."""
+        seen_s = self.last_seen_s or (-math.inf,) * len(self.remembered)
+        return {fire: self.birth_s - s for fire, s in zip(self.remembered, seen_s, strict=False)}
 
     def alive(self, time_s: float) -> bool:
         """Whether anything is left of the flames at a time."""

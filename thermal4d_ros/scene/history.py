@@ -110,6 +110,7 @@ def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
             **{layer: len(getattr(generation, layer)) for layer in _LAYERS},
             "emitters": [_emitter_notes(emitter) for emitter in generation.emitters],
             "remembered": [_emitter_notes(emitter) for emitter in generation.remembered],
+            "last_seen_s": generation.last_seen_s,
         }
         for generation in generations
     ]
@@ -142,6 +143,7 @@ def _read(path: Path, device: torch.device) -> list[Generation]:
             tuple(map(_emitter, note["emitters"])),
             tuple(map(_emitter, note["remembered"])),
             note["forgotten"],
+            tuple(note.get("last_seen_s", ())),
         )
         for note, transients, movers in zip(
             notes, tables("transients", Transients), tables("movers", Movers), strict=True

@@ -98,6 +98,10 @@ class Scene:
         """How many have been given out."""
         self.encoder: dict[str, Tensor] = {}
         """The weights of TherHiLo, if it was trained. Rendering does not need them."""
+        self.floor_z_m: float | None = None
+        """In the world frame, under the newest frame. None if no floor is known."""
+        self.known_sources = b""
+        """What the hazard map remembered when a node saved the scene, as a KnownSourceArray."""
 
     @property
     def world_frame(self) -> str:
@@ -118,6 +122,11 @@ class Scene:
     def origin_m(self) -> NDArray[np.float64]:
         """[3] the local frame's origin in the world."""
         return np.array(self.basis.origin_m)
+
+    @property
+    def local_floor_z_m(self) -> float | None:
+        """`floor_z_m` in the local frame."""
+        return None if self.floor_z_m is None else self.floor_z_m - self.basis.origin_m[2]
 
     @property
     def gaussian_counts(self) -> dict[str, int]:

@@ -43,6 +43,7 @@ class _Manifest(BaseModel):
     stamp_ns: int
     refined_steps: int
     mover_ids: int
+    floor_z_m: FiniteFloat | None = None
     basis: Basis
     files: dict[str, _FileName]
     history: list[tuple[FiniteFloat, _FileName]] = Field(min_length=1)
@@ -78,12 +79,16 @@ def _save(scene: Scene, folder: Path) -> None:
         files["air"] = write_tensors(model, air.state_dict(), [type(air).__name__, *air.sizes]).name
     if scene.diffusion:
         files["diffusion"] = write_tensors(model, scene.diffusion.state_dict(), None).name
+    if scene.known_sources:
+        message = torch.frombuffer(bytearray(scene.known_sources), dtype=torch.uint8)
+        files["known_sources"] = write_tensors(model, {"message": message}, None).name
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "stamp_ns": scene.stamp_ns,
         "refined_steps": scene.refined_steps,
         "mover_ids": scene.mover_ids,
+        "floor_z_m": scene.floor_z_m,
         "basis": asdict(scene.basis),
         "files": files,
         "history": [(chunk.start_s, chunk.path.name) for chunk in chunks],
@@ -112,7 +117,9 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     scene.stamp_ns, scene.mover_ids = manifest.stamp_ns, manifest.mover_ids
     files = {part: read_tensors(model / name, device) for part, name in manifest.files.items()}
     scene.surfaces = Surfaces(**files["surfaces"][0])
-    scene.refined_steps = manifest.refined_steps
+    scene.refined_steps, scene.floor_z_m = manifest.refined_steps, manifest.floor_z_m
+    if "known_sources" in files:
+        scene.known_sources = files["known_sources"][0]["message"].cpu().numpy().tobytes()
     scene.departed = Departed(**files["departed"][0])
     if "air" in files:
         weights, (kind, *sizes) = files["air"]

@@ -11,23 +11,22 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.sensing.defects import StuckPixels
+from thermal4d_ros.sensing.clocks import JUMP_NS, Arrival, Clocks
 from thermal4d_ros.sensing.depth import DepthScans
 from thermal4d_ros.sensing.flicker import FlickerSync
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.gain import GainSwitchError
+from thermal4d_ros.sensing.health import RigHealth
 from thermal4d_ros.sensing.layout import Window, find_window
 from thermal4d_ros.sensing.lens import Lens, to_pinhole
 from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
 from thermal4d_ros.sensing.optics import Optics, calibration_advice
-from thermal4d_ros.sensing.plausibility import GainSwitchError
 from thermal4d_ros.sensing.posing import MapJumpError, Poser
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
 from thermal4d_ros.sensing.second_stream import SecondStream
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
 
-JUMP_NS = 500_000_000
-"""A stamp this far behind its camera's last is a new start, not a stray message."""
 _MOST_WAITING_PX = 2**26
 _ENCODER_WAIT_S = 0.1
 """The longest that a frame, and with it the detector, waits for its camera's second stream."""
@@ -53,7 +52,6 @@ class _Stream:
     settings: CameraConfig
     radiometer: Radiometer
     optics: Optics
-    stuck: StuckPixels
     lens: Lens | None = None
     lens_fault: str = ""
     lens_frame_id: str = ""
@@ -70,27 +68,26 @@ class Assembler:
     """Converts, screens, poses, undistorts and matches the pictures of a rig.
 
     Feed it with `add_picture`, `set_lens`, `transforms.add` and `scans.add`, and
-    call `pop` after each.
+    call `pop` after each. Without `has_floor`, the world's axes may be any, and neither the floor
+    nor the rig's health is judged.
     """
 
-    def __init__(self, config: Config, cameras: Mapping[str, CameraConfig]) -> None:
+    def __init__(
+        self, config: Config, cameras: Mapping[str, CameraConfig], has_floor: bool = True
+    ) -> None:
         self.transforms = TransformTree()
         self.stats = SensingStats()
         self.scans = DepthScans(self.transforms, config.world_frame)
-        self._config = config
+        self._config, self._has_floor = config, has_floor
         self._streams = {
-            name: _Stream(
-                name,
-                cameras[name],
-                radiometer,
-                Optics(name, cameras[name]),
-                StuckPixels(config.hazard.hot_k),
-            )
+            name: _Stream(name, cameras[name], radiometer, Optics(name, cameras[name]))
             for name, radiometer in rig_radiometers(cameras, config).items()
         }
         self._seconds = {n: SecondStream(n, c) for n, c in cameras.items() if c.encoder_topic}
         self._matcher = Matcher(list(cameras), config.sensing, self.stats)
         self._poser = Poser(config, cameras, self.transforms, self.stats)
+        self.clocks = Clocks(cameras, self.stats)
+        self._health = RigHealth(config, cameras, self._poser, self.transforms, self.stats)
         self._jumped_to_ns = 0
         self._flicker: FlickerSync | None = None
         self._reference_frame = ""
@@ -103,12 +100,36 @@ class Assembler:
         """Give a camera its calibration, or the fault in that, and the frame that it names."""
         stream = self._streams[name]
         stream.lens, stream.lens_frame_id, stream.lens_fault = lens, frame_id, fault
+        if lens is not None:
+            self._health.expect(lens.camera, self.optical_frame(name, ""))
 
-    def add_picture(self, name: str, stamp_ns: int, frame_id: str, pixels: NDArray[Any]) -> None:
-        """Take [H, W] or BGR [H, W, 3] values. InputError if they do not fit the settings."""
+    def reconfigure(self, config: Config) -> None:
+        """Use these thresholds from the next image on."""
+        self._config = config
+        self._health.reconfigure(config)
+
+    def add_picture(
+        self, name: str, stamp_ns: int, frame_id: str, pixels: NDArray[Any], arrival_ns: int = 0
+    ) -> None:
+        """Take [H, W] or BGR [H, W, 3] values. InputError if they do not fit the settings.
+
+        Without a time of arrival, the stamp is believed.
+        """
         stream = self._streams[name]
         self.stats.received[name] += 1
-        stamp_ns += round(stream.settings.time_offset_s * 1e9)
+        offset_ns = round(stream.settings.time_offset_s * 1e9)
+        corrected_ns = stamp_ns + offset_ns if stamp_ns or not arrival_ns else 0
+        # The offset is a delay, which arrival has too, unless it brings two clocks together.
+        is_delay = abs(corrected_ns - arrival_ns) >= abs(stamp_ns - arrival_ns)
+        image = Arrival(corrected_ns, arrival_ns + is_delay * offset_ns, frame_id, pixels)
+        tf_frames: list[str] = []
+        with suppress(TransformError):
+            tf_frames = self.transforms.ancestry(self.optical_frame(name, frame_id))
+        for timed in self.clocks.add(name, image, tf_frames) if arrival_ns else [image]:
+            self._take(stream, timed)
+
+    def _take(self, stream: _Stream, image: Arrival) -> None:
+        name, (stamp_ns, _, frame_id, pixels) = stream.name, image
         if not self._in_order(stream, stamp_ns):
             self.stats.drop(name, "out_of_order", "its stamps do not advance")
             return
@@ -140,18 +161,26 @@ class Assembler:
         """The sets that are complete by now."""
         for stream in self._streams.values():
             self._release(stream, give_up=False)
-        return self._matcher.pop()
+        return self._judged(self._matcher.pop())
 
     def flush(self) -> list[list[Frame]]:
         """The sets that are left at the end of the input."""
         for stream in self._streams.values():
+            for image in self.clocks.flush(stream.name):
+                self._take(stream, image)
             self._release(stream, give_up=True)
-        return self._matcher.flush()
+        return self._judged(self._matcher.flush())
 
     def optical_frame(self, name: str, image_frame_id: str) -> str:
         """CameraInfo's frame comes first: Gazebo puts a body frame on its images."""
         stream = self._streams[name]
         return stream.settings.frame_id or stream.lens_frame_id or image_frame_id
+
+    def _judged(self, sets: list[list[Frame]]) -> list[list[Frame]]:
+        for frames in sets:
+            if self._has_floor and frames[0].radiometric:
+                self._health.judge(frames)
+        return sets
 
     def _convert(self, stream: _Stream, picture: _Picture, pixels: NDArray[Any]) -> _Picture:
         name = stream.name
@@ -161,6 +190,7 @@ class Assembler:
         previous, stream.last_bytes = stream.last_bytes, pixels.tobytes()
         if self._config.sensing.drop_frozen and previous == stream.last_bytes:
             self.stats.drop(name, "frozen", "it repeats one picture")
+            self._health.note_freeze()
             return picture
         if pixels.flat[0] or pixels.any():
             image, clipped = stream.radiometer.convert(pixels, window)
@@ -192,6 +222,7 @@ class Assembler:
         self._jumped_to_ns = stamp_ns
         self.transforms.forget_after(stamp_ns)
         self._poser.restart()
+        self._health.restart()
         if self._flicker:
             self._flicker.restart()
         self._matcher.discard("time_jump")
@@ -283,7 +314,7 @@ class Assembler:
         radiometric = stream.radiometer.radiometric
         frame = Frame(lens.camera, picture.stamp_ns, pose, image, radiometric, picture.clipped)
         if radiometric:
-            self._mask_stuck(stream, frame, picture.window)
+            self._health.mask_defects(frame, lens, picture.window)
         if stream.name in self._seconds:
             frame = replace(frame, encoder_image=self._second_image(stream, picture))
         frame = to_pinhole(lens, frame, self._config)
@@ -295,18 +326,7 @@ class Assembler:
                 self.stats.problems.pop("depth", None)
             except LookupError as error:
                 self.stats.problems.setdefault("depth", str(error))
-        return frame
-
-    def _mask_stuck(self, stream: _Stream, raw: Frame, window: Window) -> None:
-        self.stats.stuck_pixels[stream.name], problem = stream.stuck.mask(raw), ""
-        for column, row in stream.stuck.undecided_px[:1]:
-            x, y = column + window.left, row + window.top
-            problem = (
-                f"the hot pixel at {x}, {y} never changes, and counts as a heat source until the "
-                f"camera turns: if it is a defect, add {x}, {y}, {x + 1}, {y + 1} to "
-                f"camera.{stream.name}.ignore_px"
-            )
-        self.stats.note(f"{stream.name} pixels", problem)
+        return self._health.check(frame, frame_id) if self._has_floor else frame
 
     def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, frame_id: str) -> None:
         if frame.camera.name == flicker.reference:

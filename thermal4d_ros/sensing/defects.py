@@ -34,7 +34,7 @@ class StuckPixels:
     """
 
     def __init__(self, hot_k: float) -> None:
-        self._hot_k = hot_k
+        self.hot_k = hot_k
         self._suspects: NDArray[np.void] = np.zeros(0, _SUSPECT)
         self._earlier: NDArray[np.float32] = np.empty((0, 0), np.float32)
         self._frames = 0
@@ -54,8 +54,8 @@ class StuckPixels:
             return 0
         suspects = self._suspects[image.take(self._suspects["index"]) == self._suspects["kelvin"]]
         around_k = _neighbours(image, suspects["index"])
-        hot, apart = suspects["kelvin"] >= self._hot_k, _is_apart(suspects["kelvin"], around_k)
-        apart &= ~(hot & (around_k[-2] >= self._hot_k))
+        hot, apart = suspects["kelvin"] >= self.hot_k, _is_apart(suspects["kelvin"], around_k)
+        apart &= ~(hot & (around_k[-2] >= self.hot_k))
         was_stuck = _is_stuck(suspects, hot)
 
         total_k = around_k.sum(0)

@@ -98,7 +98,4 @@ def depth_image_points(depth: NDArray[Any], lens: Lens) -> NDArray[np.float32]:
 def _rays(lens: Lens, stride: int) -> NDArray[np.float32]:
     camera = lens.camera
     v, u = np.mgrid[: camera.height : stride, : camera.width : stride]
-    pixels = np.stack([u, v], -1).reshape(-1, 1, 2).astype(np.float64)
-    undo = cv2.fisheye.undistortPoints if lens.model == "equidistant" else cv2.undistortPoints
-    xy = undo(pixels, camera.k, lens.opencv_coefficients).reshape(-1, 2)
-    return np.column_stack([xy, np.ones(len(xy))]).astype(np.float32)
+    return lens.rays(np.stack([u, v], -1).reshape(-1, 2).astype(np.float64)).astype(np.float32)

@@ -1,9 +1,15 @@
-"""A camera and one posed picture from it."""
+"""A camera, one posed picture from it, and the floor under it."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+
+_COARSE_CELLS = 32  # along the longer side
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,56 @@ class Camera:
             cy=(self.cy + 0.5) * sy - 0.5,
         )
 
+    def pixels(
+        self, points_m: NDArray[np.float64]
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
+        """[N] each, for [N, 3] points in the optical frame: column, row, and whether in view.
+
+        A point that is out of view gets the first pixel.
+        """
+        depth_m = np.maximum(points_m[:, 2], 1e-6)
+        column, row = np.rint((points_m @ self.k[:2].T).T / depth_m)
+        inside = (column >= 0) & (column < self.width) & (row >= 0) & (row < self.height)
+        inside &= points_m[:, 2] > 0
+        return (column * inside).astype(np.intp), (row * inside).astype(np.intp), inside
+
+
+@lru_cache(maxsize=32)
+def coarse(camera: Camera) -> Camera:
+    """The grid of cells on which it is judged what a camera saw."""
+    scale = min(1.0, _COARSE_CELLS / max(camera.height, camera.width))
+    return camera.resized(max(1, round(camera.width * scale)), max(1, round(camera.height * scale)))
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The height of the floor under the robot, in the world frame, with its tolerance."""
+
+    z_m: float
+    low_m: float
+    high_m: float
+    base_xy_m: tuple[float, float] | None = None
+    """Where the robot stands on it. None if the cameras are not on a robot that drives."""
+    slope: tuple[float, float] = (0.0, 0.0)
+    """Its rise for each metre along x and along y, at the robot."""
+    origin: str = "floor_z_m"
+    """What `z_m` comes from: that setting, a TF frame's name, `depth` or `assumed`."""
+
+    @classmethod
+    def level(cls, z_m: float) -> "Floor":
+        """One that is known exactly."""
+        return cls(z_m, z_m, z_m)
+
+    def rise_m(self, x_m: Any, y_m: Any) -> Any:
+        """How much higher it is at a place, or at arrays of them, if its slope goes on."""
+        (slope_x, slope_y), (base_x_m, base_y_m) = self.slope, self.base_xy_m or (0.0, 0.0)
+        return slope_x * (x_m - base_x_m) + slope_y * (y_m - base_y_m)
+
+    def bounds_m(self, x_m: float, y_m: float) -> tuple[float, float]:
+        """Its lowest and highest possible z at a place. A ramp may go on, or level off."""
+        rise_m = self.rise_m(x_m, y_m)
+        return self.low_m + min(rise_m, 0.0), self.high_m + max(rise_m, 0.0)
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -54,3 +110,13 @@ class Frame:
     """[H, W] along the optical axis, from another sensor of the robot. NaN where unknown."""
     encoder_image: NDArray[np.float32] | None = None
     """[H, W] plain counts of the camera's `encoder_topic`. NaN where there is no data."""
+    floor: Floor | None = None
+    """None if the frame was not posed by TF, or if its pose is in doubt."""
+    obscured: NDArray[np.bool_] | None = None
+    """[h, w] on the grid of `coarse`, true where a cold reading proves nothing."""
+    blind: bool = False
+    """Whether the lens is covered or wet, so that the image is not of the scene."""
+
+    def floor_or(self, config: Config) -> Floor:
+        """Its floor, or else that of the settings."""
+        return self.floor or Floor.level(config.floor_z_m)

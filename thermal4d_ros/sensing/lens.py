@@ -62,6 +62,12 @@ class Lens:
         count = _MOST_COEFFICIENTS[self.model]
         return np.array((*self.coefficients, *[0.0] * count)[:count])
 
+    def rays(self, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+        """[N, 3] points at a depth of one metre, through [N, 2] pixels of the lens's own image."""
+        undo = cv2.fisheye.undistortPoints if self.model == "equidistant" else cv2.undistortPoints
+        xy = undo(pixels[:, None], self.camera.k, self.opencv_coefficients).reshape(-1, 2)
+        return np.column_stack([xy, np.ones(len(xy))])
+
     def fitted(self, width: int, height: int) -> "Lens":
         """The lens for pictures that were scaled after calibration."""
         camera = self.camera

@@ -34,7 +34,10 @@ class Matcher:
         name = frame.camera.name
         self.skip(name, frame.stamp_ns)
         if self._is_late(frame):
-            problem = "its images come after later ones of other cameras; see sensing.camera_wait_s"
+            problem = (
+                f"its images come {(self._previous[0].stamp_ns - frame.stamp_ns) / 1e9:.2f} s "
+                "after those of other cameras, or by another clock; see sensing.camera_wait_s"
+            )
             self._stats.drop(name, "late", problem)
         else:
             self._stats.problems.pop(name, None)

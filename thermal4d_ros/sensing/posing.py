@@ -1,7 +1,7 @@
-"""The pose of each picture, and the two ways in which TF can be there and still mislead."""
+"""The pose of each picture, and the ways in which TF can be there and still mislead."""
 
 import math
-from collections import Counter
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,7 +11,9 @@ from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import Pose, TransformError, TransformTree, invert
 
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
-_SKYWARD_FRAMES = 8
+_ON_ITS_SIDE = math.sin(math.radians(20))  # of a camera's y axis, which should point down
+_UPRIGHT = math.cos(math.radians(45))
+_STEEPEST_BASE = math.cos(math.radians(60))  # more than stairs tilt a robot, or flight a drone
 _LEVER_M = 3.0
 """A turn counts for as much as it moves what is this far from the camera."""
 _FASTEST_M_S, _LEAST_LEAP_M = 40.0, 1.0
@@ -22,7 +24,7 @@ class MapJumpError(TransformError):
 
 
 class Poser:
-    """Looks poses up, corrects or reports a body frame, and notices jumps of the world frame."""
+    """Looks poses up, doubts axes that break REP 103, and notices jumps of the world frame."""
 
     def __init__(
         self,
@@ -33,7 +35,8 @@ class Poser:
     ) -> None:
         self._config, self._cameras = config, cameras
         self._transforms, self._stats = transforms, stats
-        self._skyward: Counter[str] = Counter()
+        self._upright: set[str] = set()
+        self._skyward: set[str] = set()
         self._anchors: dict[str, tuple[int, Pose]] = {}
         self._jump_ns = (0, 0)
 
@@ -48,27 +51,44 @@ class Poser:
             raise TransformError(f"its messages name no frame: set camera.{name}.frame_id")
         pose = self._transforms.lookup(self._config.world_frame, frame_id, stamp_ns)
         self._watch_world(frame_id, stamp_ns, pose)
-        if self._cameras[name].optical is None and "optical" not in frame_id.lower():
-            self._watch_axes(name, frame_id, pose)
         return pose @ self.frame_from_optical(name)
 
     def frame_from_optical(self, name: str) -> Pose:
         """The turn from a camera's optical axes to those of its TF frame."""
         return BODY_FROM_OPTICAL if self._cameras[name].optical is False else np.eye(4)
 
-    def _watch_axes(self, name: str, frame_id: str, pose: Pose) -> None:
-        """A level body frame, read as an optical one, lies on its side and looks up."""
-        if pose[2, 2] > 0.5 and abs(pose[2, 1]) < 0.25:
-            self._skyward[name] += 1
-        else:
-            self._skyward[name] = 0
-            self._stats.problems.pop(f"{name} frame", None)
-        if self._skyward[name] == _SKYWARD_FRAMES:
-            self._stats.problems[f"{name} frame"] = (
-                f"{frame_id!r} has z up, so the camera seems to look at the sky and fires would be "
-                f"misplaced: if x is forward, set camera.{name}.optical to false; if it does look "
-                "up, to true"
+    def doubt(self, name: str, frame_id: str, pose: Pose, base: tuple[str, Pose] | None) -> str:
+        """Why a camera's pose would misplace fires, given its base's. Empty if it would not."""
+        world = self._config.world_frame
+        not_up = f"z of {world!r} is not up, as in NED or visual SLAM: set world_frame to a frame "
+        not_up += "with z up, which a static transform can add"
+        if re.search(r"(^|[_/])ned$", world.lower()):
+            return not_up
+        if base is not None and base[1][2, 2] < _STEEPEST_BASE:
+            return f"{base[0]!r} is not upright, so {not_up}"
+        _, down_z, forward_z, height_m = pose[2].tolist()
+        if down_z < -_UPRIGHT:
+            self._upright.add(name)  # It may tilt from now on, as on a gimbal.
+        if name in self._upright or self._cameras[name].optical is not None:
+            return ""
+        is_on_its_side = abs(down_z) < _ON_ITS_SIDE and forward_z > -_ON_ITS_SIDE
+        setting = f"set camera.{name}.optical to"
+        if is_on_its_side and "optical" not in frame_id.lower():
+            return (
+                f"{frame_id!r} seems to be a body frame, with x forward and z up: if it is, "
+                f"{setting} false; if the camera does look up or lie on its side, to true"
             )
+        if base is not None and height_m > base[1][2, 3]:
+            return ""  # A camera above an upright base shows which way is up.
+        # Visual SLAM's world is the first camera pose. After a turn, that camera lies on its side.
+        if is_on_its_side and forward_z > _UPRIGHT:
+            self._skyward.add(name)
+        if name in self._skyward or down_z > _UPRIGHT:
+            return (
+                f"it looks at the sky or is upside down. If that is so, {setting} true. If not, "
+                f"{not_up}"
+            )
+        return ""
 
     def _watch_world(self, frame_id: str, stamp_ns: int, world_from_frame: Pose) -> None:
         world = self._config.world_frame

@@ -13,9 +13,10 @@ from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing import plausibility
 from thermal4d_ros.sensing.ceiling import CeilingFinder
+from thermal4d_ros.sensing.gain import GainFollower, GainWatch
 from thermal4d_ros.sensing.layout import Window
 from thermal4d_ros.sensing.led_board import board_boxes_px
-from thermal4d_ros.sensing.plausibility import COLDEST_PIXEL_K, GainSwitchError, GainWatch
+from thermal4d_ros.sensing.plausibility import COLDEST_PIXEL_K
 from thermal4d_ros.sensing.presets import ANY_REMEDY, PRESETS, Mode
 
 _SATURATED_8_BIT = 250  # lossy video does not hold white at 255
@@ -42,16 +43,18 @@ class Radiometer:
                 f"set camera.{name}.kelvin_per_count"
             )
         self._remedy = PRESETS[camera.preset].remedy if camera.preset else ANY_REMEDY
-        modes = PRESETS[camera.preset].modes if camera.preset else ()
-        self._modes = [mode for mode in modes if mode.gain in (None, camera.gain)]
+        self._all_modes = PRESETS[camera.preset].modes if camera.preset else ()
+        self._use_gain(camera.gain)
         if camera.preset and not self._modes and not self._own_scale:
             raise InputError(
                 f"camera {name}: the scale of the preset {camera.preset} in {camera.gain} gain is "
                 f"not known: {self._remedy}, or set camera.{name}.kelvin_per_count"
             )
-        self._find_ceiling = CeilingFinder()
+        by_gain = {mode.gain: mode for mode in self._all_modes if mode.gain}
+        can_follow = len(by_gain) == 2 and not self._own_scale
+        self._follow_gain = GainFollower(by_gain, camera.gain) if can_follow else None
         # Raw counts follow radiance, so the same change of gain moves their kelvin far less.
-        self._watch_gain = GainWatch(1.15 if camera.planck_rbfo else 1.6)
+        self._gain_watch = GainWatch(name, 1.15 if camera.planck_rbfo else 1.6)
         self._plausible = False
         boxes = list(np.reshape(camera.ignore_px, (-1, 4)))
         boxes += board_boxes_px(camera.led_board) if camera.led_board else []
@@ -69,6 +72,11 @@ class Radiometer:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
         if self._camera.swap_bytes:
             pixels = pixels.byteswap()
+        if self._follow_gain is not None:
+            counts = plausibility.sample(pixels).astype(np.float32)
+            if (gain := self._follow_gain(np.where(counts > 0, counts, np.nan))) != self._gain:
+                self._use_gain(gain)
+                mode = self._mode(pixels)
         full_scale = np.inf if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
         if mode is None and pixels.dtype == np.uint8:
             full_scale = _SATURATED_8_BIT
@@ -84,6 +92,11 @@ class Radiometer:
         if clipped is not None:
             clipped &= ~np.isnan(image)
         return image, clipped if clipped is not None and clipped.any() else None
+
+    def _use_gain(self, gain: str) -> None:
+        self._gain = gain
+        self._modes = [mode for mode in self._all_modes if mode.gain in (None, gain)]
+        self._find_ceiling = CeilingFinder()
 
     def _mode(self, pixels: NDArray[Any]) -> Mode:
         """The meaning of these values. InputError if they cannot be kelvin."""
@@ -112,9 +125,10 @@ class Radiometer:
             # Another scale means another gain mode, which has another ceiling.
             ceiling_k = mode.ceiling_k if scale == mode.kelvin_per_count else None
             mode = Mode(scale, mode.offset_k, ceiling_k)
-        if camera.offset_k is not None or camera.ceiling_k:
-            offset_k = mode.offset_k if camera.offset_k is None else camera.offset_k
-            mode = replace(mode, offset_k=offset_k, ceiling_k=camera.ceiling_k or mode.ceiling_k)
+        if camera.offset_k is not None:
+            mode = replace(mode, offset_k=camera.offset_k)
+        if camera.ceiling_k and self._gain == camera.gain:
+            mode = replace(mode, ceiling_k=camera.ceiling_k)
         return mode
 
     def _kelvin(self, pixels: NDArray[Any], mode: Mode) -> Image:
@@ -148,7 +162,7 @@ class Radiometer:
         )
         # The last count under a configured ceiling is at that ceiling.
         ceiling_k = mode.ceiling_k - max(step_k, 1e-3) if mode.ceiling_k else np.inf
-        if self._camera.ceiling_k is None:
+        if self._camera.ceiling_k is None or self._gain != self._camera.gain:
             measured, measured_top_k = image_k, top_k
             if clipped is not None:  # a pixel stuck at full scale must not hide a flat top below
                 measured = np.where(clipped, np.float32("nan"), image_k)
@@ -163,19 +177,15 @@ class Radiometer:
         usable = (samples_k > 0) & (samples_k < _HOTTEST_PIXEL_K)
         if not self._plausible:
             self._check_first(pixels, samples_k[np.isfinite(samples_k) & (samples_k != 0)], mode)
-        factor = self._watch_gain(np.where(usable, samples_k, np.float32("nan")))
-        if factor != 1:
-            raise GainSwitchError(
-                f"the whole picture of camera {name} jumped to {factor:.2g} times its kelvin, as "
-                "when a camera changes gain, and is not used until it jumps back: turn automatic "
-                f"gain switching off in the driver, and set camera.{name}.gain to match"
-            )
+        self._gain_watch.check(np.where(usable, samples_k, np.float32("nan")))
         self.doubt = ""
         if mode.unverified:
             self.doubt = (
                 f"the preset {self._camera.preset} has an unverified {mode.unverified}: check it "
                 f"on something of known temperature, then set camera.{name}.kelvin_per_count"
             )
+        if self._gain != self._camera.gain:
+            self.doubt = "; ".join(filter(None, [f"it is in {self._gain} gain now", self.doubt]))
         if (least_k := samples_k.min(initial=np.inf, where=usable)) > 373 and usable.any():
             self.doubt = f"all that it sees is over {least_k:.0f} K: is its scale right?"
 

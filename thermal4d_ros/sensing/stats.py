@@ -3,6 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from thermal4d_ros.sensing.frame import Floor
+
+
+@dataclass(frozen=True)
+class RigStatus:
+    """What the hazard map needs to know of a robot's cameras, beside what they see."""
+
+    stamp_ns: int
+    fault: str
+    """Why the robot cannot see. Empty if it can."""
+    floor: Floor | None
+    """None until a frame has had a pose that can be believed."""
+    frozen: bool = False
+    """Whether the newest image was a repeat, as during a shutter calibration."""
+
 
 @dataclass
 class SensingStats:
@@ -13,9 +28,11 @@ class SensingStats:
     dropped: dict[str, Counter[str]] = field(default_factory=dict)
     """Images that reached no set, by camera and then by cause."""
     problems: dict[str, str] = field(default_factory=dict)
-    """In words, what a camera lacks now. Doubts about one that works are under "<name> encoder",
-    "<name> frame", "<name> pixels" and "<name> scale", and the rest under "bag", "depth" and
-    "map". Empty if all is well."""
+    """In words, what a camera lacks now. Doubts about one that works are under "<name> clock",
+    "<name> encoder", "<name> frame", "<name> lens", "<name> pixels" and "<name> scale", and the
+    rest under "bag", "depth", "floor" and "map". Empty if all is well."""
+    rig: RigStatus | None = None
+    """As of the latest set of frames. None before it, for a folder, and in relative mode."""
     clipped_share: dict[str, float] = field(default_factory=dict)
     """Of the pixels of each camera's latest picture, those at its ceiling."""
     stuck_pixels: dict[str, int] = field(default_factory=dict)
@@ -50,6 +67,11 @@ class SensingStats:
             f"camera {part}: {why}" if part.split(" ")[0] in self.received else f"{part}: {why}"
             for part, why in self.problems.items()
         ]
+
+    def problems_of(self, camera: str) -> list[str]:
+        """What a camera lacks, and then the doubts about it."""
+        lacks = [self.problems[camera]] if camera in self.problems else []
+        return lacks + [why for part, why in self.problems.items() if part.startswith(f"{camera} ")]
 
     def note(self, part: str, problem: str) -> None:
         """Set a problem, or clear it with an empty one."""

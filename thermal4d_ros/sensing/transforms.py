@@ -154,10 +154,16 @@ class TransformTree:
         with self._lock:
             self._path(target.lstrip("/"), source.lstrip("/"))
 
-    def root(self, frame: str) -> str:
-        """The frame that a frame hangs from in the end."""
+    def is_static(self, target: str, source: str) -> bool:
+        """Whether only static transforms join two frames."""
         with self._lock:
-            return self._ancestry(frame.lstrip("/"))[-1]
+            up, down = self._path(target.lstrip("/"), source.lstrip("/"))
+            return all(self._links[child].static for child in (*up, *down))
+
+    def ancestry(self, frame: str) -> list[str]:
+        """A frame and all that it hangs from, nearest first."""
+        with self._lock:
+            return self._ancestry(frame.lstrip("/"))
 
     def leaves(self) -> list[str]:
         """The frames that nothing hangs from, as a camera's does not."""

@@ -50,7 +50,7 @@ class Reconstructor:
         scene: a loaded scene to go on with.
         history_dir: where past flames and movers go. With none, only the last 32 to 64 sets are
             kept whole.
-        has_floor: whether z is up with a floor at `config.floor_z_m`.
+        has_floor: whether z is up with a floor, at a frame's own height or else at `floor_z_m`.
         flow: the dense optical flow, which a learned estimator can replace.
     """
 
@@ -96,6 +96,7 @@ class Reconstructor:
         """
         steps = self._config.training.steps_per_frame if steps is None else steps
         if raws := self._observe(frames):
+            self.scene.floor_z_m = frames[0].floor_or(self._config).z_m if self._has_floor else None
             glimpses = self._observe(skipped) if self.scene.stamp_ns is not None else []
             with self._rollback.net(self._start_stages):
                 self._learn(self._split(raws, glimpses), steps)
@@ -123,8 +124,15 @@ class Reconstructor:
             m.observation.time_s - m.previous.time_s if m.previous else interval_s for m in motions
         )
         lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
+        in_view, away = self._fires.update(fires, motions, birth_s, interval_s)
         generation = Generation(
-            birth_s, lifespan_s, transients, movers, *self._fires.update(fires, motions, interval_s)
+            birth_s,
+            lifespan_s,
+            transients,
+            movers,
+            in_view,
+            (*away,),
+            last_seen_s=(*away.values(),),
         )
         flame_steps = round(_FLAME_SHARE * steps) if len(transients) else 0
         trained = train_generation(
@@ -178,7 +186,7 @@ class Reconstructor:
         for frame in frames:
             if frame.image.shape != (frame.camera.height, frame.camera.width):
                 raise InputError(f"the image of {frame.camera.name} is not of its camera's size")
-        frames = [frame for frame in frames if np.isfinite(frame.image).any()]
+        frames = [frame for frame in frames if np.isfinite(frame.image).any() and not frame.blind]
         if frames and scene.stamp_ns is None:
             x, y, z = np.round(frames[0].world_from_camera[:3, 3]).tolist()
             scene.basis = Basis(
@@ -221,15 +229,14 @@ class Reconstructor:
     def _start_stages(self) -> None:
         scene, config = self.scene, self._config
         self._rollback.mark()
-        floor_z_m = config.floor_z_m - scene.basis.origin_m[2] if self._has_floor else None
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
         fiery_value = flame_value if scene.radiometric else float("inf")
         self._calibrator = Calibrator(scene, config.calibration, fiery_value)
         self._motion = MotionFinder(fiery_value)
         self._fires = FireMemory(scene, flame_value)
-        self._surfaces = SurfaceTrainer(scene, config, floor_z_m, self._monocular)
-        self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison, floor_z_m)
-        self._flames = FlameSeeder(scene, config, floor_z_m, self._flow)
+        self._surfaces = SurfaceTrainer(scene, config, self._monocular)
+        self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison)
+        self._flames = FlameSeeder(scene, config, self._flow)
 
 
 def _air(config: AtmosphereConfig, device: torch.device) -> Air | None:

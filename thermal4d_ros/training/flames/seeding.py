@@ -40,12 +40,9 @@ def _strongest(emission: Tensor, most: int) -> Tensor:
 class FlameSeeder:
     """Remembers the last set's flames, which tell much about this one's."""
 
-    def __init__(
-        self, scene: Scene, config: Config, floor_z_m: float | None, flow: FlowEstimator
-    ) -> None:
+    def __init__(self, scene: Scene, config: Config, flow: FlowEstimator) -> None:
         self._scene = scene
         self._config = config
-        self._floor_z_m = floor_z_m
         self._flow = flow
         self._volumes: list[_Volume] = []
 
@@ -57,7 +54,7 @@ class FlameSeeder:
         recent = last.transients.located & (time_s - last.birth_s < 4 * _MEMORY_S)
         gas_value = scale.value(flames.threshold_k) if scale.radiometric else -torch.inf
         known_m = last.transients.means_m[recent][::16]
-        return find_blobs(motions, known_m, self._floor_z_m, gas_value)
+        return find_blobs(motions, known_m, self._scene.local_floor_z_m, gas_value)
 
     def seed(self, blobs: Sequence[Blob], time_s: float) -> tuple[Transients, list[Emitter]]:
         """The Gaussians born at a time, and the fires among them."""

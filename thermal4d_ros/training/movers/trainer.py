@@ -51,13 +51,11 @@ class MoverTrainer:
         config: Config,
         surfaces: SurfaceTrainer,
         comparison: Comparison,
-        floor_z_m: float | None,
     ) -> None:
         self._scene = scene
         self._config = config.movers
         self._surfaces = surfaces
         self._comparison = comparison
-        self._floor_z_m = floor_z_m
         self._deformer = Deformer(scene, config)
         self._window: deque[tuple[Moment, list[Crop]]] = deque(maxlen=config.movers.window_sets)
         self._movers = Followed.of(scene.newest.movers)
@@ -92,7 +90,7 @@ class MoverTrainer:
         """From each picture in turn."""
         for target in self._random.sample(targets, len(targets)):
             if target.zone.any() and len(movers) < self._config.max_gaussians:
-                seeds = seed_movers(target, targets, movers, time_s, self._floor_z_m)
+                seeds = seed_movers(target, targets, movers, time_s, self._scene.local_floor_z_m)
                 movers = self._joined(movers, self._numbered(seeds))
         return movers
 

@@ -86,7 +86,7 @@ class Survey:
     """Matches all cameras at once, and later only the pixels that show something new."""
 
     def __init__(self, floor_z_m: float | None) -> None:
-        self._floor_z_m = floor_z_m
+        self.floor_z_m = floor_z_m
         self._charts: dict[str, _Chart] = {}
         self._range_m = GUESSED_RANGE_M
         self._axes = torch.eye(3)
@@ -122,7 +122,7 @@ class Survey:
         self._matched_s = time_s
 
         patches, labels = cut(pictures, self._axes)
-        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self._floor_z_m)
+        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self.floor_z_m)
         wanted = torch.zeros_like(patches.areas, dtype=torch.bool)
         for chart, own, mask in zip(charts, labels, stale, strict=True):
             search.start_from(own, chart.planes, chart.trust * ~mask)
@@ -139,7 +139,7 @@ class Survey:
         pictures = [Picture.of(keyframe) for keyframe in keyframes.values()]
         self._range_m, self._axes = _range_m(list(keyframes.values())), room_axes(pictures)
         patches, labels = cut(pictures, self._axes)
-        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self._floor_z_m)
+        search = PlaneSearch(pictures, patches, labels, self._axes, self._range_m, self.floor_z_m)
         offsets = camera_offsets(pictures, patches, *search.by_texture()).tolist()
         self._charts = {
             name: _Chart(keyframe, offset, self._range_m)
@@ -173,7 +173,7 @@ class Survey:
             confirmed |= agrees
             outdone |= agrees & (sample(other.footprint(seen_m), pixels, "nearest") < footprint)
             refuted |= inside & before & (unlike > _STALE_TONE)
-        on_floor = (depth_m / floor_depth_m(chart.viewpoint, self._floor_z_m) - 1).abs() < 0.01
+        on_floor = (depth_m / floor_depth_m(chart.viewpoint, self.floor_z_m) - 1).abs() < 0.01
         # Farther off than anything measured, a floor may be a wall that one camera alone sees.
         on_floor &= depth_m < (depth_m * (confirmed & (chart.trust > 0.5))).max().clamp(
             min=self._range_m

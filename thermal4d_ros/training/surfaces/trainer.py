@@ -49,13 +49,11 @@ class SurfaceTrainer:
         self,
         scene: Scene,
         config: Config,
-        floor_z_m: float | None,
         monocular: MonocularDepth | None,
     ) -> None:
         self.keyframes = Keyframes(config.surfaces, config.seed)
         self._scene = scene
         self._config = config
-        self._floor_z_m = floor_z_m
         self._monocular = monocular
         self.optimiser = SurfaceOptimiser(scene, config)
         self._heat = HeatTracker(scene, config)
@@ -65,7 +63,7 @@ class SurfaceTrainer:
         self._first: dict[str, Keyframe] = {}
         self._sets_at_rest = 0
         self._made_way_s = -math.inf
-        self._survey = Survey(floor_z_m)
+        self._survey = Survey(scene.local_floor_z_m)
 
     def recall(self, observations: list[Observation]) -> None:
         """Take what some cameras may see off the shelf."""
@@ -142,7 +140,7 @@ class SurfaceTrainer:
             last = self.keyframes.items[-1]
             return Keyframe(observation, still, last.range_m, last.guessed)
         # From the air, nearly all that is seen is the ground.
-        floor_m = floor_depth_m(observation.viewpoint, self._floor_z_m)
+        floor_m = floor_depth_m(observation.viewpoint, self._scene.local_floor_z_m)
         aloft = floor_m.isfinite().float().mean() > _ALOFT_SHARE
         guess_m = max(GUESSED_RANGE_M, float(floor_m.median()) if aloft else 0.0)
         return Keyframe(observation, still, guess_m, guessed=True)
@@ -178,6 +176,7 @@ class SurfaceTrainer:
 
     def _grow_together(self, newest: list[Keyframe]) -> None:
         """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
+        self._survey.floor_z_m = self._scene.local_floor_z_m
         matched = self._survey.update(newest)
         views, old = [], self._scene.surfaces
         for keyframe in newest:
@@ -230,7 +229,7 @@ class SurfaceTrainer:
         # Without kelvin nothing is taken to heat or cool, and stamps may be made up.
         any_visit, pixels = not self._scene.radiometric, self._config.surfaces.sweep_pixels
         partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit)
-        depth = estimate_depth(keyframe, partners, self._floor_z_m, pixels)
+        depth = estimate_depth(keyframe, partners, self._scene.local_floor_z_m, pixels)
         if partners or observation.sensor_depth_m is not None:
             self._swept[observation.name] = keyframe
         else:
@@ -240,7 +239,7 @@ class SurfaceTrainer:
             keyframe.range_m = float(depth.depth_m[depth.trusted].median())
             keyframe.guessed = False
             partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit) or partners
-            depth = estimate_depth(keyframe, partners, self._floor_z_m, pixels)
+            depth = estimate_depth(keyframe, partners, self._scene.local_floor_z_m, pixels)
         return self._hold_to(keyframe, depth)
 
     def _hold_to(self, keyframe: Keyframe, depth: Depth) -> Depth:

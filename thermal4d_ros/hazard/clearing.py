@@ -1,0 +1,44 @@
+"""What an operator has cleared, which the model must not bring back from its own memory."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from thermal4d_ros.hazard.grouping import Source, meet
+from thermal4d_ros.hazard.sources import MODEL, along, between, part_of
+
+_MOST_KEPT = 4096
+
+
+def is_within(source: Source, centre_m: tuple[float, float], radius_m: float) -> bool:
+    """Whether a circle on the ground holds any place that a source's centre may be at."""
+    centre = (*centre_m, 0.0)
+    near_m, far_m = ((x_m, y_m, 0.0) for x_m, y_m, _ in source.ends_m)
+    closest_m = between(near_m, far_m, min(max(along(centre, near_m, far_m), 0), 1))
+    return math.dist(closest_m, centre) <= radius_m
+
+
+class Cleared:
+    """The model repeats fires that are out of view. A cleared one waits for a camera to see it."""
+
+    def __init__(self) -> None:
+        self._sources: deque[Source] = deque(maxlen=_MOST_KEPT)
+
+    def add(self, sources: Iterable[Source]) -> None:
+        """Note sources that were just forgotten."""
+        self._sources.extend(sources)
+
+    def holds(self, source: Source) -> bool:
+        """Whether a source is one of those that were cleared."""
+        return any(gap < 1 for gap, _ in meet(source, self._sources))
+
+    def screen(self, sender: str, sources: list[Source]) -> list[Source]:
+        """Those of a message's sources that count."""
+        if not self._sources:
+            return sources
+        if part_of(sender) == MODEL:
+            return [source for source in sources if not self.holds(source)]
+        for source in sources:
+            found = zip(self._sources, meet(source, self._sources), strict=True)
+            self._sources = deque((old for old, (gap, _) in found if gap >= 1), _MOST_KEPT)
+        return sources

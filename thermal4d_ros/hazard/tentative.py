@@ -1,0 +1,67 @@
+"""Sources that have not lasted, such as a spark, a glimpse of the sun or a garbled image.
+
+Such a source is lethal at once, like any other. But it needs no depth to clear it: it is enough
+that the camera which saw it looks the same way again, and sees it gone.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.hazard.grouping import Source, meet
+from thermal4d_ros.hazard.peaks import Peak, slack_m
+from thermal4d_ros.hazard.sights import look_up
+from thermal4d_ros.hazard.sources import Sight
+
+ALIKE = 2.0
+"""Factor within which two powers are puffs of one fire. A stronger flare must last by itself, and
+a source that looks weaker may be partly hidden."""
+_POINT_RAD = 0.025  # three pixels of a small camera; the sun is 0.009
+_SAME_VIEW_M = 1.5  # that a camera may have moved, and still be looking along the same rays
+
+
+def can_last(source: Source) -> bool:
+    """A point at an unknown range may be a stuck pixel or the sun, for however long it shows."""
+    whole = source.whole
+    if whole.seen_from_m is None:
+        return True
+    return max(whole.size_m) > _POINT_RAD * math.dist(whole.centre_m, whole.seen_from_m)
+
+
+def is_reported(peak: Peak, sources: Sequence[Source]) -> bool:
+    """Whether one of a message's sources could be the peak's."""
+    return any(gap < 1 and power * ALIKE >= 1 for gap, power in meet(peak.source, sources))
+
+
+def rays_read_cold(peak: Peak, sights: Sequence[Sight], weaker: Sequence[Source]) -> bool:
+    """Whether a camera that saw the peak has a clear view its way, with only `weaker` in it."""
+    places_m = peak.places_m[: peak.open_count].reshape(-1, 3)
+    for sight in sights:
+        if (glimpse := peak.glimpses.get(sight.camera.name)) is None:
+            continue
+        if (moved_m := math.dist(glimpse.eye_m, sight.view[:3, 3])) > _SAME_VIEW_M:
+            continue
+        in_view = sight.camera.pixels((places_m - sight.view[:3, 3]) @ sight.view[:3, :3])[2]
+        depth_m, reached_m, cold = look_up(sight, places_m)
+        # NaN is an unknown depth, then or now, and hides nothing.
+        hidden = reached_m < np.minimum(depth_m, glimpse.reach_m - moved_m) - slack_m(peak.source)
+        clear = ~hidden & (cold | _is_covered(places_m, sight, weaker))
+        if in_view[-2:].any() and clear[in_view].all():
+            return True
+    return False
+
+
+def _is_covered(
+    places_m: NDArray[np.float64], sight: Sight, sources: Sequence[Source]
+) -> NDArray[np.bool_]:
+    """[N] whether one of the sources lies in the cell of each of [N, 3] places."""
+    eye_m, covered = sight.view[:3, 3], np.zeros(len(places_m), bool)
+    rays = (places_m - eye_m) / np.linalg.norm(places_m - eye_m, axis=1, keepdims=True)
+    for source in sources:
+        offset_m = source.whole.position_m - eye_m
+        range_m = float(np.linalg.norm(offset_m)) + 1e-9
+        within_rad = math.hypot(*source.whole.size_m) / range_m + 1.5 / sight.camera.fx
+        covered |= rays @ offset_m > range_m * math.cos(min(within_rad, math.pi))
+    return covered

@@ -1,0 +1,70 @@
+"""Whether the robot can see: each required camera works, or others cover its view."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import CameraConfig
+from thermal4d_ros.sensing.frame import Camera, Frame
+from thermal4d_ros.sensing.transforms import Pose, TransformError
+
+SHUTTER_S = 0.5
+"""Added to `hazard.stale_s` for one camera, so that a shutter freeze of 1 s stops nothing."""
+_RANGE_M = 5.0  # at which views are compared: where a robot must see a fire to go round it
+_COVERED = 0.75  # of a view; the other camera of a stereo pair sees about 0.9
+_GRID = np.stack(np.meshgrid(*[(np.arange(10) + 0.5) / 10] * 2), -1).reshape(-1, 2)
+
+
+class Coverage:
+    """Knows when each camera last worked.
+
+    Args:
+        cameras: their settings.
+        relative_pose: gives first_from_second for the optical frames of two cameras, by name.
+    """
+
+    def __init__(
+        self, cameras: Mapping[str, CameraConfig], relative_pose: Callable[[str, str], Pose]
+    ) -> None:
+        self._required = [name for name, settings in cameras.items() if settings.required]
+        self._relative_pose = relative_pose
+        self.pinholes: dict[str, Camera] = {}
+        self._worked_ns: dict[str, int] = {}
+        self._now_ns: int | None = None
+
+    def note(self, frames: Sequence[Frame]) -> None:
+        """Take a set of frames that goes to the detector."""
+        now_ns = max(frame.stamp_ns for frame in frames)
+        if self._now_ns is not None and now_ns < self._now_ns:  # a step back revives no camera
+            step_ns = now_ns - self._now_ns
+            self._worked_ns = {name: ns + step_ns for name, ns in self._worked_ns.items()}
+        self._now_ns = now_ns
+        for frame in frames:
+            self.pinholes[frame.camera.name] = frame.camera
+            if frame.floor is not None and not frame.blind:
+                self._worked_ns[frame.camera.name] = frame.stamp_ns
+
+    def missing(self, stale_s: float) -> list[str] | None:
+        """The required cameras whose view no one has. None if no camera works at all."""
+        since_ns = (self._now_ns or 0) - (stale_s + SHUTTER_S) * 1e9
+        working = [name for name, ns in self._worked_ns.items() if ns >= since_ns]
+        if not working:
+            return None
+        return [n for n in self._required if n not in working and not self._covers(working, n)]
+
+    def _covers(self, working: list[str], name: str) -> bool:
+        if (camera := self.pinholes.get(name)) is None:
+            return False
+        pixels = _GRID * (camera.width, camera.height) - 0.5
+        rays = np.column_stack([pixels, np.ones(len(pixels))]) @ np.linalg.inv(camera.k).T
+        points_m = _RANGE_M * rays / np.linalg.norm(rays, axis=1, keepdims=True)
+        seen: NDArray[np.bool_] = np.zeros(len(points_m), bool)
+        for other in working:
+            try:
+                other_from_own = self._relative_pose(other, name)
+            except TransformError:
+                continue
+            there_m = points_m @ other_from_own[:3, :3].T + other_from_own[:3, 3]
+            seen |= self.pinholes[other].pixels(there_m)[2]
+        return bool(seen.mean() >= _COVERED)
