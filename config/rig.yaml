@@ -11,6 +11,11 @@
     # The fixed TF frame, with z up. TF must lead from it to each camera's optical frame.
     world_frame: map
 
+    # A frame on the floor under the robot. Left out, it is base_footprint or base_link.
+    # base_frame: base_footprint
+    # Or, for fixed cameras and drones, the floor's height in the world frame.
+    # floor_z_m: 0.0
+
     # Temperature of the air and the surroundings. Left out, it is estimated from the images.
     # ambient_k: 293.6
 
@@ -43,6 +48,8 @@
         # gain: high
         # Added to the stamps; negative for a driver that stamps images as they arrive.
         # time_offset_s: -0.03
+        # If the robot may go on without this camera's view:
+        # required: false
 
     # sensing:
     #   # A depth image or point cloud, if the robot has one.

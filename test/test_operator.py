@@ -58,6 +58,17 @@ def test_the_model_does_not_bring_back_a_cleared_fire_until_a_camera_has_seen_it
     assert lethal(hazard_map, 5, 1.6)
 
 
+def test_a_stuck_pixel_that_ends_takes_the_models_copy_with_it_and_no_fire_behind_it():
+    pixel = somewhere(0.3, 15, power_w=150, extent=(0.04,) * 3)
+    copy, hidden = flame((8, 0, 0.5), 10, (0.1,) * 3, 600, flame=False), flame((12, 0, 0.5))
+    hazard_map, cold = HazardMap(CONFIG), sight(depth_m=np.nan)
+    for t_s in np.arange(0, 6, 0.1):
+        shown = [pixel] if t_s < 2 else []
+        hazard_map.update(report(t_s, *shown, sights=[cold], sender="detector"))
+        hazard_map.update(report(t_s, copy, hidden, sender="model"))
+    assert [lethal(hazard_map, x, 0) for x in (3, 8, 12)] == [False, False, True]
+
+
 def test_the_flux_map_is_the_inverse_square_law_with_no_margin():
     leaning = flame(velocity_m_s=np.array([0, 2.0, 0]))
     hazard_map = mapped(leaning, sights=[sight()], config=configured(margin_m=0.5))

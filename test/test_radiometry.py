@@ -240,7 +240,8 @@ def test_whatever_follows_a_good_picture_is_refused_or_keeps_its_order(preset, k
 @pytest.mark.parametrize("preset", ["a70", "ax5", "boson", "lepton"])
 def test_a_presets_gain_is_followed_there_and_back(preset, start):
     scales = {mode.gain: mode.kelvin_per_count for mode in PRESETS[preset].modes}
-    camera, room = meter(preset=preset), mottled()
+    confirmed = {"kelvin_per_count": scales["high"]} if start == "high" else {}
+    camera, room = meter(preset=preset, **confirmed), mottled()
     for seed, gain in enumerate([start, "high", "low", "low", "high", "low"]):
         scene = room + (flame(400) - 295) * (gain == "low")
         image, _ = camera.convert(counts(scene, scales[gain], seed=seed))

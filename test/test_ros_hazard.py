@@ -1,5 +1,6 @@
 """The hazard node as an operator, a planner and Nav2 meet it."""
 
+import os
 import time
 from dataclasses import replace
 
@@ -97,14 +98,13 @@ def test_an_operator_checks_tunes_clears_and_restarts(graph):
 
     graph.until(lambda: costs(graph, (5, 0)) == [100], lambda: send(FIRE))
     assert local.stop(graph.processes.pop("hazard")) == 0
-    assert [path.name for path in (graph.folder / "scenes").iterdir()] == [
-        "thermal4d.hazard@sources.previous"
-    ]
+    assert [path.suffix for path in (graph.folder / "scenes").iterdir()] == [".previous"]
 
 
 def test_only_the_same_runs_fires_are_resumed_and_a_damaged_file_is_an_error(graph):
     graph.start("hazard", run_id="a")
-    send, file = detector(graph), graph.folder / "scenes/thermal4d.hazard@sources"
+    domain = os.environ["ROS_DOMAIN_ID"]
+    send, file = detector(graph), graph.folder / f"scenes/thermal4d.hazard@sources{domain}"
     graph.until(lambda: file.exists() and b"detector" in file.read_bytes(), lambda: send(FIRE))
     whole = file.read_bytes()
     restart(graph, run_id="b")

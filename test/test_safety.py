@@ -103,6 +103,11 @@ def test_an_image_that_does_not_change_as_the_robot_moves_is_blind(motion):
     assert not outcome.beats_after(3)
 
 
+def test_a_crust_that_lands_on_a_slow_robots_lens_clears_no_fire():
+    trial = Trial(flames=(FIRE,), seconds=6, base=lambda t_s: placed(x=t_s / 7), has_depth=True)
+    assert is_marked(run(replace(trial, faults=(during(1.4, EVER, None, muddy),))))
+
+
 def test_a_splash_that_hides_only_the_fire_does_not_clear_it_but_its_going_out_does():
     def splash(shot):
         shot.kelvin[25:75, 40:90] = shot.random.normal(291, 0.05, (50, 50))

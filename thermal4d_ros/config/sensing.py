@@ -55,7 +55,7 @@ class CameraConfig(Section):
     `kelvin_per_count`, `offset_k` and `ceiling_k` override it."""
     gain: Literal["high", "low"] = "high"
     """The preset's gain mode that the camera starts in. Low gain reads hotter, less finely. A
-    switch to the other mode is followed, unless the camera has a scale of its own."""
+    switch to the other mode is followed, unless `kelvin_per_count` differs from the preset's."""
     planck_rbfo: tuple[float, ...] = ()
     """R, B, F and O of raw counts, instead of a scale: kelvin = B / ln(R / (count - O) + F)."""
     kelvin_per_count: PositiveFloat | None = None

@@ -21,6 +21,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.grid import Grid
 from thermal4d_ros.messages.outgoing import LATCHED_TOPICS, NAMESPACE, MessageSink
 from thermal4d_ros.messages.types import Message, serialize, typestore
+from thermal4d_ros.sensing.stats import RigStatus
 
 OUTPUTS = "outputs"
 _LATCHED = Qos(
@@ -61,17 +62,26 @@ class OutputBag(MessageSink):
         with self._lock:
             self._writer.close()
 
+    def rig_status(self, status: RigStatus) -> None:
+        """A rig that never could see then shows in `ros2 bag info` as a heartbeat of 0 messages."""
+        super().rig_status(status)
+        with self._lock:
+            self._connect("heartbeat", "sensor_msgs/msg/PointCloud2")
+
     def _write(self, topic: str, stamp_ns: int, message: Message) -> None:
         data = serialize(message)
         with self._lock:
-            if topic not in self._connections:
-                self._connections[topic] = self._writer.add_connection(
-                    posixpath.join(NAMESPACE, topic),
-                    message.__msgtype__,
-                    typestore=typestore(),
-                    offered_qos_profiles=[_LATCHED] if topic in LATCHED_TOPICS else [],
-                )
-            self._writer.write(self._connections[topic], stamp_ns, data)
+            self._writer.write(self._connect(topic, message.__msgtype__), stamp_ns, data)
+
+    def _connect(self, topic: str, msgtype: str) -> Connection:
+        if topic not in self._connections:
+            self._connections[topic] = self._writer.add_connection(
+                posixpath.join(NAMESPACE, topic),
+                msgtype,
+                typestore=typestore(),
+                offered_qos_profiles=[_LATCHED] if topic in LATCHED_TOPICS else [],
+            )
+        return self._connections[topic]
 
 
 def recorded_hazard(folder: Path, start_ns: int, end_ns: int) -> Grid | None:

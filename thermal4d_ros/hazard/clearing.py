@@ -1,4 +1,4 @@
-"""What an operator has cleared, which the model must not bring back from its own memory."""
+"""What was cleared by hand or has proved false, which the model must not bring back."""
 
 import math
 from collections import deque
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from thermal4d_ros.hazard.grouping import Source, meet
 from thermal4d_ros.hazard.sources import MODEL, along, between, part_of
+from thermal4d_ros.hazard.tentative import ALIKE
 
 _MOST_KEPT = 4096
 
@@ -16,6 +17,12 @@ def is_within(source: Source, centre_m: tuple[float, float], radius_m: float) ->
     near_m, far_m = ((x_m, y_m, 0.0) for x_m, y_m, _ in source.ends_m)
     closest_m = between(near_m, far_m, min(max(along(centre, near_m, far_m), 0), 1))
     return math.dist(closest_m, centre) <= radius_m
+
+
+def is_made_by(source: Source, point: Source) -> bool:
+    """Whether a source lies on a point's ray, and is no stronger than that would be there."""
+    ((gap, power),) = meet(point, [source])
+    return gap < 1 and power <= ALIKE
 
 
 class Cleared:

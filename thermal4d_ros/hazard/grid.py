@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.clearing import Cleared, is_within
+from thermal4d_ros.hazard.clearing import Cleared, is_made_by, is_within
 from thermal4d_ros.hazard.costs import GRADED, HARMLESS
 from thermal4d_ros.hazard.drawing import Drawing
 from thermal4d_ros.hazard.grouping import Source, ground_under, group
@@ -16,7 +16,7 @@ from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import UNSEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource, Peak
 from thermal4d_ros.hazard.senders import REDRAW_S, Sender, Senders
-from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, part_of
+from thermal4d_ros.hazard.sources import JUMP, MODEL, Emitter, HeatSources, part_of
 from thermal4d_ros.hazard.validation import check_known, check_sources
 from thermal4d_ros.hazard.way_out import WayOut
 from thermal4d_ros.sensing.frame import Floor
@@ -185,7 +185,8 @@ class HazardMap:
             for other in self._senders.by_name.values():
                 if sources.sights:
                     other.memory.watch(sources.sights, now_ns, sender.unwatched_s, seen)
-                other.memory.release()
+                for false_point in other.memory.release():
+                    self._retract(false_point)
             sender.unwatched_s = 0.0
             news += self._reshade(sender)
         self._take_changes()
@@ -280,6 +281,13 @@ class HazardMap:
                     f"trace in the hazard map: {cause}"
                 )
         return ""
+
+    def _retract(self, false_point: Source) -> None:
+        """The model may have learned a stuck pixel as a hot surface, and would repeat it."""
+        self._cleared.add([false_point])
+        for name, sender in self._senders.by_name.items():
+            if part_of(name) == MODEL:
+                sender.memory.forget(lambda source: is_made_by(source, false_point))
 
     def _floor_of(self, robot: str) -> Floor:
         return self._floors.get(robot) or Floor.level(self._config.floor_z_m)

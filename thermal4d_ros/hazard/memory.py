@@ -166,9 +166,12 @@ class Memory:
                 self._drop(fire, peak)
         return forgotten
 
-    def release(self) -> None:
-        """Drop the peaks, and the ends of intervals, that are no longer held."""
-        hold_s = self._hazard.hold_s
+    def release(self) -> list[Source]:
+        """Drop the peaks, and the ends of intervals, that are no longer held.
+
+        Returns the points among them that have proved false, as a stuck pixel does.
+        """
+        hold_s, false_points = self._hazard.hold_s, []
         for peak, fire in list(self._leaving.items()):
             # A peak also stands for the lesser ones of the next quarter of a hold.
             if max(self.time_s - peak.time_s, *peak.plain_s.tolist()) < 1.25 * hold_s:
@@ -176,10 +179,13 @@ class Memory:
             del self._leaving[peak]
             left = (peak.plain_s < hold_s).nonzero()[0].tolist()
             was_false = not peak.is_confirmed and peak.gone_s >= hold_s / 4
+            if was_false and not can_last(peak.source):
+                false_points.append(peak.source)
             if was_false or peak.superseded or not left or left[0] >= peak.open_count:
                 self._drop(fire, peak)
             elif trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2)):
                 self._refit(fire, peak)
+        return false_points
 
     def watch(
         self, sights: Sequence[Sight], now_ns: int, elapsed_s: float, seen: Mapping[Fire, Source]

@@ -33,6 +33,7 @@ from thermal4d_ros.ros.wire import (
     resolved,
     responder,
 )
+from thermal4d_ros.text import printable
 
 CHANGEABLE = tuple(
     f"hazard.{name}"
@@ -116,13 +117,18 @@ class HazardNode(Thermal4dNode):
 
     def _resume(self) -> None:
         try:
-            if (saved := self._file.read()) is not None:
-                known = known_sources.from_bytes(saved[1], self.config.world_frame)
-                self._map.restore(known)
-                self._file.resumed = len({(source.sender, source.fire) for source in known})
-                self.change(saved[0])
+            if (saved := self._file.read()) is None:
+                return
+            known = known_sources.from_bytes(saved[1], self.config.world_frame)
+            self._map.restore(known)
         except InputError as error:
             self._file.refuse(error)
+            return
+        self._file.resumed = len({(source.sender, source.fire) for source in known})
+        try:
+            self.change(saved[0])
+        except InputError as error:
+            self.get_logger().warning(printable(f"changed parameters are not resumed: {error}"))
 
     def _on_rig(self, message: Message) -> None:
         try:

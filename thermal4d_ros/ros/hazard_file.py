@@ -24,9 +24,10 @@ class HazardFile:
     """
 
     def __init__(self, config: Config, node: str, run_id: str, domain_id: int) -> None:
-        self.path = config.outputs.scene_dir.expanduser() / f"{node_stem(node)}@sources"
+        # A simulation in another domain has a node of the same name, and must keep to its own file.
+        self.path = config.outputs.scene_dir.expanduser() / f"{node_stem(node)}@sources{domain_id}"
         self._run_id = run_id
-        self._claim = [run_id, domain_id, config.world_frame, config.hazard.robot]
+        self._claim = [run_id, config.world_frame, config.hazard.robot]
         self._writer = ThreadPoolExecutor(1)
         self._content: bytes | None = None
         self._is_written, self._written_s = True, 0.0

@@ -24,6 +24,7 @@ _PASSING_NS = 1_000_000_000  # a patch that is obscured for less is the parallax
 _MEMORY_NS = 5_000_000_000  # over longer, a room's contrast and a still robot's pose both drift
 _STEP_M, _STEP_RAD = 0.1, math.radians(3)  # a motion after which a view is no longer the same
 _MOVE_M, _MOVE_RAD = 0.5, math.radians(8)  # more than localisation corrects at once
+_SUSPECT_MOTION = 0.3  # of that, from which an image that has not changed proves nothing
 _WALL_M = 1.5  # a solid that the depth shows this near may fill the view
 _PAST_A_WALL_M, _PAST_A_WALL_RAD = 5.0, math.radians(120)  # no wall fills the view for so long
 
@@ -61,7 +62,7 @@ class LensWatch:
     def restart(self) -> None:
         """Forget the earlier views, because their poses no longer compare with the next."""
         self._recent: _Texture | None = None
-        self._unmoved: _Texture | None = None
+        self._unchanged: _Texture | None = None
         self._first_plain: Frame | None = None
 
     def check(self, frame: Frame) -> Frame:
@@ -71,10 +72,11 @@ class LensWatch:
         if self._needed_k.shape != now.amount_k.shape:
             self._needed_k = np.zeros_like(now.amount_k)
             self.restart()
-        obscured = self._find_lost(now)
+        obscured, motion = self._find_lost(now), self._unchanged_over(now)
+        self._stuck = motion >= 1
+        obscured |= motion > 0
         if not (obscured.any() and 0 < self._clear_ns <= frame.stamp_ns):
             self._clear_ns = frame.stamp_ns
-        self._stuck = self._is_stuck(now)
         is_plain = not (now.amount_k > now.noise_k).any() and not self._shows_heat(frame)
         self._first_plain = (self._first_plain or frame) if is_plain else None
         self._no_wall = self._first_plain is not None and (
@@ -93,7 +95,7 @@ class LensWatch:
             self.problem = "its image has no texture, as before a plain wall, so it clears no fire"
         elif frame.stamp_ns - self._clear_ns > _PASSING_NS:
             share = obscured.mean()
-            self.problem = f"{share:.0%} of its image has lost its texture: is the lens dirty?"
+            self.problem = f"{share:.0%} of its image does not show the scene: is the lens dirty?"
         else:
             self.problem = ""
         return replace(frame, obscured=obscured | is_plain | bool(blindness), blind=bool(blindness))
@@ -128,19 +130,21 @@ class LensWatch:
         # Texture is a local mean, so a loss shows only two cells inside the patch that causes it.
         return np.asarray(cv2.dilate(obscured.view(np.uint8), np.ones((5, 5), np.uint8)), bool)
 
-    def _is_stuck(self, now: _Texture) -> bool:
-        """Whether the texture stays where it is in the image although the camera moves."""
-        earlier = self._unmoved
-        if earlier is None:
-            self._unmoved = now
-            return False
+    def _unchanged_over(self, now: _Texture) -> float:
+        """The motion that should have changed the image and has not. It is clear from 1 on."""
+        earlier = self._unchanged = self._unchanged or now
         change_k = _local_mean(abs(now.detail_k - earlier.detail_k))
+        if (change_k > earlier.amount_k / 2).mean() > 0.25:
+            self._unchanged = now
+            return 0.0
         if self._stuck:
-            return bool((change_k > earlier.amount_k / 2).mean() < 0.25)
+            return 1.0
         moved_m, turned_rad = _motion(earlier.frame, now.frame)
-        if moved_m < _MOVE_M and turned_rad < _MOVE_RAD:
-            self._unmoved = earlier if _is_recent(earlier, now) else now
-            return False
+        motion = max(moved_m / _MOVE_M, turned_rad / _MOVE_RAD)
+        if motion < 1 and not _is_recent(earlier, now):
+            self._unchanged = now
+        if motion < _SUSPECT_MOTION:
+            return 0.0
         # The scene is taken to be far away, where a motion changes the image least.
         height_m = now.frame.world_from_camera[2, 3] - now.frame.floor_or(self.config).z_m
         far_m = max(self.config.hazard.max_range_m, 4 * height_m)
@@ -148,8 +152,7 @@ class LensWatch:
         expected_k = _local_mean(abs(moved_k - earlier.detail_k))
         telling = expected_k > 2 * now.noise_k
         unchanged = change_k[telling] < np.maximum(_LOST * expected_k[telling], now.noise_k)
-        self._unmoved = now
-        return bool(telling.mean() > 0.25 and unchanged.mean() > 0.9)
+        return motion if telling.mean() > 0.25 and unchanged.mean() > 0.9 else 0.0
 
 
 def _texture(frame: Frame, config: Config) -> _Texture | None:

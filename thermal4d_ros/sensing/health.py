@@ -18,7 +18,7 @@ from thermal4d_ros.sensing.posing import Poser
 from thermal4d_ros.sensing.stats import RigStatus, SensingStats
 from thermal4d_ros.sensing.transforms import Pose, TransformTree
 
-_SAME_MOMENT_NS = 500_000_000  # within which another camera's frame is a witness
+_SAME_MOMENT_NS = 500_000_000  # within which frames show the same state of things
 
 
 @dataclass(eq=False)
@@ -50,6 +50,7 @@ class RigHealth:
         }
         self._floors = FloorFinder(config, transforms, stats)
         self._coverage = Coverage(cameras, self._relative_pose)
+        self._recent: list[tuple[int, Floor]] = []
         self._map_jumps = 0
 
     def reconfigure(self, config: Config) -> None:
@@ -71,7 +72,7 @@ class RigHealth:
         self._coverage.pinholes.setdefault(camera.name, camera)
 
     def mask_defects(self, raw: Frame, lens: Lens, window: Window) -> None:
-        """Make the stuck pixels of a lens's own frame unknown, in place."""
+        """Take the stuck pixels out of a lens's own frame, in place."""
         name, problem = raw.camera.name, ""
         watched = self._cameras[name]
         witnesses = [
@@ -124,9 +125,12 @@ class RigHealth:
     def judge(self, frames: list[Frame]) -> None:
         """Bring `stats.rig` up to date with a set that goes to the detector."""
         self._coverage.note(frames)
-        floors = [frame.floor for frame in frames if frame.floor is not None]
-        earlier = self._stats.rig.floor if self._stats.rig is not None else None
         stamp_ns = max(frame.stamp_ns for frame in frames)
+        # Over several sets, or the bounds would swing with the cameras that each one holds.
+        self._recent = [f for f in self._recent if 0 <= stamp_ns - f[0] < _SAME_MOMENT_NS]
+        self._recent += [(stamp_ns, frame.floor) for frame in frames if frame.floor is not None]
+        floors = [floor for _, floor in self._recent]
+        earlier = self._stats.rig.floor if self._stats.rig is not None else None
         self._stats.rig = RigStatus(stamp_ns, self._fault(), _widest(floors) if floors else earlier)
 
     def _fault(self) -> str:

@@ -51,7 +51,10 @@ class Radiometer:
                 f"not known: {self._remedy}, or set camera.{name}.kelvin_per_count"
             )
         by_gain = {mode.gain: mode for mode in self._all_modes if mode.gain}
-        can_follow = len(by_gain) == 2 and not self._own_scale
+        can_follow = len(by_gain) == 2 and not camera.planck_rbfo
+        # A scale that is set only to confirm the preset's leaves the other gain's as it is.
+        if can_follow and camera.kelvin_per_count:
+            can_follow = camera.kelvin_per_count == by_gain[camera.gain].kelvin_per_count
         self._follow_gain = GainFollower(by_gain, camera.gain) if can_follow else None
         # Raw counts follow radiance, so the same change of gain moves their kelvin far less.
         self._gain_watch = GainWatch(name, 1.15 if camera.planck_rbfo else 1.6)
@@ -120,7 +123,7 @@ class Radiometer:
                 f"{camera.preset} does not describe: {self._remedy}, or set {own_scale}"
             )
         mode = mode or next(iter(self._modes), Mode(self._config.kelvin_per_count or 1.0))
-        if self._own_scale:
+        if self._own_scale and self._gain == camera.gain:
             scale = camera.kelvin_per_count or mode.kelvin_per_count
             # Another scale means another gain mode, which has another ceiling.
             ceiling_k = mode.ceiling_k if scale == mode.kelvin_per_count else None
@@ -185,7 +188,8 @@ class Radiometer:
                 f"on something of known temperature, then set camera.{name}.kelvin_per_count"
             )
         if self._gain != self._camera.gain:
-            self.doubt = "; ".join(filter(None, [f"it is in {self._gain} gain now", self.doubt]))
+            unverified = f", whose {mode.unverified} is unverified" if mode.unverified else ""
+            self.doubt = f"it is in {self._gain} gain now{unverified}"
         if (least_k := samples_k.min(initial=np.inf, where=usable)) > 373 and usable.any():
             self.doubt = f"all that it sees is over {least_k:.0f} K: is its scale right?"
 

@@ -36,7 +36,7 @@ class SensingStats:
     clipped_share: dict[str, float] = field(default_factory=dict)
     """Of the pixels of each camera's latest picture, those at its ceiling."""
     stuck_pixels: dict[str, int] = field(default_factory=dict)
-    """Those that were made unknown in each camera's latest picture."""
+    """Those that were left out of each camera's latest picture."""
     sets: int = 0
     """Sets of frames handed on."""
     sets_lost: int = 0
