@@ -146,8 +146,18 @@ def test_the_rigs_status_gives_the_floor_and_stops_the_heartbeat(graph):
     graph.more("heartbeat", meanwhile=lambda: report("", 4))
 
 
-def test_the_heartbeat_waits_until_each_costmap_takes_the_mask_and_shows_its_fires(graph):
-    """The costmap node here has the names and topics of Nav2's."""
+def test_the_heartbeat_waits_until_each_costmap_takes_the_mask_and_shows_its_fires(
+    graph, monkeypatch
+):
+    """The costmap node here has the names and topics of Nav2's, and the package is Kilted's."""
+    share = graph.folder / "nav2/share"
+    for path in (
+        "ament_index/resource_index/packages/nav2_costmap_2d",
+        "nav2_costmap_2d/package.xml",
+    ):
+        (share / path).parent.mkdir(parents=True)
+        (share / path).write_text("<package><version>1.4.2</version></package>")
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(share.parent), prepend=os.pathsep)
     graph.start("hazard", **PATIENT, **{"hazard.nav2": True})
     send, costmap = detector(graph), Node("global_costmap", namespace="/global_costmap")
     costmap.create_subscription(PointCloud2, "/thermal4d/heartbeat", lambda _: None, 1)
@@ -159,8 +169,10 @@ def test_the_heartbeat_waits_until_each_costmap_takes_the_mask_and_shows_its_fir
         show.publish(serialize(occupancy_grid(replace(grid, stamp_ns=now_ns(graph)), "map")))
 
     try:
-        graph.until(lambda: "does not subscribe" in graph.state("hazard"), lambda: run(100))
+        graph.until(lambda: "does not subscribe" in graph.state("hazard"), lambda: send(FIRE))
         costmap.create_subscription(OccupancyGrid, "/thermal4d/hazard_map", lambda _: None, LATCHED)
+        graph.until(lambda: "Nav2 1.4.2" in graph.state("hazard"), lambda: send(FIRE))
+        graph.until(lambda: graph.state("hazard") == "fresh", lambda: run(100))
         graph.until(lambda: "lacks lethal cells" in graph.state("hazard"), lambda: run(0))
         graph.until(lambda: graph.state("hazard") == "fresh", lambda: run(100))
         assert graph.heard.last("hazard_map").info.width >= 400

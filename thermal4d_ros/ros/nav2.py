@@ -5,9 +5,12 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
+from ament_index_python.packages import PackageNotFoundError, get_package_share_directory
 from nav_msgs.msg import OccupancyGrid
 from numpy.typing import NDArray
 
@@ -24,6 +27,7 @@ _MOST_POINTS = 2000
 _MOST_MISSING = 0.02  # of the lethal cells, for the rounding at their rim
 _BORDER_M = 1.0  # of a rolling costmap, which the filter has yet to paint
 _INSCRIBED = 99  # in a published costmap: within the robot's radius of a lethal cell
+_FIRST_FIXED = {(1, 1): 20, (1, 3): 10, (1, 4): 3}  # patch releases; all from 1.5 on are
 _REPEAT_S = 10.0
 _MOVED_M, _LOCAL_M = 0.2, 6.0  # a local costmap is blank where it rolls to, until the next mask
 
@@ -47,6 +51,8 @@ class CostmapWatch:
         self._node = node
         self._costmaps: dict[str, _Costmap] = {}
         self._mask_has_readers = False
+        # A build from a branch can have the fix and an old number, so it gets to prove itself.
+        self._unproven_version = _version_that_ignores_masks()
         # When a mask was made, and [N, 2] of its lethal places that have been lethal ever since.
         self._lethal: deque[tuple[float, NDArray[np.float64]]] = deque()
         self._sent: tuple[float, Grid, tuple[float, float] | None] | None = None
@@ -68,6 +74,11 @@ class CostmapWatch:
                     f"{name} lacks lethal cells of hazard_map: Nav2 must be 1.1.20, 1.3.10 or "
                     "later, and not 1.4.0 to 1.4.2. See docs/nav2.md"
                 )
+        if self._unproven_version and self._lethal and len(self._lethal[-1][1]):
+            return (
+                f"Nav2 {self._unproven_version} does not redraw a costmap for a new mask, and none "
+                "has shown the fire so far. See docs/nav2.md"
+            )
         if self._node.config.hazard.nav2 and not self._mask_has_readers:
             return f"nothing subscribes to hazard_map: is Nav2 running, and {advice}"
         return ""
@@ -140,3 +151,17 @@ class CostmapWatch:
         cells = np.frombuffer(grid.data, np.int8).reshape(info.height, info.width)
         missing = np.count_nonzero(lattice.at(cells, points_m, 0) < _INSCRIBED)
         costmap.misses = costmap.misses + 1 if missing > _MOST_MISSING * len(points_m) else 0
+        if len(points_m) and not costmap.misses:
+            self._unproven_version = ""
+
+
+def _version_that_ignores_masks() -> str:
+    """The version of this machine's Nav2, if its keepout filter has that fault. Otherwise empty."""
+    try:
+        manifest = Path(get_package_share_directory("nav2_costmap_2d"), "package.xml")
+    except PackageNotFoundError:
+        return ""
+    version = ElementTree.parse(manifest).findtext("version", "").strip()
+    major, minor, patch = map(int, version.split("."))
+    is_fixed = (major, minor) >= (1, 5) or patch >= _FIRST_FIXED.get((major, minor), math.inf)
+    return "" if is_fixed else version
