@@ -42,7 +42,8 @@ def longest_pause_s(outcome, end_s):
     return np.diff([0, *(beat_s for beat_s, _ in outcome.beats), end_s]).max()
 
 
-@pytest.mark.parametrize("seed", range(40))
+# The later seeds found faults: drift taken for parallax, and garbled rows at a bad moment.
+@pytest.mark.parametrize("seed", [*range(40), 240, 332, 420, 615, 900])
 def test_on_a_random_rig_every_fire_is_lethal_or_the_heartbeat_has_stopped(seed):
     assert violations(seed) == []
 

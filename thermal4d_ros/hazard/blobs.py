@@ -36,6 +36,8 @@ class Outline(NamedTuple):
     """Radiance above ambient times solid angle: falls with the square of the range."""
     cut: float
     """0 if whole, up to 1 where the picture's edge runs through its full width."""
+    floor_z_m: float
+    """Under the camera; 0 if that is not known."""
 
 
 class _Levels(NamedTuple):
@@ -83,7 +85,8 @@ class Blob:
         self.cut: float = min(1.0, edge_sr / signal_sr * math.sqrt(width * height))
         self.partial = self.cut > 0.2
         """Whether more than a wisp leaves the picture."""
-        self.outline = Outline(view, (x, y), (width, height), signal_sr, self.cut)
+        floor_z_m = frame.floor.z_m if frame.floor else 0.0
+        self.outline = Outline(view, (x, y), (width, height), signal_sr, self.cut, floor_z_m)
         self.size_rad = (width / frame.camera.fx, height / frame.camera.fy)
         self.axes: list[list[float]] = view[:3].tolist()
         self.eye_m: Point = (self.axes[0][3], self.axes[1][3], self.axes[2][3])

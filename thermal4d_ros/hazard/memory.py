@@ -24,7 +24,7 @@ from thermal4d_ros.hazard.lattice import STILL, Box, Sides, around, union
 from thermal4d_ros.hazard.peaks import KnownSource, Peak, excess_m, lean_m, make_peak, slack_m, trim
 from thermal4d_ros.hazard.sights import look_up
 from thermal4d_ros.hazard.sources import LASTING_S, Sight
-from thermal4d_ros.hazard.tentative import ALIKE, can_last, is_reported, rays_read_cold
+from thermal4d_ros.hazard.tentative import ALIKE, MISSES, can_last, is_reported, rays_read_cold
 from thermal4d_ros.sensing.frame import Floor
 
 MAX_FIRES = 4096
@@ -178,7 +178,7 @@ class Memory:
                 continue
             del self._leaving[peak]
             left = (peak.plain_s < hold_s).nonzero()[0].tolist()
-            was_false = not peak.is_confirmed and peak.gone_s >= hold_s / 4
+            was_false = not peak.is_confirmed and peak.misses >= MISSES
             if was_false and not can_last(peak.source):
                 false_points.append(peak.source)
             if was_false or peak.superseded or not left or left[0] >= peak.open_count:
@@ -198,7 +198,7 @@ class Memory:
         eyes = [around(s.view[0, 3], s.view[1, 3], 2 * hazard.max_range_m) for s in sights]
         fires = self.within(union(eyes))
         peaks = [(f, peak) for f in fires for peak in f.peaks if peak.watched_ns < now_ns]
-        self._watch_tentative(peaks, sights, elapsed_s, list(seen.values()))
+        self._watch_tentative(peaks, sights, list(seen.values()))
         sights = [sight for sight in sights if sight.has_depth]
         if not (peaks and sights):
             return
@@ -222,19 +222,15 @@ class Memory:
             peak.watched_ns, self._leaving[peak] = now_ns, fire
 
     def _watch_tentative(
-        self,
-        peaks: list[tuple[Fire, Peak]],
-        sights: Sequence[Sight],
-        elapsed_s: float,
-        sources: list[Source],
+        self, peaks: list[tuple[Fire, Peak]], sights: Sequence[Sight], sources: list[Source]
     ) -> None:
         for fire, peak in peaks:
             if peak.is_confirmed:
                 continue
             if is_reported(peak, sources):
-                peak.gone_s = 0.0
+                peak.misses = 0
             elif rays_read_cold(peak, sights, sources):
-                peak.gone_s += min(elapsed_s, self._hazard.hold_s / 8)  # so it takes two images
+                peak.misses += 1
                 self._leaving[peak] = fire
 
     def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:

@@ -23,8 +23,8 @@ class Glimpse(NamedTuple):
     """How one camera saw a peak."""
 
     eye_m: Point
-    reach_m: float
-    """The depth that it saw to, that way. NaN if unknown, and infinite for a located source."""
+    reach_m: NDArray[np.float64]
+    """[parts] the depth that it saw to, towards each. NaN if unknown; infinite if located."""
 
 
 class KnownSource(NamedTuple):
@@ -66,8 +66,8 @@ class Peak:
     """By the name of each camera that saw it."""
     lasted_s: float = 0.0
     """For how long its source has shown at about this strength."""
-    gone_s: float = 0.0
-    """For how long its own rays have read cold since, while it is not confirmed."""
+    misses: int = 0
+    """How many times its own rays have read cold since, while it is not confirmed."""
     credit: float = 1.0
     """The strongest that the source has been without a plain view since, over this."""
     superseded: bool = False
@@ -111,20 +111,21 @@ def make_peak(
     # A partial view's power may have been doubled for what it missed.
     credit = 0.5 if source.whole.partial else 1.0
     plain_s = np.zeros(len(scales))
-    glimpses = _glimpses(source, strongest, sights)
+    glimpses = _glimpses(source, sights)
     fields = source, time_s, ahead_m, box, scales, places_m, plain_s, open_count, now_ns, floor_m
     return Peak(*fields, glimpses, credit=credit)
 
 
-def _glimpses(source: Source, part: Emitter, sights: tuple[Sight, ...]) -> dict[str, Glimpse]:
+def _glimpses(source: Source, sights: tuple[Sight, ...]) -> dict[str, Glimpse]:
     eye_m, glimpses = source.whole.seen_from_m, {}
+    places_m = np.array([part.position_m for part in source.parts])
     for sight in sights:
-        pose = sight.view[:3]
-        if eye_m is not None and math.dist(pose[:, 3], eye_m) >= _SAME_EYE_M:
-            continue
-        if sight.camera.pixels((part.position_m - pose[:, 3])[None] @ pose[:, :3])[2][0]:
-            reach_m = math.inf if eye_m is None else look_up(sight, part.position_m[None])[1][0]
-            glimpses[sight.camera.name] = Glimpse(tuple(pose[:, 3].tolist()), float(reach_m))
+        is_own = eye_m is None or math.dist(sight.view[:3, 3], eye_m) < _SAME_EYE_M
+        if is_own and sight.in_view(places_m).any():
+            reach_m = (
+                np.full(len(places_m), np.inf) if eye_m is None else look_up(sight, places_m)[1]
+            )
+            glimpses[sight.camera.name] = Glimpse(tuple(sight.view[:3, 3].tolist()), reach_m)
     return glimpses
 
 

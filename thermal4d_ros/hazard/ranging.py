@@ -16,6 +16,7 @@ Interval = tuple[float, float]
 
 NEAREST_M = 0.3
 _DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
+_LEVEL_M = 0.04  # twice the noise in a pose's height
 _WANDER = 0.25  # of its size, by which a flame's centre moves from puff to puff
 _RANGES_M = np.geomspace(NEAREST_M, 200.0, 640)  # 1% apart
 ANYWHERE: Interval = (NEAREST_M, float("inf"))
@@ -37,6 +38,8 @@ def across_cameras(blob: Blob, other: Blob) -> Interval | None:
 
 def across_time(blob: Blob, earlier: Sequence[Outline], flame: bool) -> Interval | None:
     """The ranges that agree with this camera's earlier sightings, if the source stood still."""
+    # A change of the floor's height may be drift, which would pass for parallax.
+    earlier = [o for o in earlier if abs(o.floor_z_m - blob.outline.floor_z_m) < _LEVEL_M]
     if not earlier:
         return None
     misfits = [_misfit(blob, other, _WANDER if flame else 0.05, math.inf) for other in earlier]

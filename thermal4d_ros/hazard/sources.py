@@ -129,6 +129,10 @@ class Sight:
         """Its pose and intrinsics."""
         return view_of(self.camera, self.world_from_camera)
 
+    def in_view(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """[N] whether [N, 3] points lie within its picture."""
+        return self.camera.pixels((points_m - self.view[:3, 3]) @ self.view[:3, :3])[2]
+
     @cached_property
     def has_depth(self) -> bool:
         """Whether it knows how far it saw in any cell."""

@@ -18,7 +18,10 @@ from thermal4d_ros.hazard.sources import Sight
 ALIKE = 2.0
 """Factor within which two powers are puffs of one fire. A stronger flare must last by itself, and
 a source that looks weaker may be partly hidden."""
+MISSES = 2
+"""Images that must show a source gone. One may be faulty, and more may not come in a turn."""
 _POINT_RAD = 0.025  # three pixels of a small camera; the sun is 0.009
+_ALONG = np.linspace(0, 1, 12) ** 2  # of a range interval; parallax is largest at its near end
 _SAME_VIEW_M = 1.5  # that a camera may have moved, and still be looking along the same rays
 
 
@@ -36,20 +39,23 @@ def is_reported(peak: Peak, sources: Sequence[Source]) -> bool:
 
 
 def rays_read_cold(peak: Peak, sights: Sequence[Sight], weaker: Sequence[Source]) -> bool:
-    """Whether a camera that saw the peak has a clear view its way, with only `weaker` in it."""
-    places_m = peak.places_m[: peak.open_count].reshape(-1, 3)
-    for sight in sights:
-        if (glimpse := peak.glimpses.get(sight.camera.name)) is None:
-            continue
-        if (moved_m := math.dist(glimpse.eye_m, sight.view[:3, 3])) > _SAME_VIEW_M:
-            continue
-        in_view = sight.camera.pixels((places_m - sight.view[:3, 3]) @ sight.view[:3, :3])[2]
-        depth_m, reached_m, cold = look_up(sight, places_m)
-        # NaN is an unknown depth, then or now, and hides nothing.
-        hidden = reached_m < np.minimum(depth_m, glimpse.reach_m - moved_m) - slack_m(peak.source)
-        clear = ~hidden & (cold | _is_covered(places_m, sight, weaker))
-        if in_view[-2:].any() and clear[in_view].all():
-            return True
+    """Whether a camera that saw the peak has a clear view its way, with only `weaker` in it.
+
+    If that camera has failed since, one beside it stands in.
+    """
+    ends_m = np.array([part.ends_m for part in peak.source.parts])
+    places_m = (ends_m[:, :1] + _ALONG[:, None] * (ends_m[:, 1:] - ends_m[:, :1])).reshape(-1, 3)
+    for camera, glimpse in peak.glimpses.items():
+        for sight in [sight for sight in sights if sight.camera.name == camera] or sights:
+            if (moved_m := math.dist(glimpse.eye_m, sight.view[:3, 3])) > _SAME_VIEW_M:
+                continue
+            depth_m, reached_m, cold = look_up(sight, places_m)
+            # NaN is an unknown depth, then or now, and hides nothing.
+            open_m = np.minimum(depth_m, glimpse.reach_m.repeat(len(_ALONG)) - moved_m)
+            hidden = reached_m < open_m - slack_m(peak.source)
+            clear = ~hidden & (cold | _is_covered(places_m, sight, weaker))
+            if sight.in_view(ends_m[:, 1]).mean() >= 0.5 and clear[sight.in_view(places_m)].all():
+                return True
     return False
 
 

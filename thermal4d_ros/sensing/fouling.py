@@ -20,6 +20,7 @@ _NOISIEST_K = 0.1  # an uncooled sensor's noise is no more
 _WARM_K = 5.0  # above the background: people and plumes, whose texture comes and goes
 _LOST, _BACK = 0.2, 0.35  # shares of its texture at which a cell is obscured, and clear again
 _BLIND_AT_REST, _BLIND_MOVING = 0.4, 0.6  # of the image; a moving camera also meets new walls
+_SPLASH_NS = 500_000_000  # in which that much is lost: water takes a few frames to run down
 _PASSING_NS = 1_000_000_000  # a patch that is obscured for less is the parallax at an edge
 _MEMORY_NS = 5_000_000_000  # over longer, a room's contrast and a still robot's pose both drift
 _STEP_M, _STEP_RAD = 0.1, math.radians(3)  # a motion after which a view is no longer the same
@@ -62,6 +63,7 @@ class LensWatch:
     def restart(self) -> None:
         """Forget the earlier views, because their poses no longer compare with the next."""
         self._recent: _Texture | None = None
+        self._losses: list[tuple[int, NDArray[np.bool_]]] = []
         self._unchanged: _Texture | None = None
         self._first_plain: Frame | None = None
 
@@ -119,7 +121,13 @@ class LensWatch:
             )
             needed_k = np.clip(_BACK * expected_k, now.noise_k, _AMPLE_K)
             self._needed_k[lost] = needed_k[lost]
-            share = lost.sum() / max(np.count_nonzero(~np.isnan(now.amount_k)), 1)
+            since_ns = now.frame.stamp_ns - _SPLASH_NS
+            self._losses = [loss for loss in self._losses if loss[0] > since_ns]
+            self._losses.append((now.frame.stamp_ns, lost))
+            lately = np.logical_or.reduce([cells for _, cells in self._losses]) & (
+                self._needed_k > 0
+            )
+            share = lately.sum() / max(np.count_nonzero(~np.isnan(now.amount_k)), 1)
             self._covered |= bool(share >= (_BLIND_AT_REST if is_at_rest else _BLIND_MOVING))
             # Keeping a view for as long as it holds also shows a lens that fogs slowly.
             if motion[0] < _STEP_M and motion[1] < _STEP_RAD and _is_recent(recent, now):
