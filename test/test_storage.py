@@ -1,15 +1,25 @@
 """Scenes that save and load, and their history."""
 
 import copy
-from dataclasses import replace
+import json
+from dataclasses import fields, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from thermal4d_ros import InputError, Reconstructor, load_scene
+from thermal4d_ros import Camera, InputError, Reconstructor, load_scene
+from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.scene import keys
+from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import History
+from thermal4d_ros.scene.movers import Departed, Movers
+from thermal4d_ros.scene.scale import ValueScale
+from thermal4d_ros.scene.scene import Basis
+from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.scene.tensor_files import read_tensors
 from thermal4d_ros.sim.rigs import Ring
 from thermal4d_ros.sim.simulation import Simulation
 
@@ -121,3 +131,43 @@ def test_what_is_not_a_scene_is_neither_read_nor_overwritten(recorded, tmp_path)
         with pytest.raises(InputError, match="not a scene"):
             action(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["manifest.json"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "table"),
+    [
+        (Surfaces, keys.SURFACES),
+        (Movers, keys.MOVERS),
+        (Departed, keys.DEPARTED),
+        (Transients, keys.FLAMES),
+        (Emitter, keys.EMITTER),
+        (Camera, keys.CAMERA),
+        (Basis, keys.BASIS),
+        (ValueScale, keys.SCALE),
+    ],
+)
+def test_every_field_has_a_key(kind, table):
+    assert sorted(table.values()) == sorted(field.name for field in fields(kind))
+
+
+def test_a_version_1_scene_is_saved_again_under_all_of_its_keys(tmp_path):
+    def names(value, path=""):
+        if isinstance(value, dict):
+            return {n for k, v in value.items() for n in {f"{path}/{k}", *names(v, f"{path}/{k}")}}
+        return (
+            {n for item in value for n in names(item, path)} if isinstance(value, list) else set()
+        )
+
+    def keys_in(folder):
+        manifest = json.loads((folder / "manifest.json").read_text())
+        found = names(manifest)
+        for part, name in [*manifest["files"].items(), ("history", manifest["history"][0][1])]:
+            found |= names([*read_tensors(folder / "model" / name, "cpu")], part)
+        return found
+
+    old = Path(__file__).parent / "scene_v1"
+    scene = load_scene(old, "cpu")
+    scene.history.rewrite(lambda generation: generation, tmp_path / "history")  # not a mere copy
+    scene.save(tmp_path / "new")
+    assert len(keys_in(old)) > 80
+    assert keys_in(old) <= keys_in(tmp_path / "new")

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.scene import keys
 from thermal4d_ros.scene.digests import digest, thinned
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.gaussians import Table
@@ -18,7 +18,6 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.tensor_files import read_tensors, write_tensors
 
 _CHUNK = 32  # generations
-_LAYERS = "transients", "movers"
 STAMP_SLACK_S = 1e-5
 """Stamps given as float seconds are this much off at worst."""
 
@@ -92,13 +91,16 @@ class History:
 
 
 def _emitter_notes(emitter: Emitter) -> dict[str, Any]:
-    return {name: np.asarray(value).tolist() for name, value in asdict(emitter).items()}
+    return {
+        name: np.asarray(value).tolist()
+        for name, value in keys.saved(emitter, keys.EMITTER).items()
+    }
 
 
 def _emitter(notes: dict[str, Any]) -> Emitter:
     parts: dict[str, Any] = {k: np.array(v) if isinstance(v, list) else v for k, v in notes.items()}
     parts["range_interval_m"] = notes["range_interval_m"] and tuple(notes["range_interval_m"])
-    return Emitter(**parts)
+    return Emitter(**keys.loaded(parts, keys.EMITTER))
 
 
 def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
@@ -107,30 +109,26 @@ def _write(folder: Path, generations: Sequence[Generation]) -> Chunk:
             "birth_s": generation.birth_s,
             "lifespan_s": generation.lifespan_s,
             "forgotten": generation.forgotten,
-            **{layer: len(getattr(generation, layer)) for layer in _LAYERS},
+            "transients": len(generation.transients),
+            "movers": len(generation.movers),
             "emitters": [_emitter_notes(emitter) for emitter in generation.emitters],
             "remembered": [_emitter_notes(emitter) for emitter in generation.remembered],
             "last_seen_s": generation.last_seen_s,
         }
         for generation in generations
     ]
-    tables = (
-        Transients.join([g.transients for g in generations]),
-        Movers.join([g.movers for g in generations]),
+    tensors = keys.saved(
+        Transients.join([g.transients for g in generations]), keys.FLAMES, "transients."
     )
-    tensors = {
-        f"{layer}.{name}": column
-        for layer, table in zip(_LAYERS, tables, strict=True)
-        for name, column in table.columns().items()
-    }
+    tensors |= keys.saved(Movers.join([g.movers for g in generations]), keys.MOVERS, "movers.")
     return Chunk(generations[0].birth_s, write_tensors(folder, tensors, notes))
 
 
 def _read(path: Path, device: torch.device) -> list[Generation]:
     tensors, notes = read_tensors(path, device)
 
-    def tables(layer: str, kind: type[Table]) -> list[Table]:
-        table = kind(**{field.name: tensors[f"{layer}.{field.name}"] for field in fields(kind)})
+    def tables(layer: str, kind: type[Table], names: keys.Keys) -> list[Table]:
+        table = kind(**keys.loaded(tensors, names, f"{layer}."))
         parts = torch.arange(len(table), device=device).split([note[layer] for note in notes])
         return [table[rows] for rows in parts]
 
@@ -146,6 +144,9 @@ def _read(path: Path, device: torch.device) -> list[Generation]:
             tuple(note.get("last_seen_s", ())),
         )
         for note, transients, movers in zip(
-            notes, tables("transients", Transients), tables("movers", Movers), strict=True
+            notes,
+            tables("transients", Transients, keys.FLAMES),
+            tables("movers", Movers, keys.MOVERS),
+            strict=True,
         )
     ]

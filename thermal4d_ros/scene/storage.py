@@ -4,16 +4,16 @@ The manifest is replaced last and in one step, so a save that fails leaves the o
 """
 
 import json
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene import keys
 from thermal4d_ros.scene.air import KINDS
 from thermal4d_ros.scene.calibration import Calibration
 from thermal4d_ros.scene.diffusion import Diffusion
@@ -48,6 +48,16 @@ class _Manifest(BaseModel):
     files: dict[str, _FileName]
     history: list[tuple[FiniteFloat, _FileName]] = Field(min_length=1)
 
+    @field_validator("basis", mode="before")
+    @classmethod
+    def _by_field(cls, saved: Any) -> Any:
+        def renamed(values: Any, names: keys.Keys) -> Any:  # what is amiss is pydantic's to name
+            if not isinstance(values, dict):
+                return values
+            return {names.get(key, key): renamed(v, keys.SCALE) for key, v in values.items()}
+
+        return renamed(saved, keys.BASIS)
+
 
 def save_scene(scene: Scene, folder: Path) -> None:
     """Write the files that the folder lacks, and drop the old scene's. Any others stay."""
@@ -67,12 +77,14 @@ def _save(scene: Scene, folder: Path) -> None:
     for index, sighting in enumerate(sightings):
         views[f"{index}.pose"] = sighting.viewpoint.world_from_camera
         views[f"{index}.depth_m"] = sighting.depth_m
-    view_notes = [(s.time_s, asdict(s.viewpoint.camera)) for s in sightings]
+    view_notes = [(s.time_s, keys.saved(s.viewpoint.camera, keys.CAMERA)) for s in sightings]
     files = {
-        "surfaces": write_tensors(model, scene.every_surface().columns(), None).name,
+        "surfaces": write_tensors(
+            model, keys.saved(scene.every_surface(), keys.SURFACES), None
+        ).name,
         "sightings": write_tensors(model, views, view_notes).name,
         "calibration": write_tensors(model, scene.calibration.tensors(), None).name,
-        "departed": write_tensors(model, scene.departed.columns(), None).name,
+        "departed": write_tensors(model, keys.saved(scene.departed, keys.DEPARTED), None).name,
         "encoder": write_tensors(model, scene.encoder, None).name,
     }
     if air := scene.air:
@@ -89,7 +101,8 @@ def _save(scene: Scene, folder: Path) -> None:
         "refined_steps": scene.refined_steps,
         "mover_ids": scene.mover_ids,
         "floor_z_m": scene.floor_z_m,
-        "basis": asdict(scene.basis),
+        "basis": keys.saved(scene.basis, keys.BASIS)
+        | {"scale": keys.saved(scene.basis.scale, keys.SCALE)},
         "files": files,
         "history": [(chunk.start_s, chunk.path.name) for chunk in chunks],
     }
@@ -116,11 +129,11 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     scene = Scene(manifest.basis, device)
     scene.stamp_ns, scene.mover_ids = manifest.stamp_ns, manifest.mover_ids
     files = {part: read_tensors(model / name, device) for part, name in manifest.files.items()}
-    scene.surfaces = Surfaces(**files["surfaces"][0])
+    scene.surfaces = Surfaces(**keys.loaded(files["surfaces"][0], keys.SURFACES))
     scene.refined_steps, scene.floor_z_m = manifest.refined_steps, manifest.floor_z_m
     if "known_sources" in files:
         scene.known_sources = files["known_sources"][0]["message"].cpu().numpy().tobytes()
-    scene.departed = Departed(**files["departed"][0])
+    scene.departed = Departed(**keys.loaded(files["departed"][0], keys.DEPARTED))
     if "air" in files:
         weights, (kind, *sizes) = files["air"]
         scene.air = KINDS[kind](0.0, *sizes).to(device)
@@ -132,7 +145,11 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     views, view_notes = files["sightings"]
     scene.sightings = Sightings(
         [
-            Sighting(time_s, Viewpoint(Camera(**camera), views[f"{i}.pose"]), views[f"{i}.depth_m"])
+            Sighting(
+                time_s,
+                Viewpoint(Camera(**keys.loaded(camera, keys.CAMERA)), views[f"{i}.pose"]),
+                views[f"{i}.depth_m"],
+            )
             for i, (time_s, camera) in enumerate(view_notes)
         ]
     )
