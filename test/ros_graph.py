@@ -70,9 +70,6 @@ class Graph:
         return listener
 
     def start(self, node, *ros_args, **parameters):
-        if node == "reconstruct":
-            # On a busy machine, two threads wait for each other longer than one takes.
-            parameters = {"threads": 1} | parameters
         if node in ("reconstruct", "hazard"):
             parameters = {"outputs.scene_dir": self.folder / "scenes"} | parameters
         for key, value in parameters.items():

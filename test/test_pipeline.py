@@ -1,5 +1,6 @@
 """The rules of the pipelines, with the real detector and the real model."""
 
+import signal
 import threading
 from collections import defaultdict
 from contextlib import closing, contextmanager
@@ -10,6 +11,7 @@ import pytest
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.pipeline import trainer_process
 from thermal4d_ros.pipeline.lean import for_live
 from thermal4d_ros.pipeline.live import MAX_CALLS, MAX_UNSCREENED_SETS, LivePipeline
 from thermal4d_ros.pipeline.modelling import Modelling
@@ -362,6 +364,23 @@ def test_training_in_its_own_process_gives_the_same_scene_and_survives_a_kill(se
                 assert scene.surfaces.since_s.median() == 0
     np.testing.assert_allclose(*looks, atol=0.01)
     assert modelling._process._process.poll() is not None
+
+
+def test_a_trainer_that_hangs_is_restarted_and_one_that_fails_gives_its_traceback(
+    sets, tmp_path, monkeypatch
+):
+    with closing(Modelling(config(), Stopwatch(), tmp_path, True, apart=True)) as modelling:
+        assert modelling.train(sets[0], 1)
+        with pytest.raises(InputError, match="camera's size") as caught:
+            modelling.train([replace(sets[1][0], image=sets[1][0].image[1:])], 1)
+        assert "reconstructor.py" in str(caught.value.__cause__)
+
+        modelling._process._process.send_signal(signal.SIGSTOP)
+        with monkeypatch.context() as patch:
+            patch.setattr(trainer_process, "TIMEOUT_S", 0.2)
+            with pytest.raises(RuntimeError, match="no answer"):
+                modelling.train(sets[1], 1)
+        assert modelling.train(sets[2], 1)
 
 
 def test_a_replay_raises_what_failed_in_a_thread(sets, sink):

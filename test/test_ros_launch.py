@@ -30,7 +30,7 @@ def launch(graph, *arguments):
 def settings(graph):
     outputs = {"scene_dir": str(graph.folder / "scenes"), "checkpoint_period_s": 1.0}
     path = graph.folder / "settings.yaml"
-    path.write_text(json.dumps({"/**": {"ros__parameters": {"threads": 1, "outputs": outputs}}}))
+    path.write_text(json.dumps({"/**": {"ros__parameters": {"outputs": outputs}}}))
     return f"config:={path}"
 
 

@@ -11,6 +11,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -23,6 +25,9 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.reconstructor import Reconstructor
 from thermal4d_ros.training.warm_up import warm_up
+
+START_TIMEOUT_S = 1800.0  # a first start compiles every kernel, which is slow on a small computer
+TIMEOUT_S = 120.0  # for one set; the slowest, a wide rig's first, takes seconds
 
 
 class _Link:
@@ -60,7 +65,7 @@ class _Link:
 
 
 class TrainerProcess:
-    """It ends with this process. If it dies sooner, the next set of frames starts another."""
+    """It ends with this process. If it dies or hangs, the next set of frames starts another."""
 
     def __init__(self, config: Config, has_floor: bool) -> None:
         self._settings = config, has_floor
@@ -80,7 +85,7 @@ class TrainerProcess:
 
     def follow(self, scene: Scene) -> None:
         """Go on from a scene, and keep that one up to date."""
-        self._ask("start", *self._settings, scene.present())
+        self._ask(START_TIMEOUT_S, "start", *self._settings, scene.present())
         self._scene = scene
 
     def add_frames(
@@ -89,7 +94,7 @@ class TrainerProcess:
         """As `Reconstructor.add_frames` does."""
         if scene is not self._scene:
             self.follow(scene)
-        if (present := self._ask("add", frames, steps, skipped)) is not None:
+        if (present := self._ask(TIMEOUT_S, "add", frames, steps, skipped)) is not None:
             scene.advance_to(present)
 
     def close(self) -> None:
@@ -97,17 +102,26 @@ class TrainerProcess:
         with self._process, self._link.connection:
             self._process.kill()
 
-    def _ask(self, *request: object) -> Any:
+    def _ask(self, timeout_s: float, *request: object) -> Any:
+        # A kill ends a blocked send as well as a blocked receive.
+        watchdog, started_s = threading.Timer(timeout_s, self._process.kill), time.monotonic()
+        watchdog.daemon = True
+        watchdog.start()
         try:
             self._link.send(request)
             answer = self._link.receive()
         except (EOFError, OSError):
             self.close()
-            status = self._process.returncode
+            fate = f"ended with status {self._process.returncode}"
+            if time.monotonic() - started_s >= timeout_s:
+                fate = f"gave no answer in {timeout_s:g} s"
             self._start()
-            raise RuntimeError(f"its process ended with status {status}, and restarts") from None
-        if isinstance(answer, Exception):
-            raise answer
+            raise RuntimeError(f"its process {fate}, and restarts") from None
+        finally:
+            watchdog.cancel()
+        if isinstance(answer, tuple):
+            error, trace = answer
+            raise error from RuntimeError(f"in the trainer's process:\n{trace}")
         return answer
 
 
@@ -125,7 +139,7 @@ def _serve(link: _Link) -> None:
                 if scene.history.at(torch.inf) is not before:
                     present = scene.present()
         except Exception as error:
-            link.send(error)
+            link.send((error, traceback.format_exc()))  # pickling drops an error's own
         else:
             constants = [scene.shelf, *scene.shelf.packs, *scene.sightings.items, scene.departed]
             link.send(present, constants if present else ())
