@@ -14,6 +14,7 @@ from torch import Tensor
 
 from thermal4d_ros.config.calibration import CalibrationConfig
 from thermal4d_ros.scene.calibration import Tracks
+from thermal4d_ros.training.algebra import inverse
 from thermal4d_ros.training.calibration.bundle import adjust, cross_matrix, fit_pose, moved
 from thermal4d_ros.training.calibration.landmarks import (
     Landmarks,
@@ -286,8 +287,7 @@ class Aligner:
         rig, own = (v.maximum((_LEAST_ERROR_SHARE * self._sigmas) ** 2) for v in (rig, own))
         return torch.block_diag(
             *(
-                pictures
-                * torch.linalg.inv(levers * rig @ levers.T + own.repeat(len(levers) // 6).diag())
+                pictures * inverse(levers * rig @ levers.T + own.repeat(len(levers) // 6).diag())
                 for levers, pictures in sets
             )
         )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from thermal4d_ros.training.algebra import solve
 from thermal4d_ros.training.calibration.landmarks import Landmarks, Matches, inverse_2x2
 
 _OUTLIER_SIGMAS = 2.0
@@ -73,8 +74,10 @@ def fit_pose(
     errors, _, jacobian, by_depth = _linearise(landmarks, matches, poses)
     doubt = landmarks.variance[matches.landmark, None, None] * by_depth[..., None]
     information = inverse_2x2(inverse_2x2(matches.information) + doubt * by_depth[:, None])
-    weighted, prior = information @ jacobian, torch.diag(sigmas**-2)
-    correction = torch.zeros_like(sigmas)
+    # The matches are few, and a GPU's host would wait for every solve.
+    errors, jacobian, information = errors.cpu(), jacobian.cpu(), information.cpu()
+    weighted, prior = information @ jacobian, torch.diag(sigmas.cpu() ** -2)
+    correction = errors.new_zeros(6)
     for widening in (16, 4, 2, 1, 1):
         trust = _trust(errors + jacobian @ correction, information, widening * _OUTLIER_SIGMAS)
         rows = (weighted * trust[:, None, None]).flatten(0, 1).T
@@ -83,7 +86,8 @@ def fit_pose(
             (normal + prior).double(), (rows @ errors.flatten()).double()
         )
         correction = correction.float()
-    return correction, float(correction @ normal @ correction) / (len(errors) + _FEW_MATCHES)
+    moves = float(correction @ normal @ correction) / (len(errors) + _FEW_MATCHES)
+    return correction.to(sigmas.device), moves
 
 
 def adjust(
@@ -144,7 +148,7 @@ def adjust(
         scaled = coupling.T * variance
         normal = blocks.transpose(1, 2).reshape(6 * count, 6 * count) - scaled @ coupling
         gradient += prior @ (corrections - expected).flatten().double() - scaled @ depth_gradient
-        step = -torch.linalg.solve(normal + prior, gradient)
+        step = -solve(normal + prior, gradient)
 
         corrections = corrections + step.view(count, 6).float()
         depth_step = -variance * (depth_gradient + coupling @ step)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.training.algebra import inverse
 from thermal4d_ros.training.filters import blur, erode, neighbours, resize
 
 _MOST_PIXELS = 50_000  # larger pictures are aligned at a lower resolution
@@ -160,7 +161,7 @@ def find_landmarks(
     steps on the given levels. It is always compared with its host, so it does not creep.
     """
     focal, centre = picture.pinhole()
-    relative = (torch.linalg.inv(poses[frame]) @ poses)[landmarks.host[rows], :3]
+    relative = (inverse(poses[frame]) @ poses)[landmarks.host[rows], :3]
     points = (relative[..., :3] * landmarks.ray[rows, None]).sum(-1)
     points = points + relative[..., 3] * landmarks.inverse_depth[rows, None]
     z = points[:, 2:].clamp(min=1e-3)
@@ -168,7 +169,8 @@ def find_landmarks(
     warps = (relative[:, :2, :2] - places[..., None] * relative[:, 2:, :2]) / z[..., None]
     warps = warps * focal[:, None] * landmarks.pixel_rad[rows, None]
     pixels, zooms = places * focal + centre, warps.norm(dim=1)
-    near = (zooms.log().abs() < math.log(_MOST_ZOOM)).all(1) & (torch.linalg.det(warps) > 0.3)
+    areas = warps[:, 0, 0] * warps[:, 1, 1] - warps[:, 0, 1] * warps[:, 1, 0]
+    near = (zooms.log().abs() < math.log(_MOST_ZOOM)).all(1) & (areas > 0.3)
     near &= sample(picture.usable, pixels, "nearest") > 0
     rows, pixels, warps = rows[near], pixels[near], warps[near]
 

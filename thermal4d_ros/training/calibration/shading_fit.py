@@ -28,11 +28,13 @@ def fit_shading(values: Tensor, rendered: Tensor, mask: Tensor, *, gain: bool) -
     size = width // side, max(1, height // side)
     cover = resize(mask, *size).flatten()
     both = torch.stack([resize(torch.where(mask, x, 0), *size) for x in (values, rendered)], -1)
+    # The blocks are few, and a GPU's host would wait for every solve.
+    both, cover = both.cpu(), cover.cpu()
     both = both.flatten(0, 1) / cover.clamp(min=1e-3)[:, None]
-    terms = polynomials(*size, values.device).flatten(0, 1)
-    damping = _DAMPING * len(terms) * torch.eye(terms.shape[1], device=terms.device)
+    terms = polynomials(*size, both.device).flatten(0, 1)
+    damping = _DAMPING * len(terms) * torch.eye(terms.shape[1])
     damping[0, 0] *= 0.01
-    factor, errors = values.new_ones(()), both[:, 0] - both[:, 1]
+    factor, errors = both.new_ones(()), both[:, 0] - both[:, 1]
     errors = errors - torch.where(cover > 0, errors, torch.nan).nanmedian().nan_to_num(0.0)
     for _ in range(4 if gain else 1):
         weights = (cover / (1 + (errors / _OUTLIER_VALUE) ** 2))[:, None]
@@ -43,7 +45,7 @@ def fit_shading(values: Tensor, rendered: Tensor, mask: Tensor, *, gain: bool) -
         if gain:
             factor = _gain(detail, weights / (1 + (errors / _typical(errors, cover)) ** 2)[:, None])
         errors = detail[:, 0] - factor * detail[:, 1]
-    return torch.cat([factor.log()[None], smooth[:, 0] - factor * smooth[:, 1]])
+    return torch.cat([factor.log()[None], smooth[:, 0] - factor * smooth[:, 1]]).to(values.device)
 
 
 def _typical(errors: Tensor, cover: Tensor) -> Tensor:

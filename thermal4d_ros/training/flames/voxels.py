@@ -101,7 +101,7 @@ def carve(blob: Blob, most_voxels: int) -> Hull | None:
     pixel_m = blob.depth_m / viewpoint.camera.fx
     weights = tones_of((first.observation.values - first.behind)[mask])
     offsets = pixels - weights @ pixels / weights.sum()
-    narrowest_px2 = torch.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())[0]
+    narrowest_px2 = torch.linalg.eigvalsh((offsets.T * weights @ offsets / weights.sum()).cpu())[0]
     sigma_m = _DEPTH_PER_WIDTH * pixel_m * max(float(narrowest_px2), 1.0) ** 0.5
     half_m = min(_DEPTH_SIGMAS * sigma_m, 0.7 * blob.depth_m)
 

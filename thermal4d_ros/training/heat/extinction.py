@@ -22,7 +22,8 @@ class ExtinctionFit:
 
     def __init__(self, air: Air, config: Config) -> None:
         self._air = air
-        self._start = torch.stack([air.extinction_per_m, air.value])
+        # The fit is small and stays on the host, which would else wait for a GPU at every round.
+        self._start = torch.stack([air.extinction_per_m, air.value]).cpu()
         # Ambient is otherwise the first picture's median, which may be well off the air's.
         value_spread = 1e-3 if config.ambient_k else _MOST_VALUE / 2
         self._precision = self._start.new_tensor([_EXTINCTION_SPREAD_PER_M, value_spread]) ** -2
@@ -36,12 +37,12 @@ class ExtinctionFit:
         rows = rows[:: -(-len(rows) // _PAIRS)]
         noise = _NOISE_VALUE + _NOISE_SHARE * now[:, 0].abs() + _NOISE_PER_CONTRAST * contrast
         share = torch.full_like(noise, _INDEPENDENT / len(rows))
-        self._pairs.append(torch.column_stack([before, now, noise, share])[rows])
+        self._pairs.append(torch.column_stack([before, now, noise, share])[rows].cpu())
         first, first_m, second, second_m, noise, share = torch.cat(list(self._pairs)).T
         mean, change, half_m = (first + second) / 2, second - first, (second_m - first_m) / 2
 
         air = self._air
-        guess = torch.stack([air.extinction_per_m, air.value])
+        guess = torch.stack([air.extinction_per_m, air.value]).cpu()
         for outlier in (64, 32, 16, 8, 4, 2, 2, 2):
             # (second - air) = (first - air) · exp(-extinction · the change of range)
             fading = (guess[0] * half_m).tanh()
@@ -54,5 +55,6 @@ class ExtinctionFit:
             )
             guess[0].clamp_(0, _MOST_PER_M)
             guess[1].clamp_(-_MOST_VALUE, _MOST_VALUE)
+        guess = guess.to(air.value.device)
         air.extinction_per_m, air.value = guess[0].clone(), guess[1].clone()
         return True

@@ -15,6 +15,7 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.gaussians import MEAN, QUAT
 from thermal4d_ros.scene.movers import Movers, Moving
+from thermal4d_ros.training.algebra import solve
 from thermal4d_ros.training.filters import blur, erode, neighbours
 from thermal4d_ros.training.movers.targets import Crop, Target
 from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
@@ -107,7 +108,7 @@ def _rigid_step(
     strength = hessians[:, :3, :3].diagonal(dim1=1, dim2=2).sum(1)
     strength = (strength + 0.1 * strength.amax() + 1e-9)[:, None, None]
     prior = identity * pulls.new_tensor(damping).repeat_interleave(3)
-    twists = about @ torch.linalg.solve(hessians + strength * prior, about.mT @ pulls[..., None])
+    twists = about @ solve(hessians + strength * prior, about.mT @ pulls[..., None])
     shares = weights**2 / (weights**2).sum(0)
     twists = shares.T @ twists[..., 0]
     return (moves * twists[:, None]).sum(2).float(), twists[:, 3:].float() / radius_m

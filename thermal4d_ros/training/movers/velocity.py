@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from thermal4d_ros.scene.gaussians import MEAN
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.training.algebra import inverse
 from thermal4d_ros.training.movers.targets import Target
 from thermal4d_ros.training.movers.tracking import align
 
@@ -44,7 +45,7 @@ def _blindness(points_m: Tensor, targets: list[Target]) -> Tensor:
     identity = torch.eye(3, device=points_m.device)
     centres_m = torch.stack([target.viewpoint.centre_m for target in targets])
     rays = functional.normalize(points_m[:, None] - centres_m, dim=2)
-    return _BLIND * torch.linalg.inv((1 + _BLIND) * identity - rays.mT @ rays / len(targets))
+    return _BLIND * inverse((1 + _BLIND) * identity - rays.mT @ rays / len(targets))
 
 
 def _gains(memory_s: float, elapsed_s: float, age_s: Tensor) -> Tensor:

@@ -34,10 +34,11 @@ def camera_offsets(
         alike &= patches.owners[rows] != index
         signs.append(identity[index] - identity[patches.owners[rows[alike]]])
         gaps.append(errors[alike].mean(1))
-    design, gap = torch.cat(signs), torch.cat(gaps)
+    # The rest is small, and would make a GPU's host wait at every round.
+    design, gap, identity = torch.cat(signs).cpu(), torch.cat(gaps).cpu(), identity.cpu()
     offsets = gap.new_zeros(len(pictures))
     for spread in torch.logspace(1.3, 0, 30).mul(_AGREEING).tolist():
         weighted = design.T / (1 + ((gap - design @ offsets) / spread) ** 2) ** 2
         offsets = torch.linalg.solve(weighted @ design + 0.01 * identity, weighted @ gap)
     before, after = ((x.abs() < _AGREEING).sum() for x in (gap, gap - design @ offsets))
-    return offsets * (after > 1.5 * before + _LEAST_GAIN)
+    return (offsets * (after > 1.5 * before + _LEAST_GAIN)).to(rows.device)

@@ -27,9 +27,9 @@ _SAME_DEPTH, _SAME_TONE = 0.04, 0.04
 
 def _range_m(keyframes: Sequence[Keyframe]) -> float:
     """How far off the cameras' axes meet, if they do."""
-    centres_m = torch.stack([k.viewpoint.centre_m for k in keyframes])
-    gazes = torch.stack([k.viewpoint.rotation[:, 2] for k in keyframes])
-    across = torch.eye(3, device=gazes.device) - gazes[:, :, None] * gazes[:, None]
+    poses = torch.stack([torch.from_numpy(k.viewpoint.host_pose) for k in keyframes])
+    centres_m, gazes = poses[:, :3, 3], poses[:, :3, 2]
+    across = torch.eye(3) - gazes[:, :, None] * gazes[:, None]
     if torch.linalg.eigvalsh(across.mean(0))[0] < 0.01:
         return GUESSED_RANGE_M
     focus_m = torch.linalg.solve(across.sum(0), (across @ centres_m[..., None]).sum(0))[:, 0]
