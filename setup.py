@@ -20,7 +20,7 @@ setup(
     package_data={"thermal4d_ros": ["py.typed"], "thermal4d_ros.messages": ["definitions/*.msg"]},
     install_requires=[
         "backports.zstd",
-        "gsplat>=1.5.3,<2",
+        "gsplat==1.5.3",  # its next version needs a newer torch than JetPack 6 has
         "lz4",
         "matplotlib>=3.7",
         "numba>=0.59",

@@ -15,6 +15,16 @@ HAS_ROS = "AMENT_PREFIX_PATH" in os.environ
 collect_ignore_glob = [] if HAS_ROS else ["test_ros_*.py"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="show the GPU, for test_render.py")
+
+
+def pytest_configure(config):
+    """`auto` means the CPU on every machine, here and in the processes that tests start."""
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share their scenes, and two ROS graphs at once could pick the same domain."""

@@ -80,6 +80,7 @@ class Job:
         """Train on what `select` returns of each set. The scene needs `history_dir` to last."""
         from thermal4d_ros.pipeline.offline import OfflinePipeline
         from thermal4d_ros.pipeline.realtime import RealtimePipeline
+        from thermal4d_ros.render.device import fallback_warning
 
         source, sample = self._source, _refinement_sample()
         with _progress() as progress:
@@ -132,6 +133,8 @@ class Job:
             warnings.append("stopped early: the scene holds only the start of the recording")
         for warning in warnings:
             say(f"warning: {warning}", err=True)
+        if fallback := fallback_warning(self.config.device):
+            warnings.append(fallback)  # It was logged at the start.
         summary = {
             "source": str(self._path),
             "radiometric": scene.radiometric,

@@ -135,6 +135,7 @@ def render(
     scene: SceneFolder,
     views: Annotated[Path, Option(metavar="FILE", help="JSON list of cameras and stamps.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets <name>.npz for each view.")],
+    device: Device = None,
 ) -> None:
     """Render temperature and depth from any pose, at any recorded stamp."""
     from thermal4d_ros.cli.staging import staged
@@ -146,7 +147,7 @@ def render(
 
     from thermal4d_ros.scene.storage import load_scene
 
-    model = load_scene(scene)
+    model = load_scene(scene, device or "auto")
     quantity = "kelvin" if model.radiometric else "intensity"
     with _stoppable(), staged(out) as new:
         for path, request in requests.items():
@@ -161,6 +162,7 @@ def query(
     scene: SceneFolder,
     points: Annotated[Path, Option(metavar="FILE", help="npz of points (N, 3) and stamps (N,).")],
     out: Annotated[Path, Option(metavar="FILE", help="The npz file of answers.")],
+    device: Device = None,
 ) -> None:
     """Look up temperature, velocity and heat flux at points."""
     from thermal4d_ros.formats import queries
@@ -170,7 +172,8 @@ def query(
 
     from thermal4d_ros.scene.storage import load_scene
 
-    queries.write_arrays(out, queries.answer(load_scene(scene), points_m, stamps_ns))
+    model = load_scene(scene, device or "auto")
+    queries.write_arrays(out, queries.answer(model, points_m, stamps_ns))
     say(f"Wrote {len(points_m)} answers to {out}")
 
 
@@ -298,6 +301,15 @@ def attention(
 
     draw_attention(load_scene(scene, "cpu").encoder, recording, frame, out)
     say(f"Wrote {out}")
+
+
+@app.command()
+def doctor(device: Device = None) -> None:
+    """Check torch, CUDA, gsplat and ROS, and build the kernels ahead of time."""
+    from thermal4d_ros.cli.doctor import examine
+
+    if not examine(device or "auto"):
+        raise typer.Exit(1)
 
 
 @contextmanager

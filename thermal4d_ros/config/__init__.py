@@ -44,7 +44,7 @@ class Config(Section):
     view: dict[str, ViewConfig] = Field(default_factory=dict)
     """Settings of each view, by name."""
     device: str = "auto"
-    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where it works, and else the CPU."""
     threads: PositiveInt | None = None
     """Threads for Numba, torch and OpenCV. Unset: the cores that the process may use, up to 8."""
     seed: NonNegativeInt = 0

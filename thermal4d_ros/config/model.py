@@ -16,7 +16,7 @@ class TrainingConfig(Section):
     """Optimiser steps for each set of frames that is trained live or with `--realtime`."""
     lean: bool | None = None
     """Live, trade detail for rate: smaller pictures, fewer Gaussians and keyframes, no refinement
-    of poses. Settings that you give still hold. Unset: on a CPU."""
+    of poses. Settings that you give still hold. Unset: on a CPU or a Jetson."""
     max_pixels: PositiveInt | None = None
     """Larger pictures are shrunk by a whole factor for the model. The detector gets them whole."""
 

@@ -1,10 +1,11 @@
-"""The settings with which a CPU keeps up with the cameras."""
+"""The settings with which a CPU or a Jetson keeps up with the cameras."""
 
 import os
 from typing import Any
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.device import choose_device
+from thermal4d_ros.render.device import choose_device, fallback_warning
+from thermal4d_ros.render.host import is_tegra
 
 LEAN: dict[str, dict[str, Any]] = {
     "training": {"max_pixels": 40_000, "live_steps_per_frame": 2},
@@ -23,8 +24,14 @@ _MOST_THREADS = 4
 
 def for_live(config: Config) -> Config:
     """With the lean settings in place of those that were not given, if they apply."""
+    if fallback_warning(config.device):
+        # Or the training process would try gsplat's build again, and might choose otherwise.
+        config = config.model_copy(update={"device": "cpu"})
     lean = config.training.lean
-    if not (choose_device(config.device).type == "cpu" if lean is None else lean):
+    if lean is None:
+        # A Jetson's GPU is fed by a slow core, one launch at a time.
+        lean = choose_device(config.device).type == "cpu" or is_tegra()
+    if not lean:
         return config
     changes: dict[str, Any] = {}
     for name, settings in LEAN.items():

@@ -9,6 +9,7 @@ from thermal4d_ros.render import kernels
 from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
 from thermal4d_ros.render.conventions import BLUR_PX2, NEAR_M
 from thermal4d_ros.render.cpu import CpuRasterizer
+from thermal4d_ros.render.gsplat_build import import_gsplat
 from thermal4d_ros.sensing.frame import Camera
 
 
@@ -41,11 +42,9 @@ def rasterize(
         shapes = torch.cat([means_m, quats, scales_m, opacities[:, None]], 1)
         return _on_cpu(shapes, False, colors, camera_from_world, camera)
 
-    from gsplat import rasterization
-
     k = torch.tensor(camera.k, dtype=torch.float32)
     k[:2, 2] += 0.5
-    pixels, alphas, meta = rasterization(
+    pixels, alphas, meta = import_gsplat().rasterization(
         *tensors[:5],
         camera_from_world[None],
         k[None].to(means_m.device),

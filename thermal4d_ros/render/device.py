@@ -1,51 +1,58 @@
 """Where the model runs, and on how many threads."""
 
 import ctypes
+import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from functools import cache
 
 import cv2
 import torch
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render import kernels
+from thermal4d_ros.render.gsplat_build import gsplat_fault
 
 _MOST_THREADS_UNASKED = 8
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # of glibc's mallopt
+_log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:
-    """The device that a `device` setting names."""
+    """The device that a `device` setting names. `auto` is the CPU unless CUDA works."""
     name = name.lower()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
-        raise InputError(f"device '{name}' is not auto, cpu, cuda or cuda:N")
-    device = torch.device(name)
-    if device.type == "cuda":
-        found = torch.cuda.device_count()
-        if (device.index or 0) >= found:
-            raise InputError(f"device '{name}' is not there: torch finds {found} CUDA devices")
-        check_gsplat()
+        name = "cuda" if torch.cuda.is_available() and not fallback_warning(name) else "cpu"
+    device = parse_device(name)
+    if device.type == "cuda" and (fault := gsplat_fault()):
+        raise InputError(f"device '{name}' cannot be used, as {fault}; or set device to cpu")
     return device
 
 
-def check_gsplat() -> None:
-    """Load gsplat's kernels, which builds them the first time, or say how to mend it."""
-    try:
-        # Without a CUDA toolkit it only prints a line, and fails at the first render.
-        cause = None if import_module("gsplat.cuda._backend")._C else "it finds no CUDA toolkit"
-    except (ImportError, OSError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[-300:]
-    if cause:
-        raise InputError(
-            f"CUDA needs gsplat's kernels, which do not load: {cause}. Install gsplat==1.5.3, put "
-            f"the nvcc of CUDA {torch.version.cuda} on PATH, and build them once with `MAX_JOBS=4 "
-            "python -c 'import gsplat.cuda._backend'`; or set device to cpu"
-        )
+def parse_device(name: str) -> torch.device:
+    """`cpu`, or a GPU that torch finds."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"device '{name}' is not auto, cpu, cuda or cuda:N")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(f"device '{name}' is not there: torch finds {found} CUDA devices")
+    return device
+
+
+def fallback_warning(name: str) -> str | None:
+    """Why a `device` setting leaves a GPU unused, if it does. The first to ask also logs it."""
+    return _unused_gpu() if name.lower() == "auto" and torch.cuda.is_available() else None
+
+
+@cache
+def _unused_gpu() -> str | None:
+    if not (fault := gsplat_fault()):
+        return None
+    warning = f"the model runs on the CPU and not the GPU, as {fault}"
+    _log.warning(warning)
+    return warning
 
 
 def budget_threads(threads: int | None) -> None:

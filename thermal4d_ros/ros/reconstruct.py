@@ -115,6 +115,11 @@ class ReconstructNode(Thermal4dNode):
         if stats.received_stamp_ns is not None:
             values["data_age_s"] = (self.now_ns - stats.received_stamp_ns) / 1e9
         statuses = [pipeline_status(stats, **values), self._checkpoints.status]
+        if started.done() and not started.exception():
+            from thermal4d_ros.render.device import fallback_warning  # torch is loaded by now
+
+            if fallback := fallback_warning(self.config.device):
+                statuses.append(Status("device", Level.WARN, fallback))
         if self._rig is not None:
             statuses += self._rig.statuses()
         if self._fault:

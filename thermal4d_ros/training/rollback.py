@@ -10,6 +10,9 @@ import torch
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.scene import Scene
 
+# Out of memory, these allocators raise a plain RuntimeError: a CPU's, and a Jetson's, which fails
+# while it asks NVML for the details.
+_OUT_OF_MEMORY = "allocate memory", "NVML_SUCCESS == r INTERNAL ASSERT FAILED"
 _log = logging.getLogger(__name__)
 
 
@@ -25,11 +28,10 @@ def check_finite(scene: Scene, generation: Generation) -> None:
 
 
 def _is_survivable(error: BaseException) -> bool:
-    # A CPU's allocator raises a plain RuntimeError.
     return isinstance(
         error,
         FloatingPointError | MemoryError | torch.cuda.OutOfMemoryError | torch.linalg.LinAlgError,
-    ) or (isinstance(error, RuntimeError) and "allocate memory" in str(error))
+    ) or (isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY))
 
 
 class Rollback:
