@@ -4,27 +4,22 @@ It exits with status 1 if they disagree. `--device cpu --scale 0.1` tries the sc
 """
 
 import argparse
-import os
 import sys
 import time
-from collections import Counter
 from contextlib import closing
 
 import numpy as np
 import torch
 from machine import hardware
 from speed import CAMERA, milliseconds, rasterizing, scene_of, splats, stepping
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from thermal4d_ros import InputError, Reconstructor
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.pipeline.live import LivePipeline
-from thermal4d_ros.render import kernels, rasterize
+from thermal4d_ros.render import rasterize
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.sim import Ring, Robot, Simulation
-
-_WAITING = ("_local_scalar_dense", "nonzero", "unique", "bincount", "equal", "masked_select")
 
 
 def raster_error(device: str) -> float:
@@ -55,26 +50,6 @@ def model_errors(device: str) -> tuple[float, float]:
     return abs(powers_w[1] / powers_w[0] - 1), float(np.nanmedian(np.abs(images[1] - images[0])))
 
 
-def operations(device: str) -> Counter[bool]:
-    """A set's operations, by whether the host must wait for their result. It is a lower bound:
-    indexing by a mask and copies to the host wait too."""
-    counts: Counter[bool] = Counter()
-
-    class Counting(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            counts[any(name in str(func) for name in _WAITING)] += not func.is_view
-            return func(*args, **kwargs or {})
-
-    simulation = Simulation(rig=Robot(start_x_m=1.5), width=96, height=72)
-    reconstructor, kernels.TWINS_ONLY = Reconstructor(simulation.config(device=device)), True
-    for t_s in simulation.times_s[:2]:
-        reconstructor.add_frames(simulation.frames(t_s), 4)
-    with Counting():
-        reconstructor.add_frames(simulation.frames(simulation.times_s[2]), 4)
-    kernels.TWINS_ONLY = False
-    return counts
-
-
 def skipped_share(device: str, width: int, height: int) -> float:
     """Of the frames of three cameras at 30 Hz, once the first have been trained on."""
     simulation = Simulation(Ring(), rate_hz=30, duration_s=5, width=width, height=height)
@@ -98,7 +73,6 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--scale", type=float, default=1.0, help="of the pictures' sides")
     args = parser.parse_args()
-    os.environ.setdefault("MAX_JOBS", "4")  # Each compiler takes gigabytes.
     try:
         on_gpu = choose_device(args.device).type == "cuda"  # which builds gsplat
     except InputError as error:
@@ -120,8 +94,6 @@ def main() -> None:
     step_ms = milliseconds(stepping(count, camera, device), 50, wait)
     bare_ms = milliseconds(rasterizing(rasterize, count, camera, device), 50, wait)
     print(f"| A step against the bare rasterizer | {step_ms / bare_ms:.2f} | 1.5 |")
-    counts = operations(device)
-    print(f"| Operations of a set; those that wait | {counts.total()}; {counts[True]} | |")
     skipped = skipped_share(device, camera.width, camera.height)
     print(
         f"| Frames skipped, of three {camera.width}×{camera.height} cameras | {skipped:.0%} | 0% |"
