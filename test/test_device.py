@@ -15,7 +15,6 @@ from torch.utils import cpp_extension
 from typer.testing import CliRunner
 
 from thermal4d_ros import Config, InputError, Reconstructor
-from thermal4d_ros.cli import doctor
 from thermal4d_ros.cli.main import app
 from thermal4d_ros.pipeline import lean
 from thermal4d_ros.render import device, gsplat_build, host
@@ -201,10 +200,11 @@ def test_the_doctor_names_what_ros_lacks(quick_doctor, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("compiles", [True, False])
 def test_the_doctor_builds_gsplat_and_then_trains(gpu, quick_doctor, monkeypatch, compiles):
-    monkeypatch.setattr(doctor, "_cuda", lambda _: "computes")
+    monkeypatch.setattr(device, "parse_device", lambda _: torch.device("cpu"))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Orin")
     gpu.compile = object if compiles else fail_to_compile
     status, parts = examined()
-    assert len(gpu.builds) == 1
+    assert (parts["CUDA"], len(gpu.builds)) == (("ok", "Orin computes what the CPU does"), 1)
     if compiles:
         assert (status, parts["gsplat"][0], quick_doctor) == (0, "ok", ["cpu", "cuda"])
     else:

@@ -76,10 +76,15 @@ def _numba() -> str:
     import thermal4d_ros.hazard.detector
     import thermal4d_ros.hazard.grid  # noqa: F401  (these two compile as they are imported)
     from thermal4d_ros.config import Config
+    from thermal4d_ros.sensing.frame import Camera, Frame
+    from thermal4d_ros.sensing.lens import Lens, shrink, undistort
     from thermal4d_ros.training.warm_up import warm_up
 
+    camera = Camera("doctor", 32, 24, 30.0, 30.0, 15.5, 11.5)
+    frame = Frame(camera, 0, np.eye(4), np.full((24, 32), 295, np.float32))
+    shrink(undistort(Lens(camera, coefficients=(0.1,)), frame), 20)
     warm_up(Config(device="cpu"))
-    return "the kernels of the detector, the map and the model are compiled"
+    return "the kernels of the lenses, the detector, the map and the model are compiled"
 
 
 def _cuda(device: str) -> str:
