@@ -8,7 +8,7 @@ import torch
 from machine import hardware
 
 from thermal4d_ros import Camera, Config, Scene
-from thermal4d_ros.render import Raster, kernels, rasterize
+from thermal4d_ros.render import Raster, rasterize
 from thermal4d_ros.render.device import budget_threads, keep_freed_memory
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.render.reference import rasterize_reference
@@ -58,7 +58,7 @@ def scene_of(count: int, camera: Camera, device: str) -> Scene:
     return scene
 
 
-def stepping(count: int, camera: Camera, device: str, twin: bool = False) -> Work:
+def stepping(count: int, camera: Camera, device: str, autograd: bool = False) -> Work:
     """Culling, the air, rasterizing, the losses and Adam. Each call starts from the same splats."""
     scene, values = scene_of(count, camera, device), torch.rand(camera.height, camera.width)
     values, viewpoint = values.to(device), Viewpoint(camera, torch.eye(4, device=device))
@@ -68,9 +68,7 @@ def stepping(count: int, camera: Camera, device: str, twin: bool = False) -> Wor
 
     def step() -> None:
         scene.surfaces.params.copy_(start)
-        kernels.TWINS_ONLY = twin
-        optimiser.learn(keyframe)
-        kernels.TWINS_ONLY = False
+        (optimiser.learn_by_autograd if autograd else optimiser.learn)(keyframe)
 
     return step
 
@@ -93,7 +91,7 @@ def main() -> None:
     rows = {
         "Rasterizer, 50,000 splats at 320×256": rasterizing(rasterize, 50_000, CAMERA, "cpu"),
         "Training step at that size": stepping(50_000, CAMERA, "cpu"),
-        "The step by autograd": stepping(50_000, CAMERA, "cpu", twin=True),
+        "The step by autograd": stepping(50_000, CAMERA, "cpu", autograd=True),
         "Rasterizer, 3,125 splats at 80×64": rasterizing(rasterize, 3125, small, "cpu"),
         "The PyTorch reference, at that size": rasterizing(rasterize_reference, 3125, small, "cpu"),
     }

@@ -18,6 +18,8 @@ from thermal4d_ros.sim import Robot, Simulation, Walker, write_bag
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.2, width=64, height=48)
 CAMERA, LAST_S = SIMULATION.cameras["left"], SIMULATION.times_s[-1]
 POSE = SIMULATION.world_from_camera("left", LAST_S)
+# Through the fire and round it, from its base up.
+POINTS_M = SIMULATION.fire.base_m + np.mgrid[-1:1:9j, -1:1:9j, 0:1:5j].reshape(3, -1).T
 REFINED_STEPS = 4
 _PATIENCE_S = 600  # only ever reached by a deadlock
 
@@ -33,10 +35,8 @@ def commands(device, folder):
     scene, views, points = folder / "scene", folder / "views.json", folder / "points.npz"
     view = {"name": "view", "width": CAMERA.width, "height": CAMERA.height, "k": CAMERA.k.tolist()}
     views.write_text(json.dumps([view | {"camera_to_world": POSE.tolist()}]))
-    # Through the fire and round it, from the floor up.
-    offsets_m = np.mgrid[-1:1:9j, -1:1:9j, 0:1:5j].reshape(3, -1).T
-    stamps_s = np.full(len(offsets_m), SIMULATION.stamp_ns(LAST_S) / 1e9)
-    np.savez(points, points=SIMULATION.fire.base_m + offsets_m, stamps=stamps_s)
+    stamps_s = np.full(len(POINTS_M), SIMULATION.stamp_ns(LAST_S) / 1e9)
+    np.savez(points, points=POINTS_M, stamps=stamps_s)
     reconstruct = "reconstruct", write_bag(folder / "bag", SIMULATION), "--out", scene
     reconstruct += "--kelvin-per-count", SIMULATION.kelvin_per_count
     reconstruct += "--set=training.steps_per_frame=3", "--set=threads=1"
@@ -97,7 +97,7 @@ def everything(device, folder):
 
 
 def costs(simulation):
-    """Launches and waits on the stand-in: of each set, and then of a step and of a view."""
+    """Launches and waits on the stand-in: of each set, each kind of step, and a view."""
     from thermal4d_ros import Reconstructor
 
     air = {"extinction_per_m": 0.004}
@@ -110,9 +110,11 @@ def costs(simulation):
         sets.append(spent)
     surfaces, frame = reconstructor._surfaces, frames[0]
     camera = replace(frame.camera, name="view")
+    keyframe, stamp_ns = surfaces.keyframes.items[0], frame.stamp_ns + 10**7
     works = {
-        "step": lambda: surfaces.optimiser.learn(surfaces.keyframes.items[0]),
-        "view": lambda: scene.render(camera, frame.world_from_camera, frame.stamp_ns + 10**7),
+        "step": lambda: surfaces.optimiser.learn(keyframe),
+        "autograd": lambda: surfaces.optimiser.learn_by_autograd(keyframe),
+        "view": lambda: scene.render(camera, frame.world_from_camera, stamp_ns),
     }
     results = {"sets": sets, "gaussians": scene.gaussian_counts}
     for name, work in works.items():

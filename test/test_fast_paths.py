@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,9 +13,10 @@ from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.sim import Robot, Simulation
 from thermal4d_ros.training.adam import STATE_COLUMNS, step_fused, step_in_torch
-from thermal4d_ros.training.filters import blur, dilate, erode
+from thermal4d_ros.training.filters import blur, dilate, erode, neighbours
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 from thermal4d_ros.training.surfaces.stereo import estimate_depth
+from thermal4d_ros.training.surfaces.sweep_kernels import best_paths
 
 
 def test_tones_are_asinh_in_value_and_gradient():
@@ -54,7 +56,15 @@ def test_filters_follow_their_twins_at_edges_and_nan(shape):
 
     def filtered():
         bounds = [f(y, 2, d) for f in (dilate, erode) for y in (holed, x > 1) for d in (1, 2)]
-        return [*bounds, blur(holed, 3, min(3, x.ndim)), blur(x.mT), dilate(x, 0)]
+        wide = [dilate(holed, 4), erode(x, 3, min(3, x.ndim)), dilate(x, 1, min(3, x.ndim))]
+        return [
+            *bounds,
+            *wide,
+            blur(x, 2, 1),
+            blur(holed, 3, min(3, x.ndim)),
+            blur(x.mT),
+            dilate(x, 0),
+        ]
 
     torch.testing.assert_close(*both_ways(filtered), equal_nan=True)
 
@@ -117,17 +127,37 @@ def test_the_plane_sweep_follows_its_twin(seeded):
     assert (ours.trusted == theirs.trusted).float().mean() > 0.99
 
 
-def test_the_fused_step_follows_its_twin(seeded):
-    scene, keyframes, config = seeded
+def test_best_paths_follow_the_plain_recurrence():
+    torch.manual_seed(0)
+    costs, jump_costs, slope_cost = torch.rand(6, 7, 5), 0.1 + torch.rand(7, 5), 0.1
+    both = torch.stack([costs, costs.flip(1)]).permute(2, 0, 3, 1).contiguous()
+    jumps = torch.stack([jump_costs, jump_costs.roll(-1, 0).flip(0)], 1)[..., None]
+    for row in range(1, len(both)):
+        before = both[row - 1] - both[row - 1].amin(-1, keepdim=True)
+        best = torch.minimum(*neighbours(before, -1)) + slope_cost
+        both[row] += best.minimum(before).minimum(jumps[row])
+    paths = best_paths(costs.numpy(), jump_costs.numpy(), np.float32(slope_cost))
+    expected = (both[:, 0] + both[:, 1].flip(0)).movedim(-1, 0)
+    torch.testing.assert_close(torch.from_numpy(paths), expected)
 
-    def stepped():
+
+@pytest.mark.parametrize("has_depth", [True, False])
+@pytest.mark.parametrize("as_a_gpu", [False, True])
+def test_the_steps_by_hand_follow_autograd(seeded, as_a_gpu, has_depth):
+    scene, keyframes, config = seeded
+    keyframes = keyframes if has_depth else [replace(k, depth_m=None) for k in keyframes]
+
+    def stepped(learn):
         own = scene.present()
         optimiser = SurfaceOptimiser(own, config)
         for keyframe in keyframes:
-            optimiser.learn(keyframe)
+            learn(optimiser, keyframe)
         return own.surfaces.params - scene.surfaces.params, optimiser._state[:, :12]
 
-    (moves, gradients), (their_moves, their_gradients) = both_ways(stepped)
+    moves, gradients = both_ways(lambda: stepped(SurfaceOptimiser.learn))[as_a_gpu]
+    _, (their_moves, their_gradients) = both_ways(
+        lambda: stepped(SurfaceOptimiser.learn_by_autograd)
+    )
     assert ((gradients - their_gradients).norm(dim=0) < 0.02 * their_gradients.norm(dim=0)).all()
     # Adam takes a whole step on a gradient that is only rounding.
     assert ((moves - their_moves).abs() < 1e-3).float().mean() > 0.97

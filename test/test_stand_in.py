@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import stand_in_runs as runs
 
+from thermal4d_ros import load_scene
+
 STAGES = "online", "refined"
 
 
@@ -17,7 +19,7 @@ def device(tmp_path_factory):
     command = [sys.executable, runs.__file__, folder]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    return pickle.loads((folder / "results.pickle").read_bytes())
+    return pickle.loads((folder / "results.pickle").read_bytes()) | {"scene": folder / "scene"}
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +57,22 @@ def test_a_reconstruction_renders_as_the_cpus_does(device, cpu, stage):
 def test_queries_get_the_cpus_answers(device, cpu, stage):
     theirs, ours = device[stage]["answers"], cpu[stage]["answers"]
     assert np.nanmax(ours["kelvin"]) > 800
-    assert_alike(theirs["kelvin"], ours["kelvin"], 3.0)
+    # Which air counts as seen hangs on rounding in training, so the next test holds that.
+    assert np.nanpercentile(np.abs(theirs["kelvin"] - ours["kelvin"]), 90) < 3.0
     np.testing.assert_allclose(np.nan_to_num(theirs["velocity"] - ours["velocity"]), 0, atol=0.1)
     np.testing.assert_allclose(theirs["heat_flux"], ours["heat_flux"], rtol=0.03)
+
+
+def test_one_scene_gives_the_same_answers_on_both(device):
+    scene, theirs = load_scene(device["scene"], "cpu"), device["refined"]
+    view, probes = scene.render(runs.CAMERA, runs.POSE), scene.query(runs.POINTS_M)
+    assert np.isfinite(probes.kelvin).mean() > 0.5
+    for name, ours in {"kelvin": view.image, "depth": view.depth_m}.items():
+        # In a few pixels, rounding decides whether a splat reaches the least alpha.
+        same = np.isclose(theirs["view"][name], ours, rtol=1e-5, equal_nan=True)
+        assert same.mean() > 0.995
+    for name in ("kelvin", "velocity", "heat_flux"):
+        np.testing.assert_allclose(theirs["answers"][name], getattr(probes, name), 1e-3, 1e-3)
 
 
 def test_refinement_changes_the_scene(device):
@@ -76,6 +91,15 @@ def test_the_live_pipeline_publishes_what_the_cpus_does(device, cpu):
     their_fire, our_fire = (run["products"]["fields"][-1].regions[0] for run in (theirs, ours))
     assert their_fire.power_w == pytest.approx(our_fire.power_w, rel=0.02)
     assert their_fire.centre_m == pytest.approx(our_fire.centre_m, abs=0.02)
+
+
+def test_a_step_and_a_view_ask_little_of_a_gpu(device):
+    step, view = device["costs"]["step"], device["costs"]["view"]
+    assert device["costs"]["gaussians"]["flames"] > 0
+    assert 0 < step["launches"] <= 150
+    assert 0 < view["launches"] <= 120
+    assert step["waits"] <= 2
+    assert view["waits"] <= 4
 
 
 def test_a_walker_is_followed_as_on_the_cpu(device, cpu):

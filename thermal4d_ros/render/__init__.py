@@ -7,6 +7,7 @@ from torch import Tensor
 
 from thermal4d_ros.render import kernels
 from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.conventions import BLUR_PX2, NEAR_M
 from thermal4d_ros.render.cpu import CpuRasterizer
 from thermal4d_ros.render.gsplat_build import import_gsplat
@@ -42,12 +43,11 @@ def rasterize(
         shapes = torch.cat([means_m, quats, scales_m, opacities[:, None]], 1)
         return _on_cpu(shapes, False, colors, camera_from_world, camera)
 
-    k = torch.tensor(camera.k, dtype=torch.float32)
-    k[:2, 2] += 0.5
+    k = (camera.fx, 0, camera.cx + 0.5), (0, camera.fy, camera.cy + 0.5), (0, 0, 1)
     pixels, alphas, meta = import_gsplat().rasterization(
         *tensors[:5],
         camera_from_world[None],
-        k[None].to(means_m.device),
+        constant(k, means_m.device)[None],
         camera.width,
         camera.height,
         near_plane=NEAR_M,
@@ -55,8 +55,10 @@ def rasterize(
         packed=False,
         render_mode="RGB+D",
     )
-    planes = pixels[0].permute(2, 0, 1)
-    return Raster(planes[:-1], planes[-1], alphas[0, ..., 0], (meta["radii"][0] > 0).all(-1))
+    # Unlike indexing, squeezing and splitting fill no tensor with zeros on the way back.
+    colors, depth_m = pixels.squeeze(0).permute(2, 0, 1).split([colors.shape[1], 1])
+    alpha, visible = alphas.view(camera.height, camera.width), meta["radii"][0, :, 0] > 0
+    return Raster(colors, depth_m.squeeze(0), alpha, visible)
 
 
 def rasterize_rows(
@@ -70,7 +72,7 @@ def rasterize_rows(
         return _on_cpu(rows, True, colors, camera_from_world, camera)
     # One split has one backward pass, where four slices would each fill a whole matrix.
     means_m, quats, log_scales, logits, _ = rows.split([3, 4, 3, 1, rows.shape[1] - 11], 1)
-    shape = means_m, quats, log_scales.exp(), logits[:, 0].sigmoid()
+    shape = means_m, quats, log_scales.exp(), logits.squeeze(1).sigmoid()
     return rasterize(*shape, colors, camera_from_world, camera)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.render import lookups
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.kernels import Floats, array, fusable
 from thermal4d_ros.sensing.frame import Camera
 
@@ -38,7 +39,7 @@ def quat_from_rotation(rotations: Tensor) -> Tensor:
     )
     rows = torch.stack(entries, -1).reshape(-1, 4, 4)
     best = rows.diagonal(dim1=1, dim2=2).argmax(-1)
-    return functional.normalize(rows[torch.arange(len(rows)), best], dim=-1)
+    return functional.normalize(rows[torch.arange(len(rows), device=best.device), best], dim=-1)
 
 
 def _tensor(flat: NDArray[Any], *shape: int) -> Tensor:
@@ -96,10 +97,10 @@ class Viewpoint:
         return torch.cat([top, self.world_from_camera[3:]])
 
     def ranges_m(self, points_m: Tensor) -> Tensor:
-        """[N] distances to points [N, 3]. A product is far faster than `norm` over so few axes."""
+        """[N] distances to points [N, 3]."""
         if fusable(points_m, self.world_from_camera):
             return torch.from_numpy(lookups.distances(*_rows(points_m), array(self.centre_m)))
-        return ((points_m - self.centre_m).square() @ points_m.new_ones(3)).sqrt()
+        return (points_m - self.centre_m).norm(dim=-1)
 
     def resized(self, width: int, height: int) -> "Viewpoint":
         """The same view on another grid of pixels."""
@@ -113,7 +114,7 @@ class Viewpoint:
     def _ray_steps(self) -> tuple[Tensor, Tensor]:
         """[2, 3] how a ray changes per column and row, and [3] the ray of the first pixel."""
         (fx, fy, cx, cy), pose = self._lens, self.world_from_camera
-        lens = pose.new_tensor([[1 / fx, 0, 0], [0, 1 / fy, 0], [-cx / fx, -cy / fy, 1]])
+        lens = constant(((1 / fx, 0, 0), (0, 1 / fy, 0), (-cx / fx, -cy / fy, 1)), pose.device)
         steps = lens @ self.rotation.T
         return steps[:2], steps[2]
 
@@ -140,15 +141,15 @@ class Viewpoint:
 
     def project(self, points_m: Tensor) -> tuple[Tensor, Tensor]:
         """Pixels [..., 2] and depths [...]. Points behind the camera land far outside."""
-        camera, pose, shape = self.camera, self.world_from_camera, points_m.shape[:-1]
+        pose, shape = self.world_from_camera, points_m.shape[:-1]
         if fusable(points_m, pose):
             pixels, depth_m = lookups.project_points(*_rows(points_m), self.host_pose, self._lens)
             return _tensor(pixels, *shape, 2), _tensor(depth_m, *shape)
-        x, y, z = ((points_m - self.centre_m) @ self.rotation).unbind(-1)
-        ahead = z > lookups.LEAST_DEPTH_M
-        u = torch.where(ahead, camera.fx * x / z + camera.cx, lookups.BEHIND_PX)
-        v = torch.where(ahead, camera.fy * y / z + camera.cy, lookups.BEHIND_PX)
-        return torch.stack([u, v], -1), z
+        across_m, z_m = ((points_m - self.centre_m) @ self.rotation).split([2, 1], -1)
+        focal_px, centre_px = constant(self._lens, pose.device).view(2, 2)
+        pixels = centre_px.addcdiv(across_m * focal_px, z_m)
+        behind = constant(lookups.BEHIND_PX, pose.device)
+        return torch.where(z_m > lookups.LEAST_DEPTH_M, pixels, behind), z_m.squeeze(-1)
 
     def contains(self, pixels: Tensor) -> Tensor:
         """[...] whether pixels [..., 2] lie in the picture."""
@@ -156,8 +157,8 @@ class Viewpoint:
         if fusable(pixels):
             inside = lookups.contains_pixels(array(pixels).ravel(), width, height)
             return _tensor(inside, *pixels.shape[:-1])
-        u, v = pixels.unbind(-1)
-        return (u > -0.5) & (u < width - 0.5) & (v > -0.5) & (v < height - 0.5)
+        ends = constant((width - 0.5, height - 0.5), pixels.device)
+        return ((pixels > -0.5) & (pixels < ends)).all(-1)
 
     def near_frustum(self, points_m: Tensor) -> Tensor:
         """[N] whether points [N, 3] lie in the picture or within a tenth of it."""
@@ -172,7 +173,7 @@ class Viewpoint:
         window = replace(
             camera, width=width, height=height, cx=camera.cx - left, cy=camera.cy - top
         )
-        return Viewpoint(window, self.world_from_camera)
+        return self if window == camera else Viewpoint(window, self.world_from_camera)
 
 
 def sample(image: Tensor, pixels: Tensor, mode: str = "bilinear") -> Tensor:
@@ -184,6 +185,7 @@ def sample(image: Tensor, pixels: Tensor, mode: str = "bilinear") -> Tensor:
         return _tensor(
             lookups.sample_planes(planes, array(pixels).ravel(), mode == "bilinear"), *shape
         )
-    grid = (2 * pixels.reshape(1, 1, -1, 2) + 1) / pixels.new_tensor([width, height]) - 1
+    first, step = constant(((1 / width - 1, 1 / height - 1), (2 / width, 2 / height)), image.device)
+    grid = first.addcmul(pixels.reshape(1, 1, -1, 2), step)
     maps = image.reshape(1, -1, height, width).float()
     return functional.grid_sample(maps, grid, mode, "border", align_corners=False).reshape(shape)

@@ -53,8 +53,8 @@ class Generation:
         if age_s == 0 or self.forgotten:
             return params
         moved = params.clone()
-        moved[:, MEAN] += age_s * self.transients.velocity_m_s
-        fade = params.new_tensor(-0.5 * (age_s / self.lifespan_s) ** 2).exp()
+        moved[:, MEAN].add_(age_s * self.transients.velocity_m_s)
+        fade = torch.tensor(-0.5 * (age_s / self.lifespan_s) ** 2).exp().item()
         moved[:, LOGIT] = (params[:, LOGIT].sigmoid() * fade).logit(eps=1e-7)
         return moved
 

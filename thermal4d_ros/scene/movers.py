@@ -1,6 +1,7 @@
 """The layer of solids that move: people, arms, vehicles."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import torch
@@ -42,7 +43,7 @@ class Movers(Solids):
     def after(self: Moving, elapsed_s: float) -> Moving:
         """Carried on at their velocities."""
         params = self.params.clone()
-        params[:, MEAN] += elapsed_s * self.velocity_m_s
+        params[:, MEAN].add_(elapsed_s * self.velocity_m_s)
         return replace(self, params=params)
 
     def bodies(self) -> Tensor:
@@ -56,7 +57,7 @@ class Movers(Solids):
 
     def drawable(self) -> Drawable:
         """As the scene draws them."""
-        return replace(super().drawable(), moving=torch.ones_like(self.located))
+        return Drawable(self.params, self.located, torch.ones_like(self.located))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,11 @@ class Departed(Movers):
     def of(movers: Movers, until_s: float) -> "Departed":
         """Those that leave at a time."""
         return Departed(**movers.columns(), until_s=torch.full_like(movers.since_s, until_s))
+
+    @cached_property
+    def last_s(self) -> float:
+        """When the last one left. It is kept, since asking a GPU is a wait."""
+        return float(self.until_s.max()) if len(self) else -torch.inf
 
     def at(self, time_s: float) -> Movers:
         """Those that stood at a time."""

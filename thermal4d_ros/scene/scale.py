@@ -24,6 +24,8 @@ def tones_of(values: Tensor) -> Tensor:
     """asinh, which torch does not vectorise on a CPU: this is about ten times as fast."""
     if fusable(values) and values.dtype == torch.float32:
         return torch.from_numpy(_asinh(array(values).ravel())).view(values.shape)
+    if not values.is_cpu:
+        return values.asinh()
     signs = torch.ones_like(values).copysign(values.detach())
     sizes = values * signs
     return signs * (sizes + (sizes * sizes + 1).sqrt()).log()
@@ -42,8 +44,8 @@ def _asinh(values: Floats) -> Floats:
 
 
 def values_of(tones: Tensor) -> Tensor:
-    """sinh, which torch vectorises only where memory is contiguous."""
-    return tones.contiguous().sinh()
+    """sinh, which a CPU vectorises only where memory is contiguous."""
+    return (tones.contiguous() if tones.is_cpu else tones).sinh()
 
 
 @dataclass(frozen=True)

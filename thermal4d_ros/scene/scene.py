@@ -14,6 +14,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.render import Raster
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.conventions import NEAR_M
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators
@@ -176,7 +177,10 @@ class Scene:
 
     def movers_at(self, generation: Generation, time_s: float) -> Movers:
         """A generation's movers at a time, with the bodies that were yet to move."""
-        movers, standing = generation.movers_at(time_s), self.departed.at(generation.birth_s)
+        movers = generation.movers_at(time_s) if len(generation.movers) else generation.movers
+        if generation.birth_s >= self.departed.last_s:
+            return movers
+        standing = self.departed.at(generation.birth_s)
         # Refinement makes movers of them.
         return Movers.join([movers, standing[~torch.isin(standing.ids, movers.ids)]])
 
@@ -209,18 +213,20 @@ class Scene:
         generation = self.history.at(time_s)
         if generation is None:
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
-        solids = self._surfaces_before(viewpoint), self.movers_at(generation, time_s)
+        solids: list[Solids] = [self._surfaces_before(viewpoint)]
+        if len(movers := self.movers_at(generation, time_s)):
+            solids.append(movers)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
         values, moving, depth_m, covered = _draw(layers, generation.flames_shown(time_s), viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
         if generation.forgotten:
             # Surfaces alone would show no fire where there may have been one.
             known, depth_m = known & (moving == 0), torch.where(moving == 0, depth_m, torch.nan)
-        values = shaded(
-            self.diffused(values, moving), self.calibration.shading.at(camera.name, time_s)
-        )
-        image = torch.where(known, self.basis.scale.image(values), torch.nan)
-        return View(*(plane.cpu().numpy() for plane in (image, depth_m, moving)))
+        values, shading = self.diffused(values, moving), self.calibration.shading
+        if not shading.is_zero(camera.name, time_s):
+            values = shaded(values, shading.at(camera.name, time_s))
+        image = torch.where(known, self.basis.scale.image(values), constant(torch.nan, self.device))
+        return View(*torch.stack([image, depth_m, moving]).cpu().numpy())
 
     def _walls_m(self, viewpoint: Viewpoint) -> Tensor:
         """[H, W] depth of the surfaces, measured or guessed; infinite where there is none."""
@@ -359,7 +365,11 @@ def _draw(
 
 def _window_round(table: Drawable, viewpoint: Viewpoint) -> tuple[int, int, int, int] | None:
     """Left, top, right and bottom of the pixels that Gaussians may reach, if there are any."""
-    camera, (pixels, depth_m) = viewpoint.camera, viewpoint.project(table.means_m)
+    camera = viewpoint.camera
+    if not table.params.is_cpu:
+        # To learn the window, the host would have to wait for the GPU to finish all else.
+        return (0, 0, camera.width, camera.height) if len(table) else None
+    pixels, depth_m = viewpoint.project(table.means_m)
     if not (ahead := depth_m > NEAR_M).any():
         return None
     reach_px = (table.scales_m.amax(1) / depth_m * camera.fx * _REACH_SIGMAS + 4)[:, None]
@@ -377,5 +387,6 @@ def solid_depth(solids: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]
 
 
 def _depth_of(raster: Raster) -> tuple[Tensor, Tensor]:
-    depth_m = torch.where(raster.colors[1] >= KNOWN_ALPHA, raster.depth_m / raster.alpha, torch.nan)
+    unknown = constant(torch.nan, raster.alpha.device)
+    depth_m = torch.where(raster.colors[1] >= KNOWN_ALPHA, raster.depth_m / raster.alpha, unknown)
     return depth_m, raster.alpha >= KNOWN_ALPHA

@@ -1,6 +1,7 @@
 """The layer of things that stand still, and how their temperature has changed."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -17,6 +18,12 @@ NOISE_K = 0.15
 """Of a reading on a plain surface."""
 RATE, DECAY, LEAST_DECAY, REACH, SETTLES = range(5)
 STEADY = 0.0, 1e-6, 1e-6, 0.0, 0.0
+
+
+@lru_cache(maxsize=2)  # the table that is trained, and the copy that is shown
+def _any_reread(weights: Tensor, version: int) -> bool:
+    """Asking a GPU is a wait. torch raises a tensor's version whenever it is written to."""
+    return bool((weights[:, -2] > 0).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +94,9 @@ class Surfaces(Solids):
 
     def at(self, time_s: float | Tensor, scale: ValueScale) -> "Surfaces":
         """With the tones of a time, or of times [N]."""
+        # Under torch.inference_mode, tensors have no version.
+        if not (self.weights.is_inference() or _any_reread(self.weights, self.weights._version)):
+            return self
         differs = (self.trend[:, RATE] != 0) | (self.read_s[:, -1] > time_s)
         rows = (self.reread & differs).nonzero()[:, 0]
         if not len(rows):

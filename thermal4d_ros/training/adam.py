@@ -8,6 +8,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.kernels import NO_ALLOCATION, OPTIONS, Floats, array, fusable
 from thermal4d_ros.render.lanes import WIDTH, absolute, load, load_row, sqrt, store_row, where
 from thermal4d_ros.scene.gaussians import COLUMNS, MEAN, TONE
@@ -29,9 +30,9 @@ class Rates(NamedTuple):
     logit: float
     tone: float
 
-    def columns(self) -> list[float]:
+    def columns(self) -> tuple[float, ...]:
         """One for each column of the parameters."""
-        return [self.mean] * 3 + [self.quat] * 4 + [self.log_scale] * 3 + [self.logit, self.tone]
+        return (self.mean,) * 3 + (self.quat,) * 4 + (self.log_scale,) * 3 + (self.logit, self.tone)
 
     def times(self, pace: float) -> "Rates":
         """All rates, scaled."""
@@ -54,7 +55,7 @@ def adam_step(
 ) -> Tensor:
     """New params [N, 12], with the state [N, 25] updated in place. Sizes are [N]."""
     step = step_fused if fusable(state) and state.is_contiguous() else step_in_torch
-    return step(params.detach(), gradient, state, params.new_tensor(rates.columns()), size_m)
+    return step(params.detach(), gradient, state, constant(rates.columns(), params.device), size_m)
 
 
 def step_in_torch(
@@ -62,7 +63,7 @@ def step_in_torch(
 ) -> Tensor:
     """`adam_step` on any device, with a rate [12] for each column."""
     update = adam_direction(gradient, state) * rates
-    update[:, MEAN] *= size_m[:, None]
+    update[:, MEAN].mul_(size_m[:, None])
     return params - update
 
 

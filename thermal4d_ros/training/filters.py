@@ -9,11 +9,7 @@ from torch.nn import functional
 from thermal4d_ros.render.kernels import array, fusable
 from thermal4d_ros.training.filter_kernels import MAXIMUM, MEAN, MINIMUM, sweep
 
-_COMBINE = {
-    MAXIMUM: lambda a, b, c: a.maximum(b).maximum(c),
-    MINIMUM: lambda a, b, c: a.minimum(b).minimum(c),
-    MEAN: lambda a, b, c: (a + b).add_(c).mul_(1 / 3),
-}
+_MOST_WHOLE_RADIUS = 2  # entries; reading 25 for each pixel should cost less than a second launch
 
 
 def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -29,10 +25,34 @@ def _sweep(x: Tensor, kind: int, passes: int, dims: int) -> Tensor:
         given = array(x)
         flat = given.ravel().view(np.uint8 if x.dtype == torch.bool else np.float32)
         return torch.from_numpy(sweep(flat, sizes, kind, passes).view(given.dtype).reshape(x.shape))
+    if not passes or not x.numel():
+        return x
+    # Pooling is slow on a CPU, but takes a GPU one launch where shifted copies take several.
+    planes = x.reshape(-1, 1, *(1, *x.shape[-dims:])[-max(dims, 2) :]).float()
+    if kind == MEAN:
+        planes = _pooled_mean(planes, passes)
+    elif kind == MAXIMUM:
+        planes = _pooled_maximum(planes, passes, dims)
+    else:
+        planes = -_pooled_maximum(-planes, passes, dims)
+    return planes.reshape(x.shape).to(x.dtype)
+
+
+def _pooled_mean(planes: Tensor, passes: int) -> Tensor:
+    """Of pictures [N, 1, H, W] or volumes [N, 1, D, H, W]."""
+    pool = functional.avg_pool2d if planes.ndim == 4 else functional.avg_pool3d
     for _ in range(passes):
-        for dim in range(-dims, 0):
-            x = _COMBINE[kind](x, *neighbours(x, dim))
-    return x
+        planes = pool(functional.pad(planes, (1, 1) * (planes.ndim - 2), "replicate"), 3, 1)
+    return planes
+
+
+def _pooled_maximum(planes: Tensor, radius: int, dims: int) -> Tensor:
+    """Of the same. A wide window goes along one axis at a time, to read far fewer entries."""
+    pool = functional.max_pool2d if planes.ndim == 4 else functional.max_pool3d
+    radii = radius * np.eye(planes.ndim - 2, dtype=int)[-dims:]
+    for along in radii if radius > _MOST_WHOLE_RADIUS else radii.sum(0, keepdims=True):
+        planes = pool(planes, (2 * along + 1).tolist(), 1, along.tolist())
+    return planes
 
 
 def dilate(x: Tensor, radius: int = 1, dims: int = 2) -> Tensor:

@@ -1,4 +1,7 @@
-"""A CPU's whole step on the surfaces, with no autograd. `SurfaceOptimiser.learn` has its twin."""
+"""A step on the surfaces, derived by hand: as kernels for a CPU, and in few launches for a GPU.
+
+`SurfaceOptimiser.learn_by_autograd` is what both are held to.
+"""
 
 import math
 
@@ -8,13 +11,16 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from thermal4d_ros.render import Raster, rasterize_rows
 from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.cpu import Drawing
 from thermal4d_ros.render.kernels import NO_ALLOCATION, Floats, array, spread
 from thermal4d_ros.render.lanes import WIDTH, clamp, load, load_row, store_row, where
 from thermal4d_ros.scene.gaussians import COLUMNS, LOG_SCALE, LOGIT, TONE
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.adam import row_update
+from thermal4d_ros.training.losses import tone_errors
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
@@ -49,6 +55,39 @@ def gradients(
     d_params, d_values, _ = drawing.backward(d_planes)
     planes = planes[:, : camera.height, : camera.width]
     return d_params, d_values[:, 0], planes[COLOR_SUM], 1 - planes[CLEAR]
+
+
+@torch.enable_grad()
+def gradients_in_torch(
+    params: Tensor, values: Tensor, keyframe: Keyframe, depth_weight: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`gradients` on any device. Autograd goes through the rasterizer alone."""
+    leaves = params.detach().requires_grad_(), values.detach()[:, None].requires_grad_()
+    viewpoint = keyframe.viewpoint
+    raster = rasterize_rows(*leaves, viewpoint.camera_from_world, viewpoint.camera)
+    planes = raster.colors.squeeze(0), raster.depth_m, raster.alpha
+    d_planes = _loss_gradient_in_torch(raster, keyframe, depth_weight)
+    d_params, d_values = torch.autograd.grad(planes, leaves, d_planes.unbind())
+    return d_params, d_values[:, 0], planes[0].detach(), planes[2].detach()
+
+
+@torch.no_grad()
+def _loss_gradient_in_torch(raster: Raster, keyframe: Keyframe, depth_weight: float) -> Tensor:
+    """[3, H, W] by the values, the sum of depths and alpha."""
+    observation, values, alpha = keyframe.observation, raster.colors[0], raster.alpha
+    knee, one, wrong = constant((KNEE, 1.0, WRONG_DEPTH), values.device)
+    errors = tone_errors(values, observation.tones, observation.clipped)
+    d_values = errors / (errors.hypot(knee) * values.hypot(one))
+    if keyframe.depth_m is None:
+        d_depth = d_cover = torch.zeros_like(alpha)
+    else:
+        expected_m = alpha.clamp(min=LEAST_ALPHA) * keyframe.depth_m
+        off = raster.depth_m / expected_m - 1
+        d_depth = (wrong * depth_weight / (expected_m * (wrong.copysign(off) + off))).nan_to_num(
+            0.0
+        )
+        d_cover = (d_depth * raster.depth_m / alpha).masked_fill_(alpha <= LEAST_ALPHA, 0)
+    return torch.stack([d_values, d_depth, -ALPHA_WEIGHT - d_cover]) * keyframe.still
 
 
 @njit(**NO_ALLOCATION)

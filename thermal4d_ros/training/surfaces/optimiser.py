@@ -9,9 +9,10 @@ from torch import Tensor
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.render import Raster
+from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.render.kernels import array, fusable, spread
-from thermal4d_ros.scene.air import Air, Transmission
+from thermal4d_ros.scene.air import Air, Transmission, undone
 from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT, MEAN, TONE, halves
 from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.scene.scene import Scene
@@ -25,6 +26,7 @@ from thermal4d_ros.training.adam import (
     adam_step,
     pull_on_means,
     pull_on_tones,
+    step_in_torch,
     steps_taken,
 )
 from thermal4d_ros.training.filters import dilate, erode
@@ -68,10 +70,17 @@ class SurfaceOptimiser:
 
     def learn(self, keyframe: Keyframe, corner_weight: float = 0.0) -> tuple[Tensor, Tensor]:
         """Take one step on a keyframe. Returns the values and alpha [H, W] that it started from."""
-        scene, observation, viewpoint = self._scene, keyframe.observation, keyframe.viewpoint
+        scene = self._scene
         plain = scene.diffusion is None and (scene.air is None or type(scene.air) is Air)
-        if plain and not corner_weight and fusable(self._state):
-            return self._learn_fused(keyframe)
+        if plain and not corner_weight:
+            return self._learn_by_hand(keyframe)
+        return self.learn_by_autograd(keyframe, corner_weight)
+
+    def learn_by_autograd(
+        self, keyframe: Keyframe, corner_weight: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """`learn` for any model, with its networks."""
+        scene, observation, viewpoint = self._scene, keyframe.observation, keyframe.viewpoint
         rows, surfaces = self.trainable([viewpoint])
         raster = scene.seen(surfaces, viewpoint, observation.time_s).draw(viewpoint)
         values = scene.diffused(raster.colors[0])
@@ -82,36 +91,38 @@ class SurfaceOptimiser:
         self.step(rows, surfaces, [observation])
         return values.detach(), raster.alpha.detach()
 
-    def _learn_fused(self, keyframe: Keyframe) -> tuple[Tensor, Tensor]:
+    def _learn_by_hand(self, keyframe: Keyframe) -> tuple[Tensor, Tensor]:
         scene, observation, viewpoint = self._scene, keyframe.observation, keyframe.viewpoint
-        surfaces = scene.surfaces
-        rows = torch.from_numpy(array(viewpoint.near_frustum(surfaces.means_m)).nonzero()[0])
+        surfaces, on_cpu = scene.surfaces, fusable(self._state)
+        near = viewpoint.near_frustum(surfaces.means_m)
+        rows = torch.from_numpy(array(near).nonzero()[0]) if on_cpu else near.nonzero()[:, 0]
         params = surfaces.at(observation.time_s, scene.basis.scale).params.index_select(0, rows)
         shown = params[:, TONE].contiguous()
         values, gains = shown.sinh(), shown.cosh()
-        if scene.air:
-            transmittance, path = scene.air(params[:, MEAN], viewpoint, observation.time_s)
+        if air := self._air(params[:, MEAN], observation):
+            transmittance, path = air
             values, gains = transmittance * values + path, transmittance * gains
-        weight = self._config.surfaces.depth_weight
-        d_params, d_values, drawn, alpha = fused.gradients(params, values, keyframe, weight)
+        pixel_m, read_s = (
+            column.index_select(0, rows) for column in (surfaces.pixel_m, surfaces.read_s[:, -1])
+        )
+        least, most = _tone_range(params[:, MEAN], read_s, observation, air)
+        weight, rates = self._config.surfaces.depth_weight, constant(_RATES.columns(), rows.device)
+        if on_cpu:
+            d_params, d_values, drawn, alpha = fused.gradients(params, values, keyframe, weight)
+            tones = surfaces.params[:, TONE].index_select(0, rows)
+            low = least.nan_to_num(torch.inf).minimum(tones)
+            high = most.nan_to_num(-torch.inf).maximum(tones)
+            d_tones = torch.from_numpy(d_values) * gains
+            columns = torch.stack([d_tones, pixel_m, pixel_m.log(), low, high])
+            tables = surfaces.params.numpy(), self._state.numpy()
+            spread(fused.update, *tables, array(rows), d_params, array(columns), array(rates))
+            return drawn, alpha
 
-        tones, pixel_m, read_s = (
-            column.index_select(0, rows)
-            for column in (surfaces.params[:, TONE], surfaces.pixel_m, surfaces.read_s[:, -1])
-        )
-        least, most = self._tone_range(params[:, MEAN], read_s, observation)
-        low, high = (
-            least.nan_to_num(torch.inf).minimum(tones),
-            most.nan_to_num(-torch.inf).maximum(tones),
-        )
-        columns = torch.stack(
-            [torch.from_numpy(d_values) * gains, pixel_m, pixel_m.log(), low, high]
-        )
-        tables, rates = (
-            (surfaces.params.numpy(), self._state.numpy()),
-            torch.tensor(_RATES.columns()),
-        )
-        spread(fused.update, *tables, array(rows), d_params, array(columns), array(rates))
+        gradient, slopes, drawn, alpha = fused.gradients_in_torch(params, values, keyframe, weight)
+        gradient[:, TONE].addcmul_(slopes, gains)
+        before, state = (table.index_select(0, rows) for table in (surfaces.params, self._state))
+        params, tones = step_in_torch(before, gradient, state, rates, pixel_m), before[:, TONE]
+        self._store(rows, params, state, pixel_m, tones.fmin(least), tones.fmax(most))
         return drawn, alpha
 
     def trainable(self, viewpoints: Sequence[Viewpoint]) -> tuple[Tensor, Surfaces]:
@@ -166,12 +177,26 @@ class SurfaceOptimiser:
         # would take it at its word.
         low = high = before[:, TONE]
         for observation in observations:
-            least, most = self._tone_range(copy.means_m, copy.read_s[:, -1], observation)
+            air = self._air(copy.means_m, observation)
+            least, most = _tone_range(copy.means_m, copy.read_s[:, -1], observation, air)
             low, high = low.fmin(least), high.fmax(most)
+        self._store(rows, params, state, pixel_m, low, high)
+
+    def _store(
+        self,
+        rows: Tensor,
+        params: Tensor,
+        state: Tensor,
+        pixel_m: Tensor,
+        low: Tensor,
+        high: Tensor,
+    ) -> None:
+        """Write back some rows [M], held to their bounds. `low` and `high` bound the tones."""
+        sigmas_px = constant(fused.SIGMA_PX, params.device)
         params[:, TONE].clamp_(low, high)
-        params[:, LOG_SCALE].clamp_(*((px * pixel_m).log()[:, None] for px in fused.SIGMA_PX))
+        params[:, LOG_SCALE].clamp_(*(sigmas_px[:, None, None] * pixel_m[:, None]).log())
         params[:, LOGIT].clamp_(max=fused.MOST_LOGIT)
-        surfaces.params.index_copy_(0, rows, params)
+        self._scene.surfaces.params.index_copy_(0, rows, params)
         self._state.index_copy_(0, rows, state)
 
     def _optics_step(
@@ -191,15 +216,10 @@ class SurfaceOptimiser:
             optics[:, SHEEN].clamp_(-_MOST_SHEEN, _MOST_SHEEN)
         return optics
 
-    def _tone_range(self, means_m: Tensor, read_s: Tensor, observation: Observation) -> Tensor:
-        """[2, N] the least and most that a picture shows round means [N, 3], less the air."""
-        viewpoint, tones, time_s = observation.viewpoint, observation.tones, observation.time_s
-        pixels, _ = viewpoint.project(means_m)
-        bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
-        if air := self._scene.air:
-            bounds = air.left(bounds, means_m, viewpoint, time_s)
-        # A tone is that of the latest visit. An earlier one's pictures only correct its readings.
-        return bounds + torch.where(read_s < time_s + VISIT_S, 0, torch.nan)
+    def _air(self, means_m: Tensor, observation: Observation) -> tuple[Tensor, Tensor] | None:
+        """[N] transmittance and [N] added value, from means [N, 3] to a picture's camera."""
+        air = self._scene.air
+        return air(means_m, observation.viewpoint, observation.time_s) if air else None
 
     def split(self) -> None:
         """Halve the Gaussians that are pulled hardest, this way and that, along their length."""
@@ -228,3 +248,15 @@ class SurfaceOptimiser:
             keep[torch.where(keep, distance_m, -1).topk(excess).indices] = False
         if not keep.all():
             self.edit(keep)
+
+
+def _tone_range(
+    means_m: Tensor, read_s: Tensor, observation: Observation, air: tuple[Tensor, Tensor] | None
+) -> Tensor:
+    """[2, N] the least and most that a picture shows round means [N, 3], less the air."""
+    tones, (pixels, _) = observation.tones, observation.viewpoint.project(means_m)
+    bounds = sample(torch.stack([erode(tones, 2), dilate(tones, 2)]), pixels, "nearest")
+    if air:
+        bounds = tones_of(undone(values_of(bounds), *air))
+    # A tone is that of the latest visit. An earlier one's pictures only correct its readings.
+    return bounds.masked_fill_(read_s >= observation.time_s + VISIT_S, torch.nan)

@@ -120,16 +120,9 @@ def _nearest_m(keyframe: Keyframe, partners: Sequence[Keyframe]) -> float:
 
 def _smooth_along(costs: Tensor, jump_costs: Tensor) -> Tensor:
     """Sum of the best paths down and up the second axis of costs [D, A, B]."""
-    if fusable(costs):
-        paths = best_paths(array(costs), array(jump_costs), np.float32(_SLOPE_COST))
-        return torch.from_numpy(paths)
-    both = torch.stack([costs, costs.flip(1)]).permute(2, 0, 3, 1).contiguous()
-    jumps = torch.stack([jump_costs, jump_costs.roll(-1, 0).flip(0)], 1)[..., None]
-    for row in range(1, len(both)):
-        before = both[row - 1] - both[row - 1].amin(-1, keepdim=True)
-        best = torch.minimum(*neighbours(before, -1)).add_(_SLOPE_COST)
-        both[row] += best.minimum(before).minimum(jumps[row])
-    return (both[:, 0] + both[:, 1].flip(0)).movedim(-1, 0)
+    # On the host whatever the device: each row waits for the last, and costs a GPU 8 launches.
+    paths = best_paths(array(costs.cpu()), array(jump_costs.cpu()), np.float32(_SLOPE_COST))
+    return torch.from_numpy(paths).to(costs.device)
 
 
 def _smooth(costs: Tensor, tones: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Numba twins of the plane sweep's three passes over its volume of costs."""
+"""Numba kernels for the plane sweep's three passes over its volume of costs."""
 
 import numpy as np
 from numba import njit
