@@ -115,6 +115,15 @@ def test_auto_falls_back_with_one_warning_and_one_try_but_cuda_fails(gpu, caplog
     assert sum("runs on the CPU" in message for message in caplog.messages) == 1
 
 
+def test_the_cause_that_gsplat_hides_is_named(gpu):
+    def fail():
+        raise OSError("CUDA_HOME is not set")
+
+    gpu.compile = fail
+    with pytest.raises(InputError, match="CUDA_HOME is not set"):
+        device.choose_device("cuda")
+
+
 def test_the_commands_work_beside_a_gpu_without_a_toolkit(gpu, tmp_path):
     gpu.toolkit, scene = None, tmp_path / "scene"
     bag = write_bag(tmp_path / "bag", replace(SIMULATION, duration_s=0.1, width=32, height=24))

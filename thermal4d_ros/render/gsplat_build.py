@@ -15,7 +15,7 @@ import torch
 
 from thermal4d_ros.render.host import available_memory_bytes
 
-# An estimate for a compiler that reads torch's headers. It gives an idle 8 GB Jetson two jobs.
+# g++ peaks at 1.6 GB on torch's headers alone. The rest is a margin for gsplat's code and nvcc.
 _BYTES_PER_JOB = 2_500_000_000
 _MOST_CAUSE_CHARACTERS = 300  # a failed build quotes its whole log, which ends with the error
 _EXTENSION = "gsplat_cuda"
@@ -54,7 +54,8 @@ def gsplat_fault() -> str | None:
     try:
         cause = None if _build() else "it finds no CUDA toolkit"
     except Exception as error:  # torch's builder raises many kinds, such as for an unknown GPU
-        cause = _gist(error)
+        # gsplat takes any OSError for a finished build, and then fails to import that.
+        cause = _gist(error.__context__ if isinstance(error.__context__, OSError) else error)
     return cause and (
         f"gsplat's kernels do not load: {cause}. Put ninja and the nvcc of CUDA "
         f"{torch.version.cuda} on PATH, and run `thermal4d doctor`"
