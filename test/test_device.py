@@ -198,6 +198,14 @@ def test_the_doctor_fails_a_gpu_that_torch_does_not_find(quick_doctor, monkeypat
     assert examined("--device=cpu")[0] == 0
 
 
+def test_the_doctor_does_not_blame_torch_for_a_mistyped_device(quick_doctor):
+    status, parts = examined("--device=gpu")
+    assert (status, parts["CUDA"]) == (
+        1,
+        ("FAULT", "device 'gpu' is not auto, cpu, cuda or cuda:N"),
+    )
+
+
 def test_the_doctor_names_what_ros_lacks(quick_doctor, monkeypatch, tmp_path):
     (tmp_path / "rclpy.py").write_text("raise ImportError('librcl.so is missing')")
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path))

@@ -32,6 +32,8 @@ def examine(device: str) -> bool:
             verdict, text = "ok", check()
         except _Absent as absence:
             verdict, text = "absent", str(absence)
+        except InputError as error:  # which says what to do
+            verdict, text = "FAULT", str(error)
         except Exception as error:  # A broken installation can raise anything.
             cause = " ".join(str(error).split()).rstrip(".") or repr(error)
             verdict, text = "FAULT", f"{cause}. {remedy}".rstrip()
@@ -58,7 +60,7 @@ def _ros() -> str:
     try:
         check_output(command, cwd="/", stderr=STDOUT, text=True, timeout=_ROS_PATIENCE_S)
     except CalledProcessError as error:
-        raise InputError(error.output.strip().rpartition("\n")[2] or error) from None
+        raise ImportError(error.output.strip().rpartition("\n")[2] or error) from None
     return "rclpy and this package's messages import"
 
 
@@ -96,14 +98,14 @@ def _cuda(device: str) -> str:
         raise _Absent("not checked, as the device is cpu")
     if device == "auto" and not torch.cuda.is_available():
         if _shows_gpu():
-            raise InputError("this machine has an NVIDIA GPU, but torch cannot use it")
+            raise RuntimeError("this machine has an NVIDIA GPU, but torch cannot use it")
         raise _Absent("no GPU, so the model runs on the CPU")
     gpu = parse_device("cuda" if device == "auto" else device)
     # A wheel can find a GPU and still lack kernels for it, or cuBLAS.
     matrix = torch.rand(64, 64, generator=torch.Generator().manual_seed(0))
     theirs, ours = ((m @ m).sqrt().cpu() for m in (matrix.to(gpu), matrix))
     if not torch.allclose(theirs, ours, rtol=_MOST_GPU_ERROR):
-        raise InputError("a matrix product differs from the CPU's")
+        raise RuntimeError("a matrix product differs from the CPU's")
     return f"{torch.cuda.get_device_name(gpu)} computes what the CPU does"
 
 
