@@ -35,6 +35,7 @@ setup(
         "ruamel.yaml>=0.17",
         "safetensors>=0.4",
         "scipy>=1.11",
+        "threadpoolctl>=3.5",
         "torch>=2.3",
         "typer>=0.12",
     ],

@@ -70,7 +70,7 @@ def main() -> None:
             pipeline.submit(frames)
             spent_s += time.process_time() - start_s
             yardsticks_s += yardstick_s()
-        scene = pipeline.finish().scene
+        scene = pipeline.finish()
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         print(
             f"| {index + 1} | {1000 * spent_s / sets:.0f} | {spent_s / yardsticks_s:.1f} "

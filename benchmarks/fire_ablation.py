@@ -12,7 +12,7 @@ import numpy as np
 from quality import kelvin_per_count, print_table, score
 
 from thermal4d_ros import Config, Frame, Reconstructor, open_source
-from thermal4d_ros.training.flames.flow import dis_flow
+from thermal4d_ros.frontend.flow import dis_flow
 
 METRICS = (
     "moving_psnr_db",

@@ -21,8 +21,8 @@ from rosbags.rosbag2 import Writer
 
 from thermal4d_ros import Config, open_source
 from thermal4d_ros.formats.bag import open_bag
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.hazard.costs import LETHAL
-from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.hazard.grid import Grid, HazardMap
 
 HAZARDOUS_W_M2 = 2500.0

@@ -19,10 +19,10 @@ import numpy as np
 from quality import kelvin_per_count
 
 from thermal4d_ros import Config, Frame, open_source
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.hazard.costs import LETHAL
-from thermal4d_ros.hazard.detector import Detector
 from thermal4d_ros.hazard.grid import HazardMap
-from thermal4d_ros.hazard.sources import HeatSources
 
 ROOM_M = 10.0
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.core.sources import Emitter, Occluders
 from thermal4d_ros.hazard.flux import incident_flux
-from thermal4d_ros.hazard.sources import Emitter, Occluders
 
 # The data names a profile by the way it runs: up beside the fire, or out along the floor.
 FACING = {"vertical": "the fire", "radial": "up"}

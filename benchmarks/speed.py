@@ -8,14 +8,14 @@ import torch
 from machine import hardware
 
 from thermal4d_ros import Camera, Config, Scene
+from thermal4d_ros.core.scale import Basis, ValueScale
+from thermal4d_ros.process import tune_process
 from thermal4d_ros.render import Raster, rasterize
-from thermal4d_ros.render.device import budget_threads, keep_freed_memory
+from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.render.reference import rasterize_reference
 from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.gaussians import pack
-from thermal4d_ros.scene.scale import ValueScale
-from thermal4d_ros.scene.scene import Basis
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.observation import Observation
@@ -86,7 +86,7 @@ def milliseconds(work: Work, repeats: int, wait: Work = lambda: None) -> float:
 
 def main() -> None:
     """Print the table."""
-    keep_freed_memory()
+    tune_process()
     small = CAMERA.resized(80, 64)
     rows = {
         "Rasterizer, 50,000 splats at 320×256": rasterizing(rasterize, 50_000, CAMERA, "cpu"),

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from thermal4d_ros.render import device
+from thermal4d_ros.process import tune_process
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -21,6 +21,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """`auto` means the CPU on every machine, here and in the processes that tests start."""
+    tune_process()
     if not config.getoption("--gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -35,8 +36,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread_a_worker():
+    from thermal4d_ros.render import device, kernels  # torch, which `tune_process` must precede
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "_MOST_THREADS_UNASKED", 1)
+        patch.setattr(kernels, "_MOST_THREADS_UNASKED", 1)
         device.budget_threads(None)
         yield
 

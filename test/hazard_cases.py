@@ -3,8 +3,8 @@
 import numpy as np
 
 from thermal4d_ros import Camera, Config, Frame
+from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.hazard.grid import HazardMap
-from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
 
 AMBIENT_K = 293.0

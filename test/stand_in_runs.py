@@ -5,14 +5,17 @@ import pickle
 import sys
 from contextlib import closing, suppress
 from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 
+import mapper_calls
 import numpy as np
 import stand_in
 import torch
 from typer.testing import CliRunner
 
 from thermal4d_ros.cli.main import app
+from thermal4d_ros.pipeline import mapper_link, mapper_process
 from thermal4d_ros.sim import Robot, Simulation, Walker, write_bag
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.2, width=64, height=48)
@@ -71,12 +74,13 @@ def live(device):
     with closing(LivePipeline(config, sink)) as pipeline:
         for number, t_s in enumerate(SIMULATION.times_s, 1):
             pipeline.submit(SIMULATION.frames(t_s))
-            for _ in range(2):  # The first call may be answered before the set is taken.
-                used = pipeline.call(lambda scene: scene.device.type).result(_PATIENCE_S)
+            pipeline.drain()
+            used, faults = pipeline.call(mapper_calls.device_and_faults).result(_PATIENCE_S)
             if pipeline.first_failure:
                 raise pipeline.first_failure
             sink.wait_for("fields", number)
-        picture = pipeline.call(lambda scene: scene.render(CAMERA, POSE)).result(_PATIENCE_S)
+        picture = pipeline.call(methodcaller("render", CAMERA, POSE)).result(_PATIENCE_S)
+    stand_in.faults += faults
     return {"device": used, "stats": pipeline.stats, "products": dict(sink.got), "view": picture}
 
 
@@ -108,7 +112,7 @@ def costs(simulation):
         with stand_in.counted() as spent:
             reconstructor.add_frames(frames, 4)
         sets.append(spent)
-    surfaces, frame = reconstructor._surfaces, frames[0]
+    surfaces, frame = reconstructor._mapper._surfaces, frames[0]
     camera = replace(frame.camera, name="view")
     keyframe, stamp_ns = surfaces.keyframes.items[0], frame.stamp_ns + 10**7
     works = {
@@ -145,6 +149,9 @@ def misuses():
 
 if __name__ == "__main__":
     stand_in.install()
+    if sys.argv[1] == "mapper":
+        mapper_process.main()
+    mapper_link.COMMAND = [sys.executable, __file__, "mapper"]
     folder = Path(sys.argv[1])
     results = {"misuses": misuses(), **everything("cuda", folder)}
     results["costs"] = costs(replace(SIMULATION, duration_s=1 / SIMULATION.rate_hz))

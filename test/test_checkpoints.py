@@ -2,6 +2,7 @@
 
 import time
 
+import mapper_calls
 import numpy as np
 import pytest
 
@@ -27,7 +28,7 @@ class Trainer:
         self.stamp_ns()  # and after it is loaded
 
     def stamp_ns(self):
-        return self.pipeline.call(lambda scene: scene.stamp_ns).result(PATIENCE_S)
+        return self.pipeline.call(mapper_calls.stamp_ns).result(PATIENCE_S)
 
     def until(self, condition):
         deadline_s = time.monotonic() + PATIENCE_S
@@ -69,7 +70,7 @@ def first(start):
 def test_the_same_run_resumes_and_stopping_saves(first, start):
     assert first.save().values["saves"] == 1  # nothing new
     second = start()
-    counts = [t.pipeline.call(lambda scene: len(scene.surfaces)).result() for t in (first, second)]
+    counts = [t.pipeline.call(mapper_calls.surfaces).result() for t in (first, second)]
     assert counts[0] == counts[1] > 0
     second.checkpoints.tick()  # Its own load is no reason to withdraw the checkpoint.
     assert start().stamp_ns() == SIMULATION.stamp_ns(5.0)
@@ -97,6 +98,16 @@ def test_a_model_that_was_dropped_never_comes_back(first, start, cause):
         first.train(0.0)
     first.checkpoints.tick()
     assert start().stamp_ns() is None
+
+
+def test_a_mapper_that_dies_goes_on_from_its_checkpoint(first):
+    before = first.pipeline.call(mapper_calls.surfaces).result(PATIENCE_S)
+    first.pipeline._mapper.link.process.kill()
+    first.pipeline.call(mapper_calls.stamp_ns).exception(PATIENCE_S)  # which may find it dead
+    assert "ended with status -9" in first.pipeline.stats.errors[0]
+    assert first.pipeline.call(mapper_calls.surfaces).result(PATIENCE_S) == before > 0
+    first.train(5.1)
+    assert (first.save().values["saves"], first.pipeline.stats.resets) == (2, 0)
 
 
 def test_a_damaged_checkpoint_is_reported_and_replaced(first, start, tmp_path):

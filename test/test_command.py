@@ -23,7 +23,7 @@ from thermal4d_ros.cli import evaluate, export, stopping
 from thermal4d_ros.cli.main import app
 from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.formats import queries
-from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.pipeline.offline import OfflinePipeline
 from thermal4d_ros.scene.folder import move_beside, replacing
 from thermal4d_ros.sim import Ring, Robot, Simulation, write_bag

@@ -18,12 +18,12 @@ from hazard_cases import (
 )
 
 from thermal4d_ros import Config
-from thermal4d_ros.hazard.blobs import MAX_BLOBS
-from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.core.sources import Occluders
+from thermal4d_ros.frontend.blobs import MAX_BLOBS
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.grouping import group
-from thermal4d_ros.hazard.sources import Occluders
 from thermal4d_ros.sim import Simulation
 
 HERE = (4.0, 0.5, 0.6)

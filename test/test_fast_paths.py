@@ -112,7 +112,7 @@ def seeded():
     config = simulation.config(device="cpu", atmosphere={"extinction_per_m": 0.03})
     reconstructor = Reconstructor(config)
     reconstructor.add_frames(simulation.frames(0), 0)
-    return reconstructor.scene, reconstructor._surfaces.keyframes.items, config
+    return reconstructor.scene, reconstructor._mapper._surfaces.keyframes.items, config
 
 
 def test_the_plane_sweep_follows_its_twin(seeded):

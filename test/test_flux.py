@@ -9,9 +9,9 @@ from hazard_cases import AMBIENT_K, SIGMA, cubes, flame, somewhere
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from thermal4d_ros.core.sources import Occluders
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.shade import LEAK
-from thermal4d_ros.hazard.sources import Occluders
 from thermal4d_ros.physics.flux import flame_emissivity, flame_exitance, surface_exitance
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 

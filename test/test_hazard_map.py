@@ -25,10 +25,10 @@ from pydantic import ValidationError
 from scipy.ndimage import label
 
 from thermal4d_ros import InputError
+from thermal4d_ros.core.sources import Occluders
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.grid import MAX_SIDE, HazardMap
 from thermal4d_ros.hazard.observed import IN_VIEW, SEEN, UNSEEN
-from thermal4d_ros.hazard.sources import Occluders
 
 # The default flame radiates 30 kW at (5, 0): 2.5 kW/m² at 0.98 m, 1 kW/m² at 1.55 m.
 

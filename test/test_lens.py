@@ -4,7 +4,7 @@ import pytest
 
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.lens import Lens, shrink, to_pinhole

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from test_pipeline import Collector
 
 from thermal4d_ros import Reconstructor, load_scene
-from thermal4d_ros.fields.clouds import temperature_field
 from thermal4d_ros.fields.maps import maps
-from thermal4d_ros.fields.regions import RegionTracker
-from thermal4d_ros.fields.sources import heat_sources
+from thermal4d_ros.pipeline.flame_outputs import FlameOutputs
+from thermal4d_ros.pipeline.model_outputs import ModelOutputs
+from thermal4d_ros.pipeline.timing import Stopwatch
 from thermal4d_ros.sensing.frame import Floor
 from thermal4d_ros.sim import Robot, Simulation, body_pose
 
@@ -39,8 +40,11 @@ def scene(tmp_path_factory):
 
 
 def test_regions_out_of_view_say_how_old_they_are(scene):
-    ages_s, field = scene.newest.remembered_ages_s, temperature_field(scene, CONFIG)
-    regions = RegionTracker(CONFIG).update(heat_sources(scene, CONFIG), (), (), ages_s, field)
+    sink, stopwatch = Collector(), Stopwatch()
+    outputs = FlameOutputs(CONFIG, sink, stopwatch)
+    outputs.solids = ModelOutputs(CONFIG, sink, stopwatch).fields(scene).solids
+    outputs.publish(scene.newest_flames())
+    regions = sink.got["fields"][0].regions
     assert {region.flame for region in regions} == {True, False}
     for region in regions:
         assert region.age_s == pytest.approx(END_S - LAST_SEEN_S, abs=0.25)

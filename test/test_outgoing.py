@@ -12,10 +12,10 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.fields.types import FlameVelocity, HotRegion, TemperatureField
 from thermal4d_ros.formats.output_bag import OutputBag
-from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.messages import heat_sources
 from thermal4d_ros.messages.colors import UNKNOWN_RGB, colorize
 from thermal4d_ros.messages.markers import ARROW_S, MAX_ARROWS, marker_array
@@ -48,8 +48,13 @@ def make_fields(count=5, regions=(FIRE,)):
     kelvin = np.full(count, 900, np.float32)
     velocity = np.tile(np.float32([1, 0, 2]), (count, 1))
     flow = FlameVelocity(points, velocity, kelvin, rng.random(count, np.float32))
-    field = TemperatureField(points, kelvin, *rng.random((2, count), np.float32))
-    return Fields(STAMP_NS, field, flow, regions)
+    return Fields(STAMP_NS, flow, regions)
+
+
+def make_field():
+    flow = make_fields().velocity
+    rates_and_ages = np.random.default_rng(1).random((2, 5), np.float32)
+    return TemperatureField(flow.points_m, flow.temperature_k, *rates_and_ages)
 
 
 def make_view():
@@ -91,6 +96,7 @@ def assert_same(a, b):
 def send_everything(sink):
     sink.heat_sources(make_sources())
     sink.fields(make_fields())
+    sink.temperature(STAMP_NS, make_field(), True)
     sink.view(make_view())
     sink.rig_status(RigStatus(STAMP_NS, "blind", Floor(3.0, 2.7, 3.0, (1.0, 2.0), (0.1, 0.0))))
     sink.maps(GRID, GRID, GRID)
@@ -147,7 +153,7 @@ def test_clouds_and_regions_hold_the_fields(recorded):
 
 
 def test_the_temperature_field_has_rates_and_ages(recorded):
-    cloud, field = recorded["temperature_field"], make_fields().temperature
+    cloud, field = recorded["temperature_field"], make_field()
     assert [f.name for f in cloud.fields] == ["x", "y", "z", "temperature", "rate", "age"]
     np.testing.assert_array_equal(
         cloud.data.view("<f4").reshape(cloud.width, -1)[:, 4:].T, [field.rate_k_s, field.age_s]
@@ -195,6 +201,7 @@ def test_an_existing_bag_is_kept(tmp_path):
 def test_counts_are_never_called_temperature():
     def send(sink):
         sink.fields(replace(make_fields(regions=()), radiometric=False))
+        sink.temperature(STAMP_NS, make_field(), False)
         sink.view(replace(make_view(), radiometric=False))
 
     sent = collect(send)
@@ -225,6 +232,7 @@ def test_fields_are_built_only_for_those_who_listen():
     sent = []
     sink = MessageSink(Config(), lambda topic, *_: sent.append(topic), "hot_regions".__eq__)
     sink.fields(make_fields(3))
+    sink.temperature(STAMP_NS, make_field(), True)
     assert sent == ["hot_regions"]
 
 

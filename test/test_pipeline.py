@@ -1,29 +1,33 @@
 """The rules of the pipelines, with the real detector and the real model."""
 
+import os
 import signal
 import threading
 from collections import defaultdict
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter, methodcaller
 
+import mapper_calls
 import numpy as np
 import pytest
+from mapper_calls import PATIENCE_S, busy, fail, until
 
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.detector import Detector
-from thermal4d_ros.pipeline import trainer_process
+from thermal4d_ros.frontend.detector import Detector
+from thermal4d_ros.frontend.volumes import VolumeEstimator
+from thermal4d_ros.pipeline import mapper_link, measuring
+from thermal4d_ros.pipeline.epoch import Epoch
 from thermal4d_ros.pipeline.lean import for_live
-from thermal4d_ros.pipeline.live import MAX_CALLS, MAX_UNSCREENED_SETS, LivePipeline
-from thermal4d_ros.pipeline.modelling import Modelling
+from thermal4d_ros.pipeline.live import MAX_UNSCREENED_SETS, LivePipeline
+from thermal4d_ros.pipeline.mapper_client import MAX_CALLS
 from thermal4d_ros.pipeline.offline import OfflinePipeline
 from thermal4d_ros.pipeline.realtime import RealtimePipeline
-from thermal4d_ros.pipeline.timing import Stopwatch
-from thermal4d_ros.scene.storage import load_scene
 from thermal4d_ros.sensing.transforms import TransformTree
 from thermal4d_ros.sim import Robot, Simulation, body_pose
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.8, width=64, height=48)
-PATIENCE_S = 600  # only ever reached by a deadlock, or kernels compiling on a very slow machine
 
 
 def config(**settings):
@@ -31,7 +35,6 @@ def config(**settings):
         training={"steps_per_frame": 1, "live_steps_per_frame": 1},
         view={"chase": {"width": 32, "height": 24}},
         outputs={"views_rate_hz": 5},
-        threads=1,
         **{"device": "cpu"} | settings,
     )
 
@@ -68,6 +71,9 @@ class Collector:
     def fields(self, fields):
         self._take("fields", fields)
 
+    def temperature(self, stamp_ns, field, radiometric):
+        self._take("temperature", stamp_ns)
+
     def view(self, view):
         self._take("view", view)
 
@@ -85,10 +91,6 @@ def stamps(sets):
     return [frames[0].stamp_ns for frames in sets]
 
 
-def fail():
-    raise RuntimeError("disk on fire")
-
-
 @pytest.fixture
 def sink():
     return Collector()
@@ -100,24 +102,16 @@ def live(sink):
         yield pipeline
 
 
-@contextmanager
-def busy(live):
-    """Holds the worker, as a long training step would."""
-    started, release = threading.Event(), threading.Event()
-    live.call(lambda scene: (started.set(), release.wait(PATIENCE_S)))
-    assert started.wait(PATIENCE_S)
-    try:
-        yield
-    finally:
-        release.set()
-
-
-def train(live, sink, frames):
-    """Submit frames that are due for fields, and wait for them."""
-    fields = len(sink.got["fields"])
+def train(live, frames):
+    """Submit frames, and wait until the mapper has trained on them and published."""
     live.submit(frames)
-    sink.wait_for("fields", fields + 1)
-    sink.wait_for("view", 1)
+    live.drain()
+    live.call(mapper_calls.stamp_ns).result(PATIENCE_S)
+
+
+def look(live, frame, stamp_ns=None):
+    """A future view of the model from a frame's camera."""
+    return live.call(methodcaller("render", frame.camera, frame.world_from_camera, stamp_ns))
 
 
 def test_offline_makes_every_product_at_its_rate(sets, sink):
@@ -127,6 +121,7 @@ def test_offline_makes_every_product_at_its_rate(sets, sink):
 
     assert sink.stamps("detector") == stamps(sets)
     assert sink.stamps("model") == sink.stamps("fields") == sink.stamps("view") == stamps(sets[::3])
+    assert sink.got["temperature"] == stamps(sets[::3])
     stats = pipeline.stats
     assert stats.frames_received == stats.frames_screened == stats.frames_trained == 2 * len(sets)
     fire = max(sink.got["fields"][-1].regions, key=lambda region: region.power_w)
@@ -141,7 +136,7 @@ def test_relative_mode_says_nothing_of_hazard(sets, sink):
     for frames in sets[:2]:
         pipeline.submit([replace(frame, radiometric=False) for frame in frames])
 
-    assert set(sink.got) == {"fields", "view"}
+    assert set(sink.got) == {"fields", "temperature", "view"}
     assert not sink.got["view"][0].radiometric
     assert pipeline.recording.grids() is None
     assert (pipeline.stats.frames_screened, pipeline.stats.radiometric) == (0, False)
@@ -173,7 +168,7 @@ def test_a_jump_of_the_map_restarts_the_model_and_marks_fires_at_both_places(set
         pipeline.submit(sets[0], transforms)
         sink.wait_for("fields", 1)
         pipeline.submit(looking_away, transforms)
-        scene = pipeline.finish().scene
+        scene = pipeline.finish()
     hazard, observed = pipeline.recording.grids()
 
     def cell(grid, point_m):
@@ -186,48 +181,65 @@ def test_a_jump_of_the_map_restarts_the_model_and_marks_fires_at_both_places(set
     assert np.isnan(scene.query([(3.0, 0.3, 0.8)]).kelvin).all()
 
 
-def test_the_detector_sees_every_set_while_training_skips_to_the_newest(sets, sink, live):
+def test_the_front_end_measures_every_set_while_the_mapper_skips_to_the_newest(sets, sink, live):
     with busy(live):
         for frames in sets:
             live.submit(frames)
-        sink.wait_for("detector", len(sets))
+            live.drain()
+        assert sink.stamps("detector") == stamps(sets)
+        assert sink.stamps("fields") == stamps(sets[::3])
         assert live.stats.frames_trained == 0
+    flames = [live.call(methodcaller("flame_gaussians", s)).result() for s in stamps(sets)]
     live.close()
 
-    assert sink.stamps("detector") == stamps(sets)
-    assert sink.stamps("fields") == stamps(sets[-1:])
+    # The scene holds each set's own flames, and not one set's carried on.
+    assert len({len(gas.means_m) for gas in flames}) > len(sets) / 2
+    assert sink.got["temperature"] == stamps(sets[-1:])
     stats = live.stats
     assert (stats.frames_trained, stats.frames_skipped) == (2, 2 * len(sets) - 2)
+    assert stats.frames_measured == 2 * len(sets) - 2  # The first set has no flow.
     assert (stats.frames_screened, stats.errors, stats.warnings) == (2 * len(sets), (), ())
 
 
-def test_views_follow_the_robot_while_training_is_busy_but_not_for_long(sets, sink, live):
-    train(live, sink, sets[0])
+def test_a_view_shows_the_newest_set_from_where_the_robot_is(sets, sink, live):
+    train(live, sets[0])
     with busy(live):
-        live.submit(sets[6])
-        sink.wait_for("view", 2)
-        live.submit([replace(f, stamp_ns=f.stamp_ns + 10**9) for f in sets[6]])
-        sink.wait_for("detector", 3)
-        live._outputs.close(PATIENCE_S)
+        for frames in sets[1:7]:
+            live.submit(frames)
+            live.drain()
+    live.close()
     assert sink.stamps("view") == stamps([sets[0], sets[6]])
     first, second = (view.world_from_camera[0, 3] for view in sink.got["view"])
     assert second - first == pytest.approx(SIMULATION.rig.speed_m_s * 0.4, abs=0.02)
+    assert all(np.nanmax(view.image) > 450 for view in sink.got["view"])
+
+
+def test_voxels_get_coarser_when_sets_come_too_fast():
+    simulation, counts = replace(SIMULATION, width=240, height=180), []
+    sets = [simulation.frames(t_s) for t_s in simulation.times_s[:6]]
+    for interval_s in (1e-6, 1e3):
+        stage = measuring.Measuring(config(), Epoch(), True)
+        results = [stage.measure(frames, None, interval_s) for frames in sets]
+        counts.append(len(results[-1].flames.gas.means_m))
+        assert results[-1].frames_measured == 2
+    assert counts[0] <= 2000 < counts[1]
 
 
 def test_lean_settings_apply_live_on_a_cpu_and_leave_given_ones_alone():
-    lean = for_live(config(flames={"max_gaussians": 9000}))
-    assert (lean.flames.max_gaussians, lean.threads, lean.calibration.poses) == (9000, 1, False)
+    lean = for_live(config(movers={"max_gaussians": 9000}, threads=1))
+    assert (lean.movers.max_gaussians, lean.threads, lean.calibration.poses) == (9000, 1, False)
     full = SIMULATION.config(training={"lean": False})
     assert for_live(full) == full
 
 
-def test_velocity_survives_skipping(sink):
+def test_velocity_does_not_wait_for_the_mapper(sink):
     simulation = replace(SIMULATION, width=160, height=120)
     with closing(LivePipeline(config(), sink)) as live:
-        train(live, sink, simulation.frames(0))
+        train(live, simulation.frames(0))
         with busy(live):
             for t_s in simulation.times_s[1:7]:
                 live.submit(simulation.frames(t_s))
+            sink.wait_for("fields", 3)
 
     flow = sink.got["fields"][-1].velocity
     true_m_s = np.nanmean(simulation.truth.velocity_m_s(flow.points_m, t_s), axis=0)
@@ -244,20 +256,9 @@ def test_the_detector_gets_the_models_sources_but_none_from_its_future(
         return screen(detector, frames, model)
 
     monkeypatch.setattr(Detector, "screen", watched)
-    train(live, sink, sets[0])
-    sink.wait_for("detector", 1)
-    release = threading.Event()
-    sink.hooks["detector"] = lambda: release.wait(PATIENCE_S)
-    live.submit(sets[1])
-    live.submit(sets[2])
-    train(live, sink, sets[3])
-    live.submit(sets[6])
-    sink.wait_for("model", 3)
-    release.set()
-    live.close()
-
-    assert given[1:3] == stamps(sets[:1]) * 2
-    assert given[3] == sets[3][0].stamp_ns
+    for frames in (sets[0], sets[3], sets[1], sets[4]):
+        train(live, frames)
+    assert given == [None, *stamps([sets[0], sets[0], sets[3]])]
 
 
 def test_queues_are_bounded_and_count_what_they_lose(sets, sink, live):
@@ -268,18 +269,20 @@ def test_queues_are_bounded_and_count_what_they_lose(sets, sink, live):
         assert held.wait(PATIENCE_S)
         for index in range(1, MAX_UNSCREENED_SETS + 4):
             live.submit([replace(frame, stamp_ns=frame.stamp_ns + index) for frame in sets[0]])
-        calls = [live.call(lambda scene: "done") for _ in range(MAX_CALLS + 1)]
+        calls = [live.call(mapper_calls.process_id) for _ in range(MAX_CALLS + 1)]
         release.set()
     live.close()
 
     assert live.stats.frames_unscreened == 2 * 3
     assert sink.stamps("detector")[-1] == live.stats.received_stamp_ns
-    assert [call.result() for call in calls[:-1]] == ["done"] * MAX_CALLS
+    assert [call.result() for call in calls[:-1]] == [live._mapper.link.process.pid] * MAX_CALLS
     with pytest.raises(InputError, match="busy"):
         calls[-1].result()
 
 
-@pytest.mark.parametrize(("kind", "stage"), [("fields", "outputs"), ("detector", "detector")])
+@pytest.mark.parametrize(
+    ("kind", "stage"), [("fields", "fields"), ("detector", "detector"), ("view", "view")]
+)
 def test_a_failed_stage_is_reported(sets, sink, live, kind, stage):
     sink.hooks[kind] = fail
     live.submit(sets[0])
@@ -296,91 +299,96 @@ def test_a_stage_goes_on_after_a_failure_and_remembers_it(sets, sink, live):
     assert (live.stats.errors, live.stats.warnings) == ((), ("detector failures so far: 1",))
 
 
-def test_the_detector_runs_even_if_the_model_cannot_start(sets, sink):
+def test_the_front_end_runs_even_if_the_mapper_cannot_start(sets, sink):
     with closing(LivePipeline(config(device="cuda:99"), sink)) as live:
         live.submit(sets[0])
         with pytest.raises(InputError, match="cuda"):
-            live.call(lambda scene: None).result(PATIENCE_S)
-    assert sink.stamps("detector") == stamps(sets[:1])
+            live.call(mapper_calls.stamp_ns).result(PATIENCE_S)
+    assert sink.stamps("detector") == sink.stamps("fields") == stamps(sets[:1])
     assert live.stats.errors[0].startswith("model start failed")
 
 
-def test_calls_share_one_thread_and_keep_their_errors(live):
-    threads = {live.call(lambda scene: threading.get_ident()).result(PATIENCE_S) for _ in range(3)}
-    assert len(threads - {threading.get_ident()}) == 1
-    with pytest.raises(RuntimeError, match="disk on fire"):
-        live.call(lambda scene: fail()).result(PATIENCE_S)
+def test_heat_sources_survive_a_failure_of_the_flames(sets, sink, live, monkeypatch):
+    train(live, sets[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(VolumeEstimator, "measure", lambda *_: fail())
+        train(live, sets[1])
+    assert live.stats.errors == ("flames failed: RuntimeError: disk on fire",)
+    assert any(emitter.flame for emitter in sink.got["detector"][1].emitters)
+    train(live, sets[3])
+    assert (live.stats.errors, sink.stamps("fields")) == ((), stamps([sets[0], sets[3]]))
+
+
+def test_calls_run_in_the_mappers_process_and_keep_their_tracebacks(live):
+    assert live.call(mapper_calls.process_id).result(PATIENCE_S) != os.getpid()
+    with pytest.raises(RuntimeError, match="disk on fire") as caught:
+        live.call(fail).result(PATIENCE_S)
+    assert "mapper_calls.py" in str(caught.value.__cause__)
     assert live.stats.errors == ()
+    live.close()
+    assert live._mapper.link.process.poll() is not None
 
 
 def test_save_reset_and_load_happen_in_the_order_asked(sets, sink, live, tmp_path):
-    frame = sets[0][0]
-
-    def look(scene):
-        return scene.render(frame.camera, frame.world_from_camera).image
-
-    train(live, sink, sets[0])
+    train(live, sets[0])
     with busy(live):
-        before = live.call(look)
-        saved = live.call(lambda scene: scene.save(tmp_path))
+        before = look(live, sets[0][0])
+        live.call(partial(mapper_calls.save, tmp_path))
         live.reset()
-        emptied = live.call(look)
-    saved.result(PATIENCE_S)
-    live.load(load_scene(tmp_path, "cpu")).result(PATIENCE_S)
+        emptied = look(live, sets[0][0])
+        live.load(tmp_path)
+        loaded = look(live, sets[0][0])
 
-    assert np.isfinite(before.result()).mean() > 0.5
-    assert np.isnan(emptied.result()).all()
-    np.testing.assert_array_equal(live.call(look).result(PATIENCE_S), before.result())
-    sink.wait_for("fields", 2)
+    assert np.isfinite(before.result().image).mean() > 0.5
+    assert np.isnan(emptied.result().image).all()
+    np.testing.assert_array_equal(loaded.result().image, before.result().image)
+    assert sink.stamps("fields") == sink.got["temperature"] == stamps(sets[:1]) * 2
+    assert any(region.flame for region in sink.got["fields"][1].regions)
     assert len(sink.got["model"]) == 1
-    train(live, sink, sets[1])
+    train(live, sets[1])
     assert (live.stats.trained_stamp_ns, live.stats.errors) == (sets[1][0].stamp_ns, ())
+
+
+def test_a_scene_from_the_frames_future_is_dropped(sets, live, tmp_path):
+    train(live, sets[-1])
+    live.call(partial(mapper_calls.save, tmp_path))
+    live.load(tmp_path).result(PATIENCE_S)
+    train(live, sets[0])
+    assert live.call(attrgetter("basis.origin_ns")).result() == sets[0][0].stamp_ns
 
 
 def test_live_starts_afresh_when_time_jumps_back(sets, sink, live):
     for frames in (sets[0], sets[-1], sets[0]):
-        train(live, sink, frames)
+        train(live, frames)
     live.close()
     first, *_, again = sink.got["view"]
     np.testing.assert_array_equal(again.image, first.image)
     assert (again.stamp_ns, live.stats.resets) == (first.stamp_ns, 1)
 
 
-def test_training_in_its_own_process_gives_the_same_scene_and_survives_a_kill(sets, tmp_path):
-    frame, looks = sets[0][0], []
-    for apart in (False, True):
-        with closing(Modelling(config(), Stopwatch(), tmp_path, True, apart)) as modelling:
-            assert all(modelling.train(frames, 1) for frames in sets[:3])
-            scene = modelling.reconstructor.scene
-            looks.append(
-                [scene.render(frame.camera, frame.world_from_camera, s) for s in stamps(sets[:3])]
-            )
-            if apart:
-                modelling._process._process.kill()
-                with pytest.raises(RuntimeError, match="restarts"):
-                    modelling.train(sets[3], 1)
-                assert modelling.train(sets[4], 1)
-                assert scene.stamp_ns == sets[4][0].stamp_ns
-                assert scene.surfaces.since_s.median() == 0
-    np.testing.assert_allclose(*looks, atol=0.01)
-    assert modelling._process._process.poll() is not None
-
-
-def test_a_trainer_that_hangs_is_restarted_and_one_that_fails_gives_its_traceback(
-    sets, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    ("fate", "cause"), [(signal.SIGKILL, "ended with status -9"), (signal.SIGSTOP, "no answer")]
+)
+def test_a_mapper_that_dies_or_hangs_is_restarted_and_no_fire_is_lost(
+    sets, sink, live, monkeypatch, fate, cause
 ):
-    with closing(Modelling(config(), Stopwatch(), tmp_path, True, apart=True)) as modelling:
-        assert modelling.train(sets[0], 1)
-        with pytest.raises(InputError, match="camera's size") as caught:
-            modelling.train([replace(sets[1][0], image=sets[1][0].image[1:])], 1)
-        assert "reconstructor.py" in str(caught.value.__cause__)
+    for frames in sets[:3]:
+        train(live, frames)
+    (fire,) = (region for region in sink.got["fields"][-1].regions if region.flame)
+    away = [SIMULATION.frames(t_s, body_pose(1.5, 0, np.pi)) for t_s in (0.4, 0.6)]
+    with monkeypatch.context() as patch:
+        patch.setattr(mapper_link, "TIMEOUT_S", 0.2)
+        live._mapper.link.process.send_signal(fate)
+        live.submit(away[0])
+        until(lambda: live.stats.errors)
+    assert cause in live.stats.errors[0]
+    train(live, away[1])
 
-        modelling._process._process.send_signal(signal.SIGSTOP)
-        with monkeypatch.context() as patch:
-            patch.setattr(trainer_process, "TIMEOUT_S", 0.2)
-            with pytest.raises(RuntimeError, match="no answer"):
-                modelling.train(sets[1], 1)
-        assert modelling.train(sets[2], 1)
+    assert (live.stats.errors, live.stats.trained_stamp_ns) == ((), away[1][0].stamp_ns)
+    assert sink.stamps("fields")[-2:] == stamps(away)
+    assert fire.id in [region.id for region in sink.got["fields"][-1].regions]
+    probes = live.call(methodcaller("query", [SIMULATION.fire.centre_m])).result()
+    assert probes.heat_flux[0] > 2500
 
 
 def test_a_replay_raises_what_failed_in_a_thread(sets, sink):

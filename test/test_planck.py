@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.integrate import trapezoid
 
+from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
-from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.sim import Simulation
 
 

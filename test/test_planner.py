@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
 from thermal4d_ros import Config
-from thermal4d_ros.hazard.detector import Detector
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Robot, body_pose

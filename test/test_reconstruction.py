@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from thermal4d_ros import InputError, Reconstructor
-from thermal4d_ros.fields.clouds import flame_velocity, temperature_field
+from thermal4d_ros.fields.clouds import temperature_field
+from thermal4d_ros.fields.flame_velocity import flame_velocity
 from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Ring, Robot, body_pose
@@ -37,7 +38,8 @@ def aside(simulation, scene):
 
 def velocities(simulation):
     """Estimated and true velocity, and confidence, where there truly is flame."""
-    field, t_s = flame_velocity(trained(simulation), simulation.config()), simulation.times_s[-1]
+    flames, t_s = trained(simulation).newest_flames(), simulation.times_s[-1]
+    field = flame_velocity(flames.gas, flames.basis, simulation.config())
     burning = simulation.truth.gas_k(field.points_m, t_s) > 600
     assert burning.sum() > 100
     truth = simulation.truth.velocity_m_s(field.points_m[burning], t_s)
@@ -230,7 +232,7 @@ def test_the_caps_hold():
         assert counts["surfaces"] <= 1500
         assert counts["flames"] <= 200
     assert counts["surfaces"] > 1000
-    assert len(reconstructor._surfaces.keyframes.items) == 16
+    assert len(reconstructor._mapper._surfaces.keyframes.items) == 16
     assert 50 < len(temperature_field(reconstructor.scene, config).points_m) <= 300
 
 

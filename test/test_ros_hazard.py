@@ -14,9 +14,9 @@ from ros_graph import cells_at
 from sensor_msgs.msg import PointCloud2
 from thermal4d_ros.srv import CheckPath, Clear
 
+from thermal4d_ros.core.sources import HeatSources
 from thermal4d_ros.fields.types import HotRegion
 from thermal4d_ros.hazard.grid import Grid
-from thermal4d_ros.hazard.sources import HeatSources
 from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.diagnostics import Level
 from thermal4d_ros.messages.outgoing import _hot_region, occupancy_grid

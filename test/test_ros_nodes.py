@@ -12,7 +12,7 @@ import pytest
 from rclpy.qos import QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 from ros_graph import PATIENCE_S, cells_at
 
-from thermal4d_ros.hazard.sources import Emitter, HeatSources
+from thermal4d_ros.core.sources import Emitter, HeatSources
 from thermal4d_ros.messages import heat_sources
 from thermal4d_ros.messages.outgoing import cloud, image, occupancy_grid
 from thermal4d_ros.messages.types import header, nanoseconds

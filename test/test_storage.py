@@ -10,14 +10,13 @@ import pytest
 import torch
 
 from thermal4d_ros import Camera, InputError, Reconstructor, load_scene
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.core.scale import Basis, ValueScale
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene import keys
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import History
 from thermal4d_ros.scene.movers import Departed, Movers
-from thermal4d_ros.scene.scale import ValueScale
-from thermal4d_ros.scene.scene import Basis
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import read_tensors
 from thermal4d_ros.sim.rigs import Ring

@@ -1,6 +1,5 @@
 """Online 4D Gaussian reconstruction from thermal cameras."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +22,6 @@ __all__ = [
     "load_scene",
     "open_source",
 ]
-
-# On a robot's shared cores, OpenMP threads that spin for long starve the one that they wait for,
-# which all but stops training. OpenMP reads this once, when torch loads.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Exports are lazy so that a consumer of thermal4d_ros.msg, and the hazard node, never load torch.
 _HOMES = {

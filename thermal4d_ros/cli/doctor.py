@@ -75,7 +75,7 @@ def _torch() -> str:
 def _numba() -> str:
     say(f"{'':8}Compiling the CPU's kernels, which takes a minute or two the first time")
 
-    import thermal4d_ros.hazard.detector
+    import thermal4d_ros.frontend.frontend
     import thermal4d_ros.hazard.grid  # noqa: F401  (these two compile as they are imported)
     from thermal4d_ros.config import Config
     from thermal4d_ros.sensing.frame import Camera, Frame

@@ -80,8 +80,10 @@ class Job:
         """Train on what `select` returns of each set. The scene needs `history_dir` to last."""
         from thermal4d_ros.pipeline.offline import OfflinePipeline
         from thermal4d_ros.pipeline.realtime import RealtimePipeline
-        from thermal4d_ros.render.device import fallback_warning
+        from thermal4d_ros.render.device import budget_threads, fallback_warning
 
+        # Live, this process has the front end alone, whose calls are too short to share out.
+        budget_threads(1 if self._realtime else self.config.threads)
         source, sample = self._source, _refinement_sample()
         with _progress() as progress:
             task = progress.add_task("Compiling", total=None)
@@ -112,13 +114,13 @@ class Job:
                         if self.refine_steps:
                             sample.add(selected)
                     progress.advance(task)
-                reconstructor = pipeline.finish()
+                scene = pipeline.finish()
             if not pipeline.stats.frames_trained:
                 causes = "".join(f"; {warning}" for warning in source.stats.warnings)
                 raise InputError(f"no image of {self._path} is left to train on{causes}")
             wall_s = time.perf_counter() - start_s
 
-        stats, scene = pipeline.stats, reconstructor.scene
+        stats = pipeline.stats
         warnings = list(stats.warnings)
         if not scene.radiometric:
             warnings.append("relative mode: no kelvin and no hazard map; see --kelvin-per-count")
@@ -143,6 +145,7 @@ class Job:
             "warnings": warnings,
             "frames_received": stats.frames_received,
             "frames_screened": stats.frames_screened,
+            "frames_measured": stats.frames_measured,
             "frames_trained": stats.frames_trained,
             "frames_skipped": stats.frames_skipped,
             "frames_dropped": {name: dict(n) for name, n in source.stats.dropped.items()},

@@ -21,6 +21,7 @@ from typer import Argument, Option
 from thermal4d_ros.cli.stopping import Stop
 from thermal4d_ros.cli.terminal import route_python_messages, say
 from thermal4d_ros.errors import InputError
+from thermal4d_ros.process import tune_process
 
 if TYPE_CHECKING:
     from thermal4d_ros.config import Config
@@ -343,6 +344,7 @@ def _with_poses(settings: list[str] | None, poses: PoseFinder | None) -> list[st
 def main() -> None:
     """Run the command. What the user can put right gets one line and the exit status 1."""
     route_python_messages()
+    tune_process()
     try:
         app(prog_name="thermal4d")
     except (InputError, OSError) as error:

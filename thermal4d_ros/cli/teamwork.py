@@ -11,7 +11,7 @@ import torch
 
 from thermal4d_ros.cli.stopping import Stop
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.device import choose_device
+from thermal4d_ros.render.device import budget_threads, choose_device
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.storage import load_scene
 from thermal4d_ros.sensing.frame import Frame
@@ -111,4 +111,5 @@ def _work(
             raise _Stopped
 
     with suppress(_Stopped):
+        budget_threads(config.threads)
         Reconstructor(config, scene=scene, history_dir=scratch).refine(sets, steps, stepped)

@@ -2,7 +2,7 @@
 
 import torch
 
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene.radiators import areas_m2
 from thermal4d_ros.scene.scene import Scene
 

@@ -1,25 +1,20 @@
 """The scene as point clouds of bounded size."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.types import FlameVelocity, TemperatureField
+from thermal4d_ros.fields.flame_velocity import few_cells
+from thermal4d_ros.fields.types import TemperatureField
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.scene import Layer, Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _LEAST_OPACITY = 0.2  # fainter Gaussians only tint the surface behind them
-
-
-def _cells(points_m: Tensor, config: Config) -> tuple[Tensor, int]:
-    """Cells of the set spacing, widened until there are few enough."""
-    edge_m, most = config.outputs.field_spacing_m, config.outputs.max_field_points
-    while (found := cells_of(points_m, edge_m))[1] > max(most, 8):
-        edge_m *= max(1.2, (found[1] / most) ** 0.5)
-    return found
 
 
 def _floats(values: Tensor) -> NDArray[np.float32]:
@@ -39,7 +34,7 @@ def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     gas = scene.newest.transients[scene.newest.transients.located]
     points_m = torch.cat([surfaces.means_m, movers.means_m, gas.means_m])
     values = torch.cat([surfaces.values, movers.values, gas.content])
-    cells, count = _cells(points_m, config)
+    cells, count = few_cells(partial(cells_of, points_m), config)
     # Weighted towards the hot, so that a cell's cold bulk does not hide a small hot spot.
     weights = 1 + values.clamp(min=0)
     rate_k_s, age_s = values.new_zeros(2, len(values))
@@ -51,18 +46,4 @@ def temperature_field(scene: Scene, config: Config) -> TemperatureField:
     return TemperatureField(
         _floats(means[:, :3]) + scene.origin_m,
         *map(_floats, (scale.image(means[:, 3]), means[:, 4], age_s)),
-    )
-
-
-def flame_velocity(scene: Scene, config: Config) -> FlameVelocity:
-    """A point for each cell that holds gas. Gas of guessed depth has no confidence."""
-    gas = scene.newest.transients
-    columns = [gas.means_m, gas.velocity_m_s, gas.content, gas.confidence * gas.located]
-    weights = gas.opacities * gas.values.clamp(min=1e-6)
-    means = cell_means(torch.column_stack(columns), weights, *_cells(gas.means_m, config))
-    return FlameVelocity(
-        _floats(means[:, :3]) + scene.origin_m,
-        _floats(means[:, 3:6]),
-        _floats(scene.basis.scale.image(means[:, 6])),
-        _floats(means[:, 7]),
     )

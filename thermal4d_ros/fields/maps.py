@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import Emitter, HeatSources
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.hazard.costs import HARMLESS, LETHAL
@@ -16,7 +17,6 @@ from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap, in_messages
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import SEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource
-from thermal4d_ros.hazard.sources import Emitter, HeatSources
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import snapshot

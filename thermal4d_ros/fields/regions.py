@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.types import HotRegion, TemperatureField
-from thermal4d_ros.fields.warming import Warming
-from thermal4d_ros.hazard.sources import Emitter, HeatSources
+from thermal4d_ros.core.sources import Emitter, HeatSources
+from thermal4d_ros.fields.types import HotRegion, Warming
 
 Box = NDArray[np.float64]  # [2, 3] lowest and highest corner
 
-_TOUCHING_M = 0.15
-_SAME_M = 0.5
-_ALIKE_K = 5.0
+_TOUCHING_M = 0.15  # a few pixels across a room: pieces of one thing leave such gaps
+_SAME_M = 0.5  # that a walker covers between two updates
+_ALIKE_K = 5.0  # within which two patches are one surface
 _SPREAD_WINDOW_S = 3.0  # several puffs, so that flicker is not taken for spread
-_LEAST_SPREAD_WINDOW_S = 1.0
+_LEAST_SPREAD_WINDOW_S = 1.0  # over less, a puff would pass for spread
 
 
 def _box(emitter: Emitter) -> Box:
@@ -63,14 +62,13 @@ class RegionTracker:
         sources: HeatSources,
         bodies: Sequence[Emitter] = (),
         warming: Sequence[Warming] = (),
-        flame_ages_s: Mapping[Emitter, float] = {},
-        surfaces: TemperatureField | None = None,
+        ages_s: Mapping[Emitter, float] = {},
     ) -> list[HotRegion]:
         """The regions now, most powerful first.
 
         Each of the moving `bodies` is one. What is `warming` joins the hot surfaces that it
-        touches, so that a door keeps its id when it turns hot. A region's age comes from
-        `flame_ages_s` or from the points of `surfaces` that it holds.
+        touches, so that a door keeps its id when it turns hot. A region is as old as its
+        youngest part in `ages_s`.
         """
         hold_s, limit_k = self.config.hazard.hold_s, self.config.heat.limit_k
         time_s = sources.stamp_ns / 1e9
@@ -99,9 +97,6 @@ class RegionTracker:
             warms = [part for part in parts if isinstance(part, Warming)]
             peak_k = max(part.temperature_k for part in parts)
             soonest_s = min((part.time_to_limit_s for part in warms), default=np.inf)
-            age_s = min(flame_ages_s.get(part, 0.0) for part in parts)
-            if surfaces is not None and not (flame or moving):
-                age_s = _age_s(surfaces, box)
             regions.append(
                 HotRegion(
                     id=track.id,
@@ -117,16 +112,10 @@ class RegionTracker:
                     heating=bool(warms),
                     rate_k_s=max((part.rate_k_s for part in warms), default=0.0),
                     time_to_limit_s=0.0 if peak_k >= limit_k else soonest_s,
-                    age_s=age_s,
+                    age_s=min(ages_s.get(part, 0.0) for part in parts),
                 )
             )
         return regions
-
-
-def _age_s(surfaces: TemperatureField, box: Box) -> float:
-    """Of the surface in a box. A thinned field may have no point in it, so the nearest count."""
-    gaps_m = np.maximum(box[0] - surfaces.points_m, surfaces.points_m - box[1]).max(1)
-    return float(surfaces.age_s[gaps_m <= max(gaps_m.min(initial=np.inf), 0)].min(initial=np.inf))
 
 
 def _groups(emitters: tuple[Emitter, ...]) -> list[tuple[list[Emitter], Box]]:

@@ -1,9 +1,13 @@
 """The scene as heat sources."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sources import MODEL, HeatSources, Sight, sender_name
+from thermal4d_ros.core.sources import MODEL, HeatSources, Sight, sender_name
+from thermal4d_ros.fields.bodies import bodies
+from thermal4d_ros.fields.types import SolidSources, TemperatureField
+from thermal4d_ros.fields.warming import warming
 from thermal4d_ros.scene.radiators import SENT_EMITTERS
 from thermal4d_ros.scene.scene import Scene
 
@@ -23,3 +27,16 @@ def heat_sources(scene: Scene, config: Config) -> HeatSources:
     emitters = scene.newest.emitters + scene.newest.remembered + hot_surfaces
     sender = sender_name(MODEL, config.hazard.robot)
     return HeatSources(sender, scene.stamp_ns or 0, emitters, occluders, tuple(sights))
+
+
+def solid_sources(
+    scene: Scene, config: Config, sources: HeatSources, field: TemperatureField
+) -> SolidSources:
+    """The solids among a scene's sources, each as old as the nearest point of its field."""
+    hot, heating = [e for e in sources.emitters if not e.flame], warming(scene, config)
+    ages_s = {}
+    if (parts := [*hot, *heating]) and len(field.points_m):
+        tree = KDTree(field.points_m, balanced_tree=False, compact_nodes=False)
+        _, rows = tree.query([part.position_m for part in parts])
+        ages_s = dict(zip(parts, field.age_s[rows].tolist(), strict=True))
+    return SolidSources(sources.stamp_ns, hot, bodies(scene), heating, ages_s)

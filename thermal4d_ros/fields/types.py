@@ -1,9 +1,12 @@
 """The fields that are published. Positions are in the world frame."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+
+from thermal4d_ros.core.sources import Emitter
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,26 @@ class FlameVelocity:
     velocity_m_s: NDArray[np.float32]  # [N, 3]
     temperature_k: NDArray[np.float32]  # [N]
     confidence: NDArray[np.float32]  # [N], 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class Warming(Emitter):
+    """A piece of a surface that is heating. Its power is only that of the part that is no heat source yet."""
+
+    rate_k_s: float = 0.0
+    time_to_limit_s: float = float("inf")
+
+
+@dataclass(frozen=True, eq=False)
+class SolidSources:
+    """What the mapper adds to the hot regions."""
+
+    stamp_ns: int = 0
+    hot: Sequence[Emitter] = ()
+    bodies: Sequence[Emitter] = ()
+    warming: Sequence[Warming] = ()
+    ages_s: Mapping[Emitter, float] = field(default_factory=dict)
+    """How long ago each of those was last seen."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,9 @@
 """Surfaces that are heating, such as a door with a fire behind it."""
 
-from dataclasses import dataclass
-
 import torch
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.fields.types import Warming
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.radiators import areas_m2
 from thermal4d_ros.scene.scene import Scene
@@ -16,14 +14,6 @@ _LEAST_GAUSSIANS, _LEAST_SHARE = 3, 0.3  # in a cell; lone ones are misplaced ed
 _LEAST_OPACITY = 0.3
 _NOTABLE = 4.0  # standard deviations
 _MOST = 256
-
-
-@dataclass(frozen=True, eq=False)
-class Warming(Emitter):
-    """A piece of such a surface. Its power is only that of the part that is no heat source yet."""
-
-    rate_k_s: float = 0.0
-    time_to_limit_s: float = float("inf")
 
 
 def warming(scene: Scene, config: Config) -> list[Warming]:

@@ -1,1 +1,1 @@
-"""Heat sources, the detector that finds them and the grid they make. No torch."""
+"""The hazard map: what it remembers, heat flux and the grids. No torch."""

@@ -4,8 +4,8 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
+from thermal4d_ros.core.sources import MODEL, along, between, part_of
 from thermal4d_ros.hazard.grouping import Source, meet
-from thermal4d_ros.hazard.sources import MODEL, along, between, part_of
 from thermal4d_ros.hazard.tentative import ALIKE
 
 _MOST_KEPT = 4096

@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.core.sources import Emitter, Occluders
 from thermal4d_ros.hazard.shade import Shade
-from thermal4d_ros.hazard.sources import Emitter, Occluders
 
 _MAX_PIECES = 128  # emitters are split no further than this in all
 _MAX_PAIRS = 1 << 22  # of points and emitters in memory at once

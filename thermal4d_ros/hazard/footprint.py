@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.hazard import HazardConfig
+from thermal4d_ros.core.sources import Emitter, between
 from thermal4d_ros.hazard.flux import Radiators
 from thermal4d_ros.hazard.grouping import Source, ground_under
 from thermal4d_ros.hazard.lattice import STILL, Box, Lattice, Sides, covering, union
 from thermal4d_ros.hazard.shade import Shade
-from thermal4d_ros.hazard.sources import Emitter, between
 from thermal4d_ros.physics.flux import black_exitance
 
 _SAMPLES = 56  # along a footprint's longer side, whatever the size of the fire

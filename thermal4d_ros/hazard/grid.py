@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import JUMP, MODEL, Emitter, HeatSources, part_of
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.clearing import Cleared, is_made_by, is_within
 from thermal4d_ros.hazard.costs import GRADED, HARMLESS
@@ -16,7 +17,6 @@ from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import UNSEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource, Peak
 from thermal4d_ros.hazard.senders import REDRAW_S, Sender, Senders
-from thermal4d_ros.hazard.sources import JUMP, MODEL, Emitter, HeatSources, part_of
 from thermal4d_ros.hazard.validation import check_known, check_sources
 from thermal4d_ros.hazard.way_out import WayOut
 from thermal4d_ros.sensing.frame import Floor

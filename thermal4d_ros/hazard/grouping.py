@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.kernels import kernel, reads, writes
+from thermal4d_ros.core.kernels import kernel, reads, writes
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.hazard.lattice import Box
-from thermal4d_ros.hazard.sources import Emitter
 
 _MAX_PARTS = 12  # emitters in one source; more are pooled
 _GAP_M = 0.3  # emitters nearer than this to each other are one source

@@ -18,12 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sights import look_up
+from thermal4d_ros.core.sources import LASTING_S, Sight
 from thermal4d_ros.hazard.footprint import ground_warmed
 from thermal4d_ros.hazard.grouping import Source, ground_under, meet
 from thermal4d_ros.hazard.lattice import STILL, Box, Sides, around, union
 from thermal4d_ros.hazard.peaks import KnownSource, Peak, excess_m, lean_m, make_peak, slack_m, trim
-from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import LASTING_S, Sight
 from thermal4d_ros.hazard.tentative import ALIKE, MISSES, can_last, is_reported, rays_read_cold
 from thermal4d_ros.sensing.frame import Floor
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.core.sources import Sight, View
 from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around
-from thermal4d_ros.hazard.sources import Sight, View
 
 UNSEEN, SEEN, IN_VIEW = -1, 0, 50
 """`IN_VIEW`: a camera saw nothing hot that way, but not how far it saw."""

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config.hazard import HazardConfig
+from thermal4d_ros.core.sights import look_up
+from thermal4d_ros.core.sources import LASTING_S, Emitter, Point, Sight, along, between
 from thermal4d_ros.hazard.footprint import Footprint, reach_m
 from thermal4d_ros.hazard.grouping import Source
 from thermal4d_ros.hazard.lattice import Box, Sides
-from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import LASTING_S, Emitter, Point, Sight, along, between
 
 _ALONG = np.linspace(0, 1, 24)  # the ranges tried in an interval
 _DEPTH_SLACK_M = 0.2

@@ -6,10 +6,10 @@ from collections import deque
 import numpy as np
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import HeatSources, Occluders, Point, robot_of
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.memory import Memory
 from thermal4d_ros.hazard.shade import Shade
-from thermal4d_ros.hazard.sources import HeatSources, Occluders, Point, robot_of
 
 MAX_SENDERS = 32
 """Of other robots, and as many again of the map's own, which they must never crowd out."""

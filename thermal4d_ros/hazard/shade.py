@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.hazard.sources import Occluders, Vector
+from thermal4d_ros.core.sources import Occluders, Vector
 
 LEAK = 0.1
 """Share of the flux that still reaches a shaded place, by reflection and through unseen gaps."""

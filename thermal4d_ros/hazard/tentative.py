@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.core.sights import look_up
+from thermal4d_ros.core.sources import Sight
 from thermal4d_ros.hazard.grouping import Source, meet
 from thermal4d_ros.hazard.peaks import Peak, slack_m
-from thermal4d_ros.hazard.sights import look_up
-from thermal4d_ros.hazard.sources import Sight
 
 ALIKE = 2.0
 """Factor within which two powers are puffs of one fire. A stronger flare must last by itself, and

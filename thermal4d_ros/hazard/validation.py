@@ -2,9 +2,9 @@
 
 import math
 
+from thermal4d_ros.core.sources import Emitter, HeatSources
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.peaks import KnownSource
-from thermal4d_ros.hazard.sources import Emitter, HeatSources
 
 MAX_EMITTERS = 1024
 MAX_OCCLUDERS = 200_000

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config.hazard import HazardConfig
+from thermal4d_ros.core.sources import Vector
 from thermal4d_ros.hazard.costs import GRADED, LETHAL
 from thermal4d_ros.hazard.lattice import Lattice, around
-from thermal4d_ros.hazard.sources import Vector
 
 _HEADINGS = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 

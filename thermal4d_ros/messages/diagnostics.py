@@ -36,6 +36,7 @@ def pipeline_status(stats: Stats, **more_values: object) -> Status:
         "frames_received": stats.frames_received,
         "frames_screened": stats.frames_screened,
         "frames_unscreened": stats.frames_unscreened,
+        "frames_measured": stats.frames_measured,
         "frames_trained": stats.frames_trained,
         "frames_skipped": stats.frames_skipped,
         "frames_undone": stats.frames_undone,

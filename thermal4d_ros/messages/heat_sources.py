@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.sources import Emitter, HeatSources, Occluders, Sight
 from thermal4d_ros.messages.types import (
     Message,
     build,

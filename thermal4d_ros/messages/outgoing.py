@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.types import HotRegion
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.fields.types import HotRegion, TemperatureField
 from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
@@ -57,14 +57,10 @@ class MessageSink:
 
     def fields(self, fields: Fields) -> None:
         head = header(fields.stamp_ns, self._world)
-        field, flow = fields.temperature, fields.velocity
-        quantity = _quantity(fields.radiometric)
+        flow, quantity = fields.velocity, _quantity(fields.radiometric)
         vx, vy, vz = flow.velocity_m_s.T
         flow_columns = {"vx": vx, "vy": vy, "vz": vz, quantity: flow.temperature_k}
-        rate = {"rate": field.rate_k_s} if fields.radiometric else {}
-        field_columns = {quantity: field.temperature_k, **rate, "age": field.age_s}
         builders: dict[str, Callable[[], Message]] = {
-            "temperature_field": lambda: cloud(head, field.points_m, field_columns),
             "flame_velocity": lambda: cloud(
                 head, flow.points_m, flow_columns | {"confidence": flow.confidence}
             ),
@@ -84,6 +80,13 @@ class MessageSink:
                 regions=[_hot_region(region) for region in fields.regions],
             )
         self._send_wanted("", fields.stamp_ns, builders)
+
+    def temperature(self, stamp_ns: int, field: TemperatureField, radiometric: bool) -> None:
+        rate = {"rate": field.rate_k_s} if radiometric else {}
+        columns = {_quantity(radiometric): field.temperature_k, **rate, "age": field.age_s}
+        head = header(stamp_ns, self._world)
+        builders = {"temperature_field": lambda: cloud(head, field.points_m, columns)}
+        self._send_wanted("", stamp_ns, builders)
 
     def view(self, view: RenderedView) -> None:
         placement = transform(view.stamp_ns, self._world, view.frame_id, view.world_from_camera)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sources import JUMP, Emitter, HeatSources, sender_name
+from thermal4d_ros.core.sources import JUMP, Emitter, HeatSources, sender_name
 from thermal4d_ros.sensing.transforms import TransformTree
 
 _REPEAT_NS = 1_000_000_000  # a busy map skips messages, and some of before the jump are under way

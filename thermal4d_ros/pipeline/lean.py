@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.device import choose_device, fallback_warning
+from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.host import is_tegra
 
 LEAN: dict[str, dict[str, Any]] = {
@@ -17,16 +17,12 @@ LEAN: dict[str, dict[str, Any]] = {
         "max_gaussians": 300_000,
     },
     "movers": {"max_gaussians": 1500},
-    "flames": {"max_gaussians": 2000},
 }
-_MOST_THREADS = 4
+_MOST_THREADS = 4  # its small images have too few tiles for more
 
 
 def for_live(config: Config) -> Config:
     """With the lean settings in place of those that were not given, if they apply."""
-    if fallback_warning(config.device):
-        # Or the training process would try gsplat's build again, and might choose otherwise.
-        config = config.model_copy(update={"device": "cpu"})
     lean = config.training.lean
     if lean is None:
         # A Jetson's GPU is fed by a slow core, one launch at a time.
@@ -38,12 +34,6 @@ def for_live(config: Config) -> Config:
         section = getattr(config, name)
         unset = {key: settings[key] for key in settings.keys() - section.model_fields_set}
         changes[name] = section.model_copy(update=unset)
-    # The detector and the outputs need a core, and a thread that waits for one stalls the others.
+    # The front end needs a core, and a thread that waits for one stalls the others.
     spare = min(max(len(os.sched_getaffinity(0)) - 1, 1), _MOST_THREADS)
     return config.model_copy(update=changes | {"threads": config.threads or spare})
-
-
-def trains_apart(config: Config) -> bool:
-    """Whether live training gets a process of its own: on a CPU, if a second core may be used."""
-    cores = config.threads or len(os.sched_getaffinity(0))
-    return cores > 1 and choose_device(config.device).type == "cpu"

@@ -1,49 +1,48 @@
-"""The stages on their own threads, so that neither the caller nor safety waits for training."""
+"""The stages side by side, so that the caller, safety and the flames wait for nothing slower."""
 
-import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.pipeline.epoch import Epoch
+from thermal4d_ros.pipeline.flame_outputs import FlameOutputs
+from thermal4d_ros.pipeline.health import Health
 from thermal4d_ros.pipeline.jumps import MapJumps
-from thermal4d_ros.pipeline.outputs import Model, Outlook, Outputs
+from thermal4d_ros.pipeline.mapper_client import MapperClient
+from thermal4d_ros.pipeline.mapper_link import Replace
 from thermal4d_ros.pipeline.products import Sink, Stats
 from thermal4d_ros.pipeline.screening import Screening
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
-from thermal4d_ros.pipeline.views import ViewPlacer
+from thermal4d_ros.pipeline.views import ViewPlacer, Viewpoints
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.transforms import TransformTree
-from thermal4d_ros.turns import FRAMES, turn
 
 if TYPE_CHECKING:
-    from thermal4d_ros.pipeline.modelling import Modelling
     from thermal4d_ros.scene.scene import Scene
 
 Result = TypeVar("Result")
 
-MAX_UNSCREENED_SETS = 32
-MAX_CALLS = 16
-_log = logging.getLogger(__name__)
+MAX_UNSCREENED_SETS = 32  # a second's worth: the detector is to see every set
+MAX_UNMEASURED_SETS = 4  # enough to ride out a stall, and few enough for flames to stay fresh
 
 
 class _Job(NamedTuple):
     frames: Sequence[Frame]
-    epoch: int
-    """Counts resets, so that nothing made before one is used after it."""
-    skipped: Sequence[Frame] = ()
-    """The set just before, if training passed over it."""
+    epoch: Epoch
+    viewpoints: Viewpoints
+    interval_s: float
+    detected: HeatSources | None = None
 
 
 class LivePipeline:
-    """A detector thread that sees every set, a worker that trains on the newest, and the outputs.
+    """A thread for the detector and one for the flames, which see every set, and the mapper's
+    process, which trains on the newest.
 
     Call `submit` from one thread; the rest from any. A stage that fails is logged, shows in
     `stats` and is tried again on the next frames.
@@ -59,35 +58,26 @@ class LivePipeline:
         stopwatch: Stopwatch | None = None,
         head_start_s: float = 0.0,
     ) -> None:
-        self.ready: Future[Modelling] = Future()
-        """Done once the kernels are compiled. Its result is the worker's alone until `close`."""
-        self.first_failure: Exception | None = None
-        self._config = config
-        self._sink = sink
-        self._stopwatch = stopwatch or Stopwatch()
-        self._placer = ViewPlacer(config, has_floor)
-        self._jumps = MapJumps(config)
+        """The other stages start once the detector has seen a set, or after `head_start_s`."""
+        self._config, self._sink, self._has_floor = config, sink, has_floor
+        self._stopwatch, self._health = stopwatch or Stopwatch(), Health()
+        self._placer, self._jumps = ViewPlacer(config, has_floor), MapJumps(config)
+        self._mapper = MapperClient(config, sink, self._health, self._stopwatch, self._replaced)
+        self.ready = self._mapper.ready
+        """Done once the mapper has started, with the reason if it leaves a GPU unused."""
         self._head_start_s, self._first_screened = head_start_s, threading.Event()
+        self._measuring = threading.Event()
         self._changed = threading.Condition()  # guards all that follows
-        self._stats = Stats()
-        self._errors: dict[str, str] = {}
-        self._failures: dict[str, int] = {}
         self._unscreened: deque[_Job] = deque()
-        self._untrained: _Job | None = None
-        self._calls: deque[tuple[Callable[[Modelling], Any], Future[Any]]] = deque()
-        self._model_sources: deque[HeatSources] = deque(maxlen=4)
+        self._unmeasured: deque[_Job] = deque()
+        self._under_way = 0  # sets that are in either queue, or being worked on
+        self._last_ns: int | None = None
         self._detected: HeatSources | None = None
-        self._epoch = 0
         self._closed = False
-        self._model_epoch = 0  # the worker's own
-        self._outputs = Outputs(
-            config, sink, self._stopwatch, self._keep_sources, lambda: self._stage("outputs")
-        )
         self._threads = (
             threading.Thread(target=self._detect, name="detector", daemon=True),
-            threading.Thread(
-                target=self._work, args=(history_dir, has_floor), name="model", daemon=True
-            ),
+            threading.Thread(target=self._measure, name="flames", daemon=True),
+            threading.Thread(target=self._map, args=[history_dir], name="mapper", daemon=True),
         )
         for thread in self._threads:
             thread.start()
@@ -95,17 +85,14 @@ class LivePipeline:
     @property
     def stats(self) -> Stats:
         """The state now."""
-        with self._changed:
-            warnings = [*self._stats.warnings]
-            if not self.ready.done():
-                warnings.append("the model is starting")
-            if self._stats.frames_undone:
-                warnings.append(f"training undid {self._stats.frames_undone} frames: see the log")
-            # A stage that fails now and then must not look healthy in between.
-            warnings += [f"{stage} failures so far: {n}" for stage, n in self._failures.items()]
-            return replace(
-                self._stats, warnings=tuple(warnings), errors=tuple(self._errors.values())
-            )
+        stats = self._health.stats
+        starting = () if self.ready.done() else ("the model is starting",)
+        return replace(stats, warnings=(*stats.warnings, *starting))
+
+    @property
+    def first_failure(self) -> Exception | None:
+        """Of any stage."""
+        return self._health.first_failure
 
     def submit(self, frames: Sequence[Frame], transforms: TransformTree | None = None) -> None:
         """Queue one matched set, and return at once. `transforms` is read here and not kept."""
@@ -113,194 +100,149 @@ class LivePipeline:
         with self._changed:
             if self._closed:
                 return
-            known = *[*self._model_sources][-1:], self._detected
-            leapt = self._jumps.check(transforms, stamp_ns, known)
-            if leapt or jumped_back(self._stats.received_stamp_ns, stamp_ns):
-                self._start_epoch()
+            known = *[*self._mapper.epoch.model_sources][-1:], self._detected
+            if self._jumps.check(transforms, stamp_ns, known) or jumped_back(
+                self._last_ns, stamp_ns
+            ):
+                self._mapper.begin(Epoch())
+            interval_s, self._last_ns = (stamp_ns - (self._last_ns or stamp_ns)) / 1e9, stamp_ns
             if len(self._unscreened) == MAX_UNSCREENED_SETS:
-                self._count("frames_unscreened", len(self._unscreened.popleft().frames))
-            waiting = self._untrained
-            skipped = waiting.frames if waiting and waiting.epoch == self._epoch else ()
-            seeing = [frame for frame in frames if not frame.blind]
-            self._count("frames_skipped", len(frames) - len(seeing))
-            if seeing:
-                self._skip_untrained()
-                self._untrained = _Job(seeing, self._epoch, skipped)
-            self._unscreened.append(_Job(frames, self._epoch))
-            self._count("frames_received", len(frames))
-            self._stats = replace(
-                self._stats,
+                lost = self._unscreened.popleft()
+                self._health.count("frames_unscreened", len(lost.frames))
+                self._finish(len(lost.frames))
+            self._unscreened.append(_Job(frames, self._mapper.epoch, viewpoints, interval_s))
+            self._under_way += 1
+            self._health.count("frames_received", len(frames))
+            self._health.note(
                 received_stamp_ns=stamp_ns,
                 radiometric=all(frame.radiometric for frame in frames),
                 warnings=viewpoints.warnings,
             )
-            self._outputs.show(outlook=Outlook(viewpoints, stamp_ns, self._epoch))
             self._changed.notify_all()
         if notice := self._jumps.notice(stamp_ns):
             self._sink.heat_sources(notice)
 
+    def wait_until_ready(self) -> None:
+        """Until no stage is still starting. Raises why the mapper cannot."""
+        self.ready.result()
+        self._measuring.wait()
+
     def reconfigure(self, config: Config) -> None:
         """Give the detector and the outputs other thresholds and rates. Training keeps its own."""
-        self._config = self._outputs.config = config
+        self._config = self._mapper.config = config
 
     def call(self, function: Callable[["Scene"], Result]) -> Future[Result]:
-        """Run `function(scene)` on the worker, between two sets of frames."""
-        return self._queue(lambda modelling: function(modelling.reconstructor.scene))
+        """Run `function(scene)` in the mapper's process, between two sets. Both it and its
+        result are pickled."""
+        return self._mapper.call(function)
 
-    def reset(self) -> Future[None]:
+    def reset(self) -> Future[bytes]:
         """Forget the model."""
-        return self._queue(lambda modelling: self._restart(modelling, None))
+        return self._mapper.call(Replace(None))
 
-    def load(self, scene: "Scene") -> Future[None]:
-        """Replace the model, and train on from there."""
-        return self._queue(lambda modelling: self._restart(modelling, scene))
+    def load(self, folder: Path) -> Future[bytes]:
+        """Train on from a saved scene. The result is its `known_sources`."""
+        return self._mapper.call(Replace(folder))
+
+    def saving(self, save: Callable[["Scene"], Result], folder: Path) -> Future[Result]:
+        """As `call`, for a function that may save the scene, and returns something true if it has.
+
+        A mapper that dies then goes on from that folder.
+        """
+        epoch, future = self._mapper.epoch, self.call(save)
+
+        def note(done: Future[Result]) -> None:
+            if not done.exception() and done.result():
+                epoch.saved = folder
+
+        future.add_done_callback(note)
+        return future
+
+    def drain(self, timeout_s: float | None = None) -> None:
+        """Wait until the front end has done with every set, so that a call sees them all."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._under_way, timeout_s)
 
     def close(self, timeout_s: float | None = None) -> None:
-        """Finish what is queued, and stop the threads."""
+        """Finish what is queued, and stop."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for thread in self._threads:
+        self._first_screened.set()
+        for thread in self._threads[:-1]:
             thread.join(timeout_s)
-        self._outputs.close(timeout_s)
-
-    def _queue(self, function: Callable[["Modelling"], Result]) -> Future[Result]:
-        future: Future[Result] = Future()
-        with self._changed:
-            if self._closed:
-                future.set_exception(InputError("the pipeline is closed"))
-            elif len(self._calls) == MAX_CALLS:
-                future.set_exception(InputError(f"busy: {MAX_CALLS} requests are waiting already"))
-            else:
-                self._calls.append((function, future))
-                self._changed.notify_all()
-        return future
+        self._mapper.close()
+        self._threads[-1].join(timeout_s)
 
     def _detect(self) -> None:
-        screening, epoch = None, 0
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._unscreened or self._closed)
-                if not self._unscreened:
-                    return
-                job = self._unscreened.popleft()
-                model_sources = tuple(self._model_sources) if job.epoch == self._epoch else ()
-            with self._stage("detector"), turn(FRAMES):
-                if (
-                    screening is None
-                    or job.epoch != epoch
-                    or screening.config.hazard != self._config.hazard
-                ):
-                    screening = Screening(self._config, self._sink, self._stopwatch)
-                    epoch = job.epoch
-                self._count("frames_screened", screening.screen(job.frames, model_sources))
-                self._detected = screening.latest
+        screening, epoch = None, None
+        while job := self._next(self._unscreened):
+            detected = None
+            with self._health.stage("detector"):
+                changed = screening is None or screening.config.hazard != self._config.hazard
+                if screening is None or changed or job.epoch is not epoch:
+                    screening, epoch = (
+                        Screening(self._config, self._sink, self._stopwatch),
+                        job.epoch,
+                    )
+                screened = screening.screen(job.frames, job.epoch.model_sources.copy())
+                self._health.count("frames_screened", screened)
+                detected = self._detected = screening.latest
             self._first_screened.set()
-
-    def _work(self, history_dir: Path | None, has_floor: bool) -> None:
-        try:
-            # Loading torch holds the GIL for seconds, so the first map goes first.
-            self._first_screened.wait(self._head_start_s)
-            from thermal4d_ros.pipeline.lean import for_live, trains_apart
-            from thermal4d_ros.pipeline.modelling import Modelling
-
-            config = for_live(self._config)
-            self._steps = config.training.live_steps_per_frame
-            apart = trains_apart(self._config)
-            self.ready.set_result(Modelling(config, self._stopwatch, history_dir, has_floor, apart))
-        except Exception as error:
-            self._fail("model start", error)
-            self.ready.set_exception(error)
-        while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._calls or self._untrained or self._closed)
-                waiting = len(self._calls)
-                if not waiting and self._untrained is None:
-                    break
-            # Only those that wait now, so that a stream of requests cannot starve training.
-            for _ in range(waiting):
-                self._answer()
-            with self._changed:
-                if self.ready.exception():
-                    self._skip_untrained()
-                job, self._untrained = self._untrained, None
-            if job is not None:
-                with self._stage("model"):
-                    self._train(self.ready.result(), job)
-        if not self.ready.exception():
-            self.ready.result().close()
+                if len(self._unmeasured) == MAX_UNMEASURED_SETS:
+                    self._finish(len(self._unmeasured.popleft().frames))
+                self._unmeasured.append(job._replace(detected=detected))
+                self._changed.notify_all()
 
-    def _answer(self) -> None:
+    def _measure(self) -> None:
+        self._first_screened.wait(self._head_start_s)
+        # Only now, since the first map must not wait for these kernels to load.
+        from thermal4d_ros.pipeline.measuring import Measuring
+
+        self._measuring.set()
+        stage = None
+        while job := self._next(self._unmeasured):
+            result = None
+            with self._health.stage("flames"), self._stopwatch("flames"):
+                if stage is None or stage.epoch is not job.epoch:
+                    stage = Measuring(self._config, job.epoch, self._has_floor)
+                    outputs = self._flame_outputs()
+                result = stage.measure(job.frames, job.detected, job.interval_s)
+            if result:
+                self._health.count("frames_measured", result.frames_measured)
+                self._mapper.offer(job.epoch, result, job.viewpoints)
+                with self._health.stage("fields"):
+                    outputs.config, outputs.solids = self._config, job.epoch.solids
+                    outputs.publish(result.flames)
+            self._finish(len(job.frames) - (len(result.frames) if result else 0))
+
+    def _flame_outputs(self) -> FlameOutputs:
+        return FlameOutputs(self._config, self._sink, self._stopwatch)
+
+    def _map(self, history_dir: Path | None) -> None:
+        self._first_screened.wait(self._head_start_s)
+        self._mapper.run(history_dir)
+
+    def _next(self, queue: deque[_Job]) -> _Job | None:
         with self._changed:
-            function, future = self._calls.popleft()
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(self.ready.result()))
-            except Exception as error:
-                future.set_exception(error)
+            self._changed.wait_for(lambda: queue or (self._closed and not self._under_way))
+            return queue.popleft() if queue else None
 
-    def _train(self, modelling: "Modelling", job: _Job) -> None:
-        if job.epoch != self._model_epoch:
-            modelling.restart()
-            self._model_epoch = job.epoch
-        if not modelling.train(job.frames, self._steps, job.skipped):
-            self._count("frames_undone", len(job.frames))
-            return
-        self._count("frames_trained", len(job.frames))
-        self._describe(modelling)
-        self._outputs.show(Model(modelling.reconstructor.scene.present(), job.epoch))
-
-    def _keep_sources(self, sources: HeatSources, epoch: int) -> None:
+    def _finish(self, frames_skipped: int) -> None:
+        self._health.count("frames_skipped", frames_skipped)
         with self._changed:
-            if epoch == self._epoch:
-                self._model_sources.append(sources)
+            self._under_way -= 1
+            self._changed.notify_all()
 
-    def _restart(self, modelling: "Modelling", scene: "Scene | None") -> None:
-        modelling.restart(scene)
+    def _replaced(self, epoch: Epoch) -> None:
         with self._changed:
-            self._start_epoch()
-            self._skip_untrained()
-            self._stats = replace(self._stats, received_stamp_ns=None)
-            self._model_epoch = self._epoch
-        self._describe(modelling)
-        self._outputs.show(Model(modelling.reconstructor.scene.present(), self._model_epoch, True))
-
-    def _describe(self, modelling: "Modelling") -> None:
-        scene = modelling.reconstructor.scene
-        gaussians, stamp_ns = dict(scene.gaussian_counts), scene.stamp_ns
-        with self._changed:
-            self._stats = replace(self._stats, gaussians=gaussians, trained_stamp_ns=stamp_ns)
-
-    def _start_epoch(self) -> None:
-        self._epoch += 1
-        self._model_sources.clear()
-        self._count("resets", 1)
-
-    def _skip_untrained(self) -> None:
-        if self._untrained is not None:
-            self._count("frames_skipped", len(self._untrained.frames))
-            self._untrained = None
-
-    def _count(self, counter: str, more: int) -> None:
-        with self._changed:
-            self._stats = replace(self._stats, **{counter: getattr(self._stats, counter) + more})
-
-    @contextmanager
-    def _stage(self, stage: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._fail(stage, error)
-        else:
-            with self._changed:
-                self._errors.pop(stage, None)
-
-    def _fail(self, stage: str, error: Exception) -> None:
-        message = f"{stage} failed: {type(error).__name__}: {error}"
-        with self._changed:
-            new = stage not in self._errors
-            self._errors[stage] = message
-            self._failures[stage] = self._failures.get(stage, 0) + 1
-            self.first_failure = self.first_failure or error
-        if new and not isinstance(error, InputError):
-            _log.error(message, exc_info=error)
+            self._mapper.begin(epoch)
+            # A loaded scene can be from the frames' future, of which no output may know.
+            self._last_ns = epoch.flames and epoch.flames.stamp_ns
+            self._health.note(received_stamp_ns=None)
+        if epoch.flames:
+            with self._health.stage("fields"):
+                outputs = self._flame_outputs()
+                outputs.solids = epoch.solids
+                outputs.publish(epoch.flames)

@@ -5,18 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.pipeline.flame_outputs import FlameOutputs
 from thermal4d_ros.pipeline.jumps import MapJumps
-from thermal4d_ros.pipeline.modelling import Modelling
+from thermal4d_ros.pipeline.model_outputs import ModelOutputs
 from thermal4d_ros.pipeline.products import RecordingSink, Stats
-from thermal4d_ros.pipeline.publishing import Publishing
 from thermal4d_ros.pipeline.recording import Recording
 from thermal4d_ros.pipeline.screening import Screening
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
 from thermal4d_ros.pipeline.views import ViewPlacer
+from thermal4d_ros.scene.history import own_folder
+from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.transforms import TransformTree
 from thermal4d_ros.training.reconstructor import Reconstructor
+from thermal4d_ros.training.warm_up import warm_up
 
 
 class OfflinePipeline:
@@ -36,9 +39,18 @@ class OfflinePipeline:
         self._config = config
         self._placer = ViewPlacer(config, has_floor)
         self._jumps = MapJumps(config)
-        self._screening = Screening(config, self.recording, self.stopwatch)
-        self._modelling = Modelling(config, self.stopwatch, history_dir, has_floor)
-        self._publishing = Publishing(config, self.recording, self.stopwatch)
+        self._history_dir, self._has_floor = history_dir, has_floor
+        warm_up(config)
+        self._start()
+
+    def _start(self) -> None:
+        config, sink, stopwatch = self._config, self.recording, self.stopwatch
+        self._screening = Screening(config, sink, stopwatch)
+        self._reconstructor = Reconstructor(
+            config, history_dir=own_folder(self._history_dir), has_floor=self._has_floor
+        )
+        self._model_outputs = ModelOutputs(config, sink, stopwatch)
+        self._flame_outputs = FlameOutputs(config, sink, stopwatch)
         self._model_sources: tuple[HeatSources, ...] = ()
 
     def submit(self, frames: Sequence[Frame], transforms: TransformTree | None = None) -> None:
@@ -50,24 +62,24 @@ class OfflinePipeline:
         if notice := self._jumps.notice(stamp_ns):
             self.recording.heat_sources(notice)
         if restart := leapt or jumped_back(stats.received_stamp_ns, stamp_ns):
-            self._screening = Screening(self._config, self.recording, self.stopwatch)
-            self._modelling.restart()
-            self._publishing = Publishing(self._config, self.recording, self.stopwatch)
-            self._model_sources = ()
+            self._start()
         viewpoints = self._placer.place(frames, transforms)
         screened = self._screening.screen(frames, self._model_sources)
-        seeing = [frame for frame in frames if not frame.blind]
-        taken = bool(seeing) and self._modelling.train(
-            seeing, self._config.training.steps_per_frame
-        )
-        scene = self._modelling.reconstructor.scene
-        if seeing and (sources := self._publishing.fields(scene)) is not None:
-            self._model_sources = (sources,)
-        self._publishing.views(scene, viewpoints, stamp_ns)
+        seeing, scene = [frame for frame in frames if not frame.blind], self._reconstructor.scene
+        with self.stopwatch("training"):
+            result = self._reconstructor.process(seeing, detected=self._screening.latest)
+        if taken := result is not None:
+            if news := self._model_outputs.fields(scene):
+                self._model_sources = () if news.sources is None else (news.sources,)
+                self._flame_outputs.solids = news.solids
+            self._flame_outputs.publish(result.flames)
+            if self._model_outputs.views_due(result.flames.stamp_ns):
+                self._model_outputs.views(scene, viewpoints)
         self.stats = replace(
             stats,
             frames_received=stats.frames_received + len(frames),
             frames_screened=stats.frames_screened + screened,
+            frames_measured=stats.frames_measured + (result.frames_measured if result else 0),
             frames_trained=stats.frames_trained + taken * len(seeing),
             frames_skipped=stats.frames_skipped + len(frames) - len(seeing),
             frames_undone=stats.frames_undone + (not taken) * len(seeing),
@@ -79,9 +91,9 @@ class OfflinePipeline:
             warnings=viewpoints.warnings,
         )
 
-    def finish(self) -> Reconstructor:
+    def finish(self) -> Scene:
         """The model, to refine or save."""
-        return self._modelling.reconstructor
+        return self._reconstructor.scene
 
     def close(self) -> None:
         """Nothing is ever queued, so there is nothing to wait for."""

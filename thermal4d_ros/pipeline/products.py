@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.fields.types import FlameVelocity, HotRegion, TemperatureField
-from thermal4d_ros.hazard.sources import HeatSources
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.fields.types import FlameVelocity, HotRegion, SolidSources, TemperatureField
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.stats import RigStatus
 
@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Fields:
-    """The model's state at one moment, in the world frame."""
+    """The flames and the hot regions at one moment, in the world frame."""
 
     stamp_ns: int
-    temperature: TemperatureField
     velocity: FlameVelocity
     regions: tuple[HotRegion, ...]
     """Empty in relative mode."""
@@ -53,9 +52,11 @@ class Stats:
     frames_received: int = 0
     frames_screened: int = 0
     """Seen by the detector. None are in relative mode."""
+    frames_measured: int = 0
+    """Whose flames got a volume and a velocity, or that showed none."""
     frames_trained: int = 0
     frames_skipped: int = 0
-    """Passed over by training because newer ones had arrived, or because the lens was covered."""
+    """Passed over by the mapper because newer ones had arrived, or because the lens was covered."""
     frames_undone: int = 0
     """Rolled back, because they made the model NaN or memory ran out."""
     frames_unscreened: int = 0
@@ -74,17 +75,32 @@ class Stats:
     """Stages whose last run failed, each with its cause. Healthy only if empty."""
 
 
-class Sink(Protocol):
-    """Where products go. Live, `heat_sources` is called from several threads."""
+class ModelNews(NamedTuple):
+    """What the mapper tells the front end, when it publishes its fields."""
+
+    sources: HeatSources | None
+    """For the detector. None in relative mode, and from a scene that was only loaded."""
+    solids: SolidSources
+
+
+class ModelSink(Protocol):
+    """Where the mapper's products go."""
 
     def heat_sources(self, sources: HeatSources) -> None:
-        """From the detector for every set of frames, and from the model with `fields`."""
+        """From the detector for every set of frames, and from the mapper with `temperature`."""
 
-    def fields(self, fields: Fields) -> None:
-        """At `outputs.fields_rate_hz`."""
+    def temperature(self, stamp_ns: int, field: TemperatureField, radiometric: bool) -> None:
+        """At `outputs.fields_rate_hz`, or as fast as the mapper can."""
 
     def view(self, view: RenderedView) -> None:
         """For each view, at `outputs.views_rate_hz`."""
+
+
+class Sink(ModelSink, Protocol):
+    """Where all products go. Live, it is called from several threads."""
+
+    def fields(self, fields: Fields) -> None:
+        """From the front end, at `outputs.fields_rate_hz`."""
 
 
 class RecordingSink(Sink, Protocol):

@@ -1,18 +1,18 @@
 """A recording fed to the live pipeline at the pace that it was recorded at."""
 
+import copy
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from thermal4d_ros import turns
 from thermal4d_ros.config import Config
 from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.pipeline.products import RecordingSink, Stats
 from thermal4d_ros.pipeline.recording import Recording
 from thermal4d_ros.pipeline.timing import Stopwatch, jumped_back, newest_ns
+from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.transforms import TransformTree
-from thermal4d_ros.training.reconstructor import Reconstructor
 
 
 class RealtimePipeline:
@@ -37,7 +37,7 @@ class RealtimePipeline:
         )
         self._wall_minus_data_ns: int | None = None
         try:
-            self._live.ready.result()
+            self._live.wait_until_ready()
         except Exception:
             self.close()
             raise
@@ -55,20 +55,19 @@ class RealtimePipeline:
             self._wall_minus_data_ns = None
         if self._wall_minus_data_ns is None:
             self._wall_minus_data_ns = time.monotonic_ns() - stamp_ns
-        turns.release()
         time.sleep(max(stamp_ns + self._wall_minus_data_ns - time.monotonic_ns(), 0) / 1e9)
-        turns.claim(turns.FRAMES)  # The caller goes on to read the next frames.
         self._live.submit(frames, transforms)
 
-    def finish(self) -> Reconstructor:
+    def finish(self) -> Scene:
         """Wait for the queued frames. The model is then the caller's, to refine or save."""
+        self._live.drain()
+        scene = self._live.call(copy.copy).result()
         self.close()
         self._raise_failure()
-        return self._live.ready.result().reconstructor
+        return scene
 
     def close(self) -> None:
         """Stop the threads."""
-        turns.release()
         self._live.close()
 
     def _raise_failure(self) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import DETECTOR, Emitter, HeatSources, part_of
+from thermal4d_ros.fields.types import TemperatureField
 from thermal4d_ros.hazard.grid import Grid, HazardMap
-from thermal4d_ros.hazard.sources import DETECTOR, Emitter, HeatSources, part_of
 from thermal4d_ros.pipeline.products import Fields, RecordingSink, RenderedView, Stats
 from thermal4d_ros.pipeline.timing import HEARTBEAT_HZ, Pace, Stopwatch, jumped_back
 from thermal4d_ros.sensing.stats import RigStatus
@@ -77,6 +78,9 @@ class Recording:
                 self._untraced = self._map.untraced(fires, self._published)
             if self._untraced:
                 self._warnings.setdefault("untraced", self._untraced)
+
+    def temperature(self, stamp_ns: int, field: TemperatureField, radiometric: bool) -> None:
+        self._sink.temperature(stamp_ns, field, radiometric)
 
     def view(self, view: RenderedView) -> None:
         self._sink.view(view)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.hazard.detector import Detector
-from thermal4d_ros.hazard.sources import DETECTOR, HeatSources, sender_name
+from thermal4d_ros.core.sources import DETECTOR, HeatSources, sender_name
+from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.pipeline.products import Sink
 from thermal4d_ros.pipeline.timing import Stopwatch, newest_ns
 from thermal4d_ros.sensing.frame import Frame

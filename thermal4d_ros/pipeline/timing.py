@@ -28,6 +28,10 @@ class Pace:
         self._first_ns: int | None = None
         self._last_ns, self._period = 0, -1
 
+    def at(self, rate_hz: float) -> "Pace":
+        """Itself, or a new one if the rate has changed."""
+        return self if rate_hz == self.rate_hz else Pace(rate_hz)
+
     def due(self, stamp_ns: int) -> bool:
         """True for the first stamp in each period. One period without a stamp is made up for."""
         if self._first_ns is None or jumped_back(self._last_ns, stamp_ns):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from thermal4d_ros.core.splatting import BLUR_PX2, NEAR_M
 from thermal4d_ros.render import kernels
 from thermal4d_ros.render.blending import CLEAR, COLOR_SUM, DEPTH_SUM
 from thermal4d_ros.render.constants import constant
-from thermal4d_ros.render.conventions import BLUR_PX2, NEAR_M
 from thermal4d_ros.render.cpu import CpuRasterizer
 from thermal4d_ros.render.gsplat_build import import_gsplat
 from thermal4d_ros.sensing.frame import Camera

@@ -1,8 +1,6 @@
 """Where the model runs, and on how many threads."""
 
-import ctypes
 import logging
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +13,6 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.render import kernels
 from thermal4d_ros.render.gsplat_build import gsplat_fault
 
-_MOST_THREADS_UNASKED = 8
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # of glibc's mallopt
 _log = logging.getLogger(__name__)
 
 
@@ -56,20 +52,10 @@ def _unused_gpu() -> str | None:
 
 
 def budget_threads(threads: int | None) -> None:
-    """Limit our kernels, torch and OpenCV. The kernels' limit holds for the calling thread only."""
-    threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS_UNASKED)
-    kernels.budget.threads = threads
+    """Limit our kernels, torch and OpenCV. It changes the whole process, so it is for executables."""
+    threads = kernels.use_threads(threads)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-
-
-def keep_freed_memory() -> None:
-    """Stop malloc from returning each large tensor to the kernel, only to fault it in again.
-
-    In a virtual machine, those faults take ten times as long as the arithmetic.
-    """
-    for option, megabytes in ((_M_TRIM_THRESHOLD, 256), (_M_TOP_PAD, 64), (_M_MMAP_THRESHOLD, 32)):
-        ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 @contextmanager

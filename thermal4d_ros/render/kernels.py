@@ -1,38 +1,28 @@
 """What the CPU kernels share: options, threads, and the choice between one and its twin."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from thermal4d_ros.turns import stand_aside
+from thermal4d_ros.core.kernels import OPTIONS, Floats, Indices
 
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int32]
+__all__ = ["OPTIONS", "Floats", "Indices"]
 
-OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "arcp", "nsz"},
-}
 NO_ALLOCATION: dict[str, Any] = OPTIONS | {"_nrt": False}
 """For inner loops, which Numba would else fill with atomic reference counts."""
+_MOST_THREADS_UNASKED = 8  # a picture has too few tiles for more
 TWINS_ONLY = False
 """Tests set it, to run on a CPU what a GPU would."""
 
 
 def fusable(*tensors: Tensor) -> bool:
-    """Whether a kernel may stand in for torch: on a CPU, and with no gradient to carry.
-
-    Training comes by here every few operations, so this is also where it gives way.
-    """
-    stand_aside()
+    """Whether a kernel may stand in for torch: on a CPU, and with no gradient to carry."""
     for tensor in tensors:
         if not tensor.is_cpu or (tensor.requires_grad and torch.is_grad_enabled()):
             return False
@@ -51,6 +41,12 @@ class _Budget(threading.local):
 budget = _Budget()
 """How many threads the calling thread's kernels may use."""
 _helpers = ThreadPoolExecutor(64, "kernel")
+
+
+def use_threads(threads: int | None) -> int:
+    """Set the calling thread's budget, by default to the cores, and return it."""
+    budget.threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS_UNASKED)
+    return budget.threads
 
 
 def spread(kernel: Callable[..., None], *arguments: Any, worthwhile: bool = True) -> None:

@@ -24,7 +24,6 @@ from thermal4d_ros.ros.node import Rate, Thermal4dNode
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.optics import calibration_advice
-from thermal4d_ros.turns import FRAMES, turn
 
 MAX_QUEUED_MESSAGES = 256
 MAX_QUEUED_BYTES = 2**28
@@ -225,7 +224,7 @@ class Rig:
     def _assemble(self) -> None:
         while (item := self._queue.get()) is not None:
             part, step, cls, data, self._intake.arrival_ns = item
-            with self._lock, turn(FRAMES):
+            with self._lock:
                 try:
                     before, sets = self._intake.stats.rig, step(deserialize_message(data, cls))
                     if (status := self._intake.stats.rig) is not None and status is not before:

@@ -9,11 +9,11 @@ from geometry_msgs.msg import Point
 from nav_msgs.msg import OccupancyGrid
 
 from thermal4d_ros.config.section import Section
+from thermal4d_ros.core.sources import Emitter, robot_of
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.costs import LETHAL
 from thermal4d_ros.hazard.grid import Grid, HazardMap
 from thermal4d_ros.hazard.paths import MAX_POSES, check_path
-from thermal4d_ros.hazard.sources import Emitter, robot_of
 from thermal4d_ros.messages import heat_sources, known_sources, rig_status
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.outgoing import MessageSink

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
+import cv2
 import rclpy
 from pydantic import ValidationError
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -25,6 +26,7 @@ from thermal4d_ros.config.section import Section
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.diagnostics import Level, Status, diagnostic_array
 from thermal4d_ros.messages.outgoing import NAMESPACE
+from thermal4d_ros.process import tune_process
 from thermal4d_ros.ros.wire import Publishers
 from thermal4d_ros.text import printable
 
@@ -148,9 +150,8 @@ def run(node_class: Callable[[], Thermal4dNode]) -> NoReturn:
     # rclpy's own handler would shut the context down under threads that are still publishing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    # NumPy gives up the GIL at nearly every call, and by default a busy thread then keeps it for
-    # 5 ms. The detector would wait that long, hundreds of times for one set of frames.
-    sys.setswitchinterval(0.0005)
+    tune_process()
+    cv2.setNumThreads(1)  # Its calls are too short to share out, and the mapper needs the cores.
     status = 0
     try:
         _spin(node_class, stop)

@@ -1,6 +1,5 @@
 """The `reconstruct` node: cameras in; heat sources, fields and views out."""
 
-import gc
 import resource
 from collections.abc import Callable
 from pathlib import Path
@@ -28,7 +27,7 @@ CHANGEABLE = (
     *("outputs.max_field_points", "outputs.color_min_k", "outputs.color_max_k"),
 )
 _CLOSE_S = 30.0  # long enough for a save that is under way
-_HEAD_START_S = 1.5  # that the model leaves to the detector, if no picture has come by then
+_HEAD_START_S = 1.5  # that the rest leaves the detector to start in, if no picture has come by then
 
 
 class Options(Section):
@@ -49,17 +48,15 @@ class ReconstructNode(Thermal4dNode):
         if (bag := options.cameras_from) is not None:
             self._find = BagSource(bag.expanduser(), self.config, ()).cameras.copy
         self._outputs = Publishers(self, _topics(self.config))
-        typestore()  # now, as all work is slower once torch is loading
+        typestore()  # now, and not while the first frames wait
         self._sink = sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
         self._pipeline = LivePipeline(self.config, sink, head_start_s=_HEAD_START_S)
-        # A full collection walks all of torch's objects, and stops the detector meanwhile.
-        self._pipeline.ready.add_done_callback(lambda _: gc.freeze())
         self._checkpoints = Checkpoints(
             self.config, self._pipeline, self.get_fully_qualified_name(), options.run_id
         )
         self._rig: Rig | None = None
         self._fault = ""
-        self._screened, self._trained = Rate(), Rate()
+        self._screened, self._measured, self._trained = Rate(), Rate(), Rate()
         Services(self, self._pipeline, self._checkpoints.tick)
         self._use(self._find())  # A mistake in the settings ends the node here, at its start.
         self.every(0.25, self._watch_graph)
@@ -109,17 +106,15 @@ class ReconstructNode(Thermal4dNode):
         values: dict[str, object] = {
             "ready": started.done() and self._rig is not None and self._rig.connected,
             "screened_hz": self._screened.read(stats.frames_screened),
+            "measured_hz": self._measured.read(stats.frames_measured),
             "trained_hz": self._trained.read(stats.frames_trained),
             "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         }
         if stats.received_stamp_ns is not None:
             values["data_age_s"] = (self.now_ns - stats.received_stamp_ns) / 1e9
         statuses = [pipeline_status(stats, **values), self._checkpoints.status]
-        if started.done() and not started.exception():
-            from thermal4d_ros.render.device import fallback_warning  # torch is loaded by now
-
-            if fallback := fallback_warning(self.config.device):
-                statuses.append(Status("device", Level.WARN, fallback))
+        if started.done() and not started.exception() and (fallback := started.result()):
+            statuses.append(Status("device", Level.WARN, fallback))
         if self._rig is not None:
             statuses += self._rig.statuses()
         if self._fault:

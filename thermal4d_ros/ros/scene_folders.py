@@ -3,13 +3,9 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-
-if TYPE_CHECKING:
-    from thermal4d_ros.scene.scene import Scene
 
 CHECKPOINT_ENDINGS = ("@latest", "@previous")
 _NAME = re.compile(rf"\w[\w.-]{{0,99}}({'|'.join(CHECKPOINT_ENDINGS)})?")
@@ -32,11 +28,3 @@ def scene_folder(config: Config, name: str) -> Path:
     if link := next(filter(Path.is_symlink, folder.rglob("*")), None):
         raise InputError(f"{link} is a link, which could lead out of outputs.scene_dir")
     return folder
-
-
-def read_scene(config: Config, folder: Path) -> "Scene":
-    """Call it on the model's thread."""
-    # Imported here, so that the node starts without waiting for torch.
-    from thermal4d_ros.scene.storage import load_scene
-
-    return load_scene(folder, config.device)

@@ -1,10 +1,10 @@
-"""`query`, `render`, `save`, `load` and `reset`. The work is done on the model's thread."""
+"""`query`, `render`, `save`, `load` and `reset`. The mapper does the work."""
 
 import concurrent.futures
 from array import array
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Vector3
@@ -18,20 +18,19 @@ from thermal4d_ros.messages import known_sources
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.outgoing import image
 from thermal4d_ros.messages.types import header, matrix, nanoseconds
+from thermal4d_ros.pipeline import requests
 from thermal4d_ros.pipeline.live import LivePipeline
+from thermal4d_ros.pipeline.mapper_client import MAX_CALLS
 from thermal4d_ros.ros.node import Thermal4dNode
-from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, read_scene, scene_folder
+from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, scene_folder
 from thermal4d_ros.ros.wire import LATCHED, STREAM, Answer, message_class, native, responder
 from thermal4d_ros.sensing.frame import Camera
-
-if TYPE_CHECKING:
-    from thermal4d_ros.scene.scene import Scene
 
 MAX_QUERY_POINTS = 100_000
 
 
 class Services:
-    """Each handler is a coroutine, so the executor goes on while a request waits for the model."""
+    """Each request waits for the mapper on a thread, so that the executor goes on."""
 
     def __init__(
         self, node: Thermal4dNode, pipeline: LivePipeline, replaced: Callable[[], None]
@@ -40,6 +39,8 @@ class Services:
         self._replaced = replaced
         self._node, self._config, self._pipeline = node, node.config, pipeline
         self._known_sources = b""
+        # One more than may wait, so that the rest are refused at once.
+        self._threads = concurrent.futures.ThreadPoolExecutor(2 * MAX_CALLS + 1, "service")
         known_type = message_class(known_sources.MSGTYPE)
         node.create_subscription(known_type, "known_sources", self._note, LATCHED, raw=True)
         self._loaded = node.create_publisher(known_type, "loaded_sources", STREAM)
@@ -62,48 +63,51 @@ class Services:
     async def _query(self, request: Any) -> Answer:
         if len(request.points) > MAX_QUERY_POINTS:
             raise InputError(f"{len(request.points)} points; the limit is {MAX_QUERY_POINTS}")
-        return await self._wait(self._pipeline.call(partial(_probe, request)))
+        return await self._wait(self._threads.submit(self._probe, request))
+
+    def _probe(self, request: Any) -> Answer:
+        points_m = np.array([(p.x, p.y, p.z) for p in request.points], float).reshape(-1, 3)
+        if not np.isfinite(points_m).all():
+            raise InputError("every point must be finite")
+        query = partial(requests.query, points_m=points_m, asked_ns=nanoseconds(request.stamp))
+        stamp_ns, probes = self._pipeline.call(query).result()
+        numbers = {name: array("f", x) for name, x in probes.items() if x.ndim == 1}
+        return numbers | {
+            "header": native(header(stamp_ns, self._config.world_frame)),
+            "velocity": [Vector3(x=x, y=y, z=z) for x, y, z in probes["velocity"].tolist()],
+        }
 
     async def _render(self, request: Any) -> Answer:
-        camera, world_from_camera = _camera(request.camera_info), matrix(request.pose)
+        return await self._wait(self._threads.submit(self._draw, request))
 
-        def render(scene: "Scene") -> Answer:
-            stamp_ns = _stamp_ns(request, scene)
-            view = scene.render(camera, world_from_camera, stamp_ns)
-            pictures: dict[str, Any] = {
-                "color": colorize(view.image, self._node.config.outputs, scene.radiometric),
-                "depth": view.depth_m,
-            }
-            if scene.radiometric:
-                pictures["temperature"] = view.image
-            head = header(stamp_ns, request.camera_info.header.frame_id)
-            return {name: native(image(head, pixels)) for name, pixels in pictures.items()}
-
-        return await self._wait(self._pipeline.call(render))
+    def _draw(self, request: Any) -> Answer:
+        camera, pose, asked_ns = (
+            _camera(request.camera_info),
+            matrix(request.pose),
+            nanoseconds(request.stamp),
+        )
+        render = partial(requests.render, camera=camera, world_from_camera=pose, asked_ns=asked_ns)
+        stamp_ns, pixels, depth_m, radiometric = self._pipeline.call(render).result()
+        images = {
+            "color": colorize(pixels, self._node.config.outputs, radiometric),
+            "depth": depth_m,
+        }
+        if radiometric:
+            images["temperature"] = pixels
+        head = header(stamp_ns, request.camera_info.header.frame_id)
+        return {name: native(image(head, plane)) for name, plane in images.items()}
 
     async def _save(self, request: Any) -> Answer:
         folder = scene_folder(self._config, request.name)
         if folder.name.endswith(CHECKPOINT_ENDINGS):
             raise InputError(f"{folder.name} is a checkpoint's name: choose one without '@'")
-
-        def save(scene: "Scene") -> None:
-            if scene.stamp_ns is None:
-                raise InputError("the model is empty")
-            scene.known_sources = self._known_sources
-            try:
-                scene.save(folder)
-            finally:
-                scene.known_sources = b""  # A later checkpoint must not hold fires that are gone.
-
+        save = partial(requests.save, folder=folder, known_sources=self._known_sources)
         await self._wait(self._pipeline.call(save))
         return {"message": str(folder)}
 
     async def _load(self, request: Any) -> Answer:
         folder = scene_folder(self._config, request.name)
-        scene = await self._wait(self._pipeline.call(lambda _: read_scene(self._config, folder)))
-        known, scene.known_sources = scene.known_sources, b""
-        await self._wait(self._pipeline.load(scene))
-        if known:
+        if known := await self._wait(self._pipeline.load(folder)):
             self._loaded.publish(known)
         self._replaced()
         return {"message": str(folder)}
@@ -124,25 +128,6 @@ class Services:
         work.add_done_callback(resume)
         await done
         return work.result()
-
-
-def _stamp_ns(request: Any, scene: "Scene") -> int:
-    if scene.stamp_ns is None:
-        raise InputError("the model is empty")
-    return nanoseconds(request.stamp) or scene.stamp_ns
-
-
-def _probe(request: Any, scene: "Scene") -> Answer:
-    stamp_ns = _stamp_ns(request, scene)
-    points_m = np.array([(p.x, p.y, p.z) for p in request.points], float).reshape(-1, 3)
-    if not np.isfinite(points_m).all():
-        raise InputError("every point must be finite")
-    probes = scene.query(points_m, np.full(len(points_m), stamp_ns))
-    numbers = {name: array("f", x) for name, x in probes._asdict().items() if x.ndim == 1}
-    return numbers | {
-        "header": native(header(stamp_ns, scene.world_frame)),
-        "velocity": [Vector3(x=x, y=y, z=z) for x, y, z in probes.velocity.tolist()],
-    }
 
 
 def _camera(info: Any) -> Camera:

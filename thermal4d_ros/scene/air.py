@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from thermal4d_ros.config.model import AtmosphereConfig
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.gaussians import MEAN, TONE
 from thermal4d_ros.scene.scale import tones_of, values_of
@@ -137,3 +138,14 @@ class Attenuation(Air):
 
 
 KINDS: dict[str, type[Air]] = {kind.__name__: kind for kind in (Air, Transmission, Attenuation)}
+
+
+def new_air(config: AtmosphereConfig, device: torch.device) -> Air | None:
+    """The model that the settings name, untrained."""
+    if config.model == "none":
+        return None
+    if config.model == "transmission":
+        return Transmission(config.extinction_per_m).to(device)
+    if config.layers:
+        return Attenuation(config.extinction_per_m, config.layers, config.width).to(device)
+    return Air(config.extinction_per_m).to(device)

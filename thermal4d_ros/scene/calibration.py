@@ -11,7 +11,6 @@ from torch import Tensor
 _DEGREE = 3
 _POWERS = [(i, j) for i in range(_DEGREE + 1) for j in range(_DEGREE + 1 - i)]
 _MOST_PER_CAMERA = 2**16  # 36 minutes at 30 Hz
-_REVISED = 512
 SHADING_TERMS = 1 + len(_POWERS)
 """The logarithm of the gain, then the coefficients of the offset, the constant one first."""
 
@@ -70,11 +69,15 @@ class Tracks:
         index = np.searchsorted(table[:, 0], time_s, "right")
         return not table[max(index - 1, 0) : index + 1, 1:].any()
 
-    def latest(self, name: str, time_s: float) -> Tensor:
+    def host_latest(self, name: str, time_s: float) -> NDArray[np.float64]:
         """[columns] the last row up to a time; zeros if there is none."""
         table = self.tables.get(name, self._empty)
         index = np.searchsorted(table[:, 0], time_s, "right")
-        return self._tensor(table[max(index - 1, 0) : index].sum(0))
+        return np.asarray(table[max(index - 1, 0) : index, 1:].sum(0))
+
+    def latest(self, name: str, time_s: float) -> Tensor:
+        """The same on the device."""
+        return self._tensor(self.host_latest(name, time_s))
 
     def at(self, name: str, time_s: float) -> Tensor:
         """[columns] interpolated to a time; zeros for a camera with no rows."""
@@ -82,12 +85,12 @@ class Tracks:
         index = np.searchsorted(table[:, 0], time_s)
         near = table[max(index - 1, 0) : index + 1]
         if len(near) < 2:
-            return self._tensor(near.sum(0))
+            return self._tensor(near[:, 1:].sum(0))
         share = (time_s - near[0, 0]) / (near[1, 0] - near[0, 0])
-        return self._tensor((1 - share) * near[0] + share * near[1])
+        return self._tensor((1 - share) * near[0, 1:] + share * near[1, 1:])
 
     def _tensor(self, row: NDArray[np.float64]) -> Tensor:
-        return torch.tensor(row[1:], dtype=torch.float32, device=self._device)
+        return torch.tensor(row, dtype=torch.float32, device=self._device)
 
 
 class Calibration:
@@ -101,23 +104,6 @@ class Calibration:
         for key, table in (saved or {}).items():
             kind, _, name = key.partition("/")
             self._kinds()[kind].tables[name] = table.cpu().numpy()
-
-    def latest(self) -> "Calibration":
-        """A copy with only each camera's last rows, which are all that training still revises."""
-        twin = Calibration(self.poses._device)
-        for kind, tracks in self._kinds().items():
-            twin._kinds()[kind].tables = {
-                name: t[-_REVISED:].copy() for name, t in tracks.tables.items()
-            }
-        return twin
-
-    def extend(self, latest: "Calibration") -> None:
-        """Take over another's rows, from its first ones on."""
-        for ours, theirs in zip(self._kinds().values(), latest._kinds().values(), strict=True):
-            for name, new in theirs.tables.items():
-                old = ours.tables.get(name, new)
-                old = old[old[:, 0] < new[:, 0].min(initial=np.inf)]
-                ours.tables[name] = np.concatenate([old, new])[-_MOST_PER_CAMERA:]
 
     def drop_faulty(self) -> None:
         """Forget the rows that are not finite."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.gaussians import spheres

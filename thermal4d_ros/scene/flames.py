@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from thermal4d_ros.scene.gaussians import COLUMNS, Gaussians
+from thermal4d_ros.core.gas import Gas
+from thermal4d_ros.scene.gaussians import COLUMNS, Gaussians, spheres
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +19,25 @@ class Transients(Gaussians):
     located: Tensor  # [N] bool: its depth was measured and not guessed
 
     @classmethod
+    def of(cls, gas: Gas, device: torch.device) -> "Transients":
+        """In one copy to the device."""
+        means_m, sigmas_m, opacities, values, *rest = map(torch.from_numpy, gas)
+        params = spheres(means_m, sigmas_m[:, None], opacities, values)
+        if device.type == "cpu":
+            return cls(params, *rest)
+        table = torch.column_stack([params, *rest]).to(device)
+        params, velocity_m_s, numbers = table.split([COLUMNS, 3, 3], 1)
+        return cls(params, velocity_m_s, numbers[:, 0], numbers[:, 1], numbers[:, 2] > 0)
+
+    @classmethod
     def empty(cls, device: torch.device) -> "Transients":
         """Nothing burns."""
         params = torch.zeros(0, COLUMNS, device=device)
         numbers = params.new_zeros(0)
         return cls(params, params.new_zeros(0, 3), numbers, numbers, numbers > 0)
+
+    def gas(self) -> Gas:
+        """On the host, and round."""
+        shape = self.means_m, self.scales_m.mean(1), self.opacities, self.values
+        rest = self.velocity_m_s, self.confidence, self.content, self.located
+        return Gas(*(column.cpu().numpy() for column in (*shape, *rest)))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.core.gas import FlameSet
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene.flames import Transients
 from thermal4d_ros.scene.gaussians import LOGIT, MEAN, Drawable
 from thermal4d_ros.scene.movers import Movers
@@ -36,6 +37,13 @@ class Generation:
     def empty(cls, device: torch.device) -> "Generation":
         """Nothing moves."""
         return cls(0.0, 1.0, Transients.empty(device), Movers.empty(device))
+
+    @classmethod
+    def of(cls, flames: FlameSet, movers: Movers) -> "Generation":
+        """With the front end's flames, on the movers' device."""
+        table, away = Transients.of(flames.gas, movers.params.device), flames.remembered
+        life = flames.birth_s, flames.lifespan_s
+        return cls(*life, table, movers, flames.fires, (*away,), last_seen_s=(*away.values(),))
 
     @property
     def remembered_ages_s(self) -> dict[Emitter, float]:
@@ -69,5 +77,7 @@ class Generation:
 
     def movers_at(self, time_s: float) -> Movers:
         """The movers at a time. A solid does not fade, so past the flames' life it stands still."""
+        if not len(self.movers):
+            return self.movers
         most_s = _FADED_LIFESPANS * self.lifespan_s
         return self.movers.after(max(-most_s, min(time_s - self.birth_s, most_s)))

@@ -3,12 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from thermal4d_ros.hazard.sources import Emitter
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene import keys
 from thermal4d_ros.scene.digests import digest, thinned
 from thermal4d_ros.scene.flames import Transients
@@ -27,6 +28,11 @@ class Chunk(NamedTuple):
 
     start_s: float
     path: Path
+
+
+def own_folder(parent: Path | None) -> Path | None:
+    """A new folder for a history, so that a new model never finds the old one's flames."""
+    return Path(mkdtemp(dir=parent)) if parent else None
 
 
 class History:

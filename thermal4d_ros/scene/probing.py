@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.scene.gaussians import Gaussians
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.solids import EMISSIVITY, Solids
 from thermal4d_ros.scene.surfaces import DECAY, RATE, SETTLES, Surfaces
 

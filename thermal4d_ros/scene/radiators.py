@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.hazard.sources import Emitter, Occluders
+from thermal4d_ros.core.scale import ValueScale
+from thermal4d_ros.core.sources import Emitter, Occluders
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.gaussians import LOG_SCALE
 from thermal4d_ros.scene.generation import Generation
-from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.solids import Solids
 
 SENT_EMITTERS = 48

@@ -1,7 +1,7 @@
 """The scene: layers of Gaussians that render and answer queries, at any time."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -10,12 +10,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from thermal4d_ros.core.gas import FlameSet
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.core.sources import Emitter, Occluders
+from thermal4d_ros.core.splatting import NEAR_M
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.flux import incident_flux
-from thermal4d_ros.hazard.sources import Emitter, Occluders
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.constants import constant
-from thermal4d_ros.render.conventions import NEAR_M
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
@@ -26,7 +28,6 @@ from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
 from thermal4d_ros.scene.movers import Departed, Movers
 from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, probe_surfaces
-from thermal4d_ros.scene.scale import ValueScale
 from thermal4d_ros.scene.shelf import Shelf
 from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.solids import Solids
@@ -38,20 +39,6 @@ Layer = TypeVar("Layer", bound=Solids)
 KNOWN_ALPHA = 0.5
 _REACH_SIGMAS = 5.0  # off the axis, a splat is stretched beyond its usual 3.3
 _GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
-
-
-@dataclass(frozen=True)
-class Basis:
-    """What a scene fixes with its first frame, and assumes from then on."""
-
-    world_frame: str = "map"
-    origin_ns: int = 0
-    origin_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """Float32 cannot hold epoch times or UTM positions, so both are kept from an origin."""
-    scale: ValueScale = ValueScale(True, float("nan"), 1.0)  # noqa: RUF009
-    emissivity: float = 1.0
-    hot_k: float = float("inf")
-    caution_w_m2: float = 0.0
 
 
 class View(NamedTuple):
@@ -141,26 +128,28 @@ class Scene:
         """The newest generation of flames and movers."""
         return self.history.at(np.inf) or Generation.empty(self.device)
 
+    def newest_flames(self) -> FlameSet | None:
+        """As the front end gave them. None while the scene is empty."""
+        if self.stamp_ns is None:
+            return None
+        now = self.newest
+        away = {fire: now.birth_s - age_s for fire, age_s in now.remembered_ages_s.items()}
+        life, gas = (now.birth_s, now.lifespan_s), now.transients.gas()
+        return FlameSet(self.basis, self.stamp_ns, *life, self.floor_z_m, gas, now.emitters, away)
+
     def every_surface(self) -> Surfaces:
         """Near the cameras or not."""
         return self.shelf.beside(self.surfaces)
 
     def present(self) -> "Scene":
-        """A copy without the past, which another thread may use while this one is trained."""
+        """A copy without the past, which training leaves as it is."""
         twin = copy.copy(self)
         twin.surfaces = self.surfaces.to(self.device, copy=True)
         twin.air, twin.diffusion = copy.deepcopy((self.air, self.diffusion))
         twin.history, twin.sightings = History(self.device), Sightings([*self.sightings.items])
-        twin.calibration = self.calibration.latest()
         if self.stamp_ns is not None:
             twin.history.append(self.newest)
         return twin
-
-    def advance_to(self, present: "Scene") -> None:
-        """Become the `present` of a copy that was trained on one more set, and keep the past."""
-        self.history.append(present.newest)
-        self.calibration.extend(present.calibration)
-        vars(self).update(vars(present), history=self.history, calibration=self.calibration)
 
     def time_s(self, stamp_ns: int | None = None) -> float:
         """Seconds from the origin to a stamp, or to the newest frame."""
@@ -177,7 +166,7 @@ class Scene:
 
     def movers_at(self, generation: Generation, time_s: float) -> Movers:
         """A generation's movers at a time, with the bodies that were yet to move."""
-        movers = generation.movers_at(time_s) if len(generation.movers) else generation.movers
+        movers = generation.movers_at(time_s)
         if generation.birth_s >= self.departed.last_s:
             return movers
         standing = self.departed.at(generation.birth_s)

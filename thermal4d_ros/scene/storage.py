@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import torch
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
+from thermal4d_ros.core.scale import Basis
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
@@ -30,7 +31,7 @@ from thermal4d_ros.scene.folder import (
 )
 from thermal4d_ros.scene.history import Chunk, History
 from thermal4d_ros.scene.movers import Departed
-from thermal4d_ros.scene.scene import Basis, Scene
+from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import check_length, copy_tensors, read_tensors, write_tensors

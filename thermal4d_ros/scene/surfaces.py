@@ -6,9 +6,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.physics.heat_balance import effective_s
 from thermal4d_ros.scene.gaussians import TONE
-from thermal4d_ros.scene.scale import ValueScale, tones_of
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
 
 READINGS = 8

@@ -169,7 +169,7 @@ def _texture(frame: Frame, config: Config) -> _Texture | None:
     image_k = frame.image[::stride, ::stride]
     steps_k = abs(np.diff(image_k[::8], 2, axis=1))
     steps_k = steps_k[~np.isnan(steps_k)]
-    noise_k = float(np.median(steps_k)) / 1.65 if steps_k.size else 0.0  # as white noise gives
+    noise_k = _middle(steps_k) / 1.65 if steps_k.size else 0.0  # as white noise gives
     if not (noise_k or config.sensing.drop_frozen):
         return None
     noise_k = min(noise_k, _NOISIEST_K) * math.sqrt(grid.width * grid.height / image_k.size)
@@ -178,7 +178,7 @@ def _texture(frame: Frame, config: Config) -> _Texture | None:
     cool_k = np.where(image_k < config.hazard.hot_k, image_k, np.float32("nan"))
     means_k = cv2.resize(cool_k, (grid.width, grid.height), interpolation=cv2.INTER_AREA)
     known_k = means_k[~np.isnan(means_k)]
-    background_k = max(np.median(known_k) if known_k.size else 0, config.ambient_k or 293.0)
+    background_k = max(_middle(known_k) if known_k.size else 0, config.ambient_k or 293.0)
     detail_k = _detail(means_k)
     lasting_k = _local_mean(
         abs(_detail(np.where(means_k < background_k + _WARM_K, means_k, np.nan)))
@@ -193,6 +193,12 @@ def _texture(frame: Frame, config: Config) -> _Texture | None:
     return _Texture(frame, detail_k, amount_k, lasting_k, max(_FAINTEST_K, 1.5 * noise_k))
 
 
+def _middle(values: NDArray[Any]) -> float:
+    """Of [N], which it reorders. NumPy's median costs several times as much."""
+    values.partition(len(values) // 2)
+    return float(values[len(values) // 2])
+
+
 def _detail(means_k: NDArray[Any]) -> Cells:
     """A high-pass filter, which also takes out the smooth shading of a cover."""
     detail_k = np.asarray(means_k - cv2.GaussianBlur(means_k, (3, 3), 0), np.float32)
@@ -203,7 +209,9 @@ def _detail(means_k: NDArray[Any]) -> Cells:
 def _local_mean(values: Cells) -> Cells:
     """Over 5 x 5 cells, of those that are known."""
     known = ~np.isnan(values)
-    total, share = (cv2.blur(v.astype(np.float32), (5, 5)) for v in (np.nan_to_num(values), known))
+    total, share = (
+        cv2.blur(v.astype(np.float32), (5, 5)) for v in (np.where(known, values, 0), known)
+    )
     return np.asarray(total / np.where(share > 0.2, share, np.nan), np.float32)
 
 

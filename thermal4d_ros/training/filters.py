@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from thermal4d_ros.core.box_filter import MAXIMUM, MEAN, MINIMUM, sweep
 from thermal4d_ros.render.kernels import array, fusable
-from thermal4d_ros.training.filter_kernels import MAXIMUM, MEAN, MINIMUM, sweep
 
 _MOST_WHOLE_RADIUS = 2  # entries; reading 25 for each pixel should cost less than a second launch
 

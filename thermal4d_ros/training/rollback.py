@@ -37,8 +37,8 @@ def _is_survivable(error: BaseException) -> bool:
 class Rollback:
     """Keeps the scene as it was after the last good set."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, scene: Scene, restart: Callable[[], None]) -> None:
+        self._scene, self._restart = scene, restart
         self.mark()
 
     def mark(self) -> None:
@@ -46,18 +46,18 @@ class Rollback:
         self._good = self._scene.present()
 
     @contextmanager
-    def net(self, restart: Callable[[], None]) -> Iterator[None]:
+    def net(self) -> Iterator[None]:
         """Undo what fails inside, Ctrl-C included, and `restart` whatever held state of it."""
-        scene, good = self._scene, self._good
+        scene = self._scene
         try:
             yield
             self.mark()
         except BaseException as error:
-            old = good.present()
+            old = self._good.present()
             scene.surfaces, scene.shelf, scene.departed = old.surfaces, old.shelf, old.departed
             scene.air, scene.diffusion = old.air, old.diffusion
             scene.calibration.drop_faulty()
-            restart()
+            self._restart()
             if not _is_survivable(error):
                 raise
             _log.warning("a set of frames was undone: %s: %s", type(error).__name__, error)

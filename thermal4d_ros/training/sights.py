@@ -22,13 +22,12 @@ def _next(picture: Tensor, chosen: Tensor, dim: int) -> Tensor:
     return picture.gather(dim, places.flip(dim).cummin(dim).values.flip(dim))
 
 
-def note_sights(scene: Scene, motions: list[Motion], generation: Generation, gap_s: float) -> None:
-    """Keep how far a set's cameras saw, unless that was last done within a time."""
-    if not scene.sights or not 0 <= generation.birth_s - scene.sights[0].time_s < gap_s:
-        sights = [_sightings_of(motion, generation) for motion in motions]
-        scene.sights = [nearest for nearest, _ in sights]
-        for _, farthest in sights:
-            scene.sightings.add(farthest)
+def note_sights(scene: Scene, motions: list[Motion], generation: Generation) -> None:
+    """Keep how far a set's cameras saw."""
+    sights = [_sightings_of(motion, generation) for motion in motions]
+    scene.sights = [nearest for nearest, _ in sights]
+    for _, farthest in sights:
+        scene.sightings.add(farthest)
 
 
 def _sightings_of(motion: Motion, generation: Generation) -> tuple[Sighting, Sighting]:

@@ -1,15 +1,16 @@
 """Correcting pictures for errors of pose, gain and offset, and keeping those corrections fresh."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from thermal4d_ros.config.calibration import CalibrationConfig
+from thermal4d_ros.frontend.images import Correction
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.scene.calibration import unshaded
+from thermal4d_ros.scene.calibration import polynomials, unshaded
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.training.calibration.alignment import (
@@ -132,17 +133,24 @@ class Calibrator:
         rows = (new != old).any(1).nonzero()[:, 0]
         return self._move([keyframes[row] for row in rows.tolist()], old[rows], new[rows])
 
-    def correct(self, raws: Sequence[Observation]) -> list[tuple[Observation, Backdrop]]:
-        """Fit an aligned set's shading, and return it corrected, with the surfaces that it sees."""
-        scene = self._scene
-        posed = [_posed(raw, scene) for raw in raws]
-        backdrops = [Backdrop.of(scene, o) for o in posed]
-        if self._config.shading and scene.radiometric:
-            self._compare(posed, backdrops)
-        elif self._config.shading:
-            for observation, backdrop in zip(posed, backdrops, strict=True):
-                self._shade(observation, backdrop)
-        return [(corrected(raw, scene), b) for raw, b in zip(raws, backdrops, strict=True)]
+    def correct(
+        self, raws: Sequence[Observation], draw: Callable[[Observation], Backdrop]
+    ) -> list[Observation]:
+        """Fit an aligned set's shading, and return it corrected. `draw` renders the surfaces."""
+        if self._config.shading and not self._scene.radiometric:
+            for raw in raws:
+                self._shade(posed := _posed(raw, self._scene), draw(posed))
+        return [corrected(raw, self._scene) for raw in raws]
+
+    def correction(self, observation: Observation) -> Correction:
+        """A camera's, at a picture's time, for the front end."""
+        calibration, stamp = self._scene.calibration, (observation.name, observation.time_s)
+        pose = calibration.poses.host_latest(*stamp)
+        if calibration.shading.is_zero(*stamp):
+            return Correction(pose)
+        shading, camera = calibration.shading.host_latest(*stamp), observation.viewpoint.camera
+        offsets = polynomials(camera.width, camera.height, torch.device("cpu")).numpy()
+        return Correction(pose, math.exp(shading[0]), offsets @ shading[1:].astype("f4"))
 
     def _shade(self, observation: Observation, backdrop: Backdrop) -> None:
         """In relative mode, fit one picture's gain and offset, starting from those of the last."""
@@ -153,8 +161,10 @@ class Calibrator:
         change = fit_shading(unshaded(observation.values, last), backdrop.values, mask, gain=True)
         tracks.add(observation.name, observation.time_s, composed(last, change))
 
-    def _compare(self, observations: list[Observation], backdrops: list[Backdrop]) -> None:
-        """With kelvin, move the offsets a little towards the differences between the cameras."""
+    def compare(self, observations: list[Observation], backdrops: list[Backdrop]) -> None:
+        """With kelvin, move the offsets a little towards what differs between corrected pictures."""
+        if not (self._config.shading and self._scene.radiometric):
+            return
         time_s, scale = observations[0].time_s, self._scene.basis.scale
         if len(observations) < 2 or abs(time_s - self._compared_s) < _COMPARE_EVERY_S:
             return
@@ -163,7 +173,7 @@ class Calibrator:
         tracks = self._scene.calibration.shading
         rows = torch.stack([tracks.at(o.name, o.time_s) for o in observations])
         errors = rig_offsets(
-            [_unshaded(o, row) for o, row in zip(observations, rows, strict=True)],
+            observations,
             [backdrop.measured_depth_m for backdrop in backdrops],
         ).to(rows.device)
         if errors.abs().max() < scale.value(scale.ambient_k + _LEAST_OFFSET_K) / 2:

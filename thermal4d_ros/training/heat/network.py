@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.physics.heat_balance import effective_s, loss_w_m2_k
 from thermal4d_ros.scene.air import encoded, perceptron
-from thermal4d_ros.scene.scale import ValueScale, tones_of
+from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.surfaces import NOISE_K, Surfaces
 
 _PLACE_OCTAVES, _LONGEST_M = 5, 32.0

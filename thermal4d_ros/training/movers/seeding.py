@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
+from thermal4d_ros.frontend.warping import GUESSED_RANGE_M
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.training.filters import components, dilate, erode
-from thermal4d_ros.training.flames.blobs import place
+from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.observation import floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
 
 _WRONG_TONE = 0.25
@@ -93,6 +95,21 @@ def _stereo_depth_m(
     return torch.where(agreed, 1 / (inverse @ shares), torch.nan)
 
 
+def _body_depth_m(motion: Motion, body: Tensor, known_m: Tensor, floor_z_m: float | None) -> Tensor:
+    """Of the pixels [H, W] of one body, given points [N, 3] where bodies were just before."""
+    viewpoint = motion.observation.viewpoint
+    there, depths_m = viewpoint.project(known_m)
+    again = viewpoint.contains(there) & (sample(dilate(body, 3), there) > 0)
+    if again.any():
+        return depths_m[again].median()
+    foot = dilate(body, 2)
+    foot[: int(body.nonzero()[:, 0].max())] = False
+    if (under_m := motion.backdrop.measured_depth_m[foot].nanmedian()).isfinite():
+        return under_m
+    floor_m = floor_depth_m(viewpoint, floor_z_m)[foot].min()
+    return torch.where(floor_m < 4 * GUESSED_RANGE_M, floor_m, GUESSED_RANGE_M)
+
+
 def _guessed_depth_m(
     target: Target, wanted: Tensor, movers: Movers, floor_z_m: float | None
 ) -> Tensor:
@@ -103,7 +120,7 @@ def _guessed_depth_m(
     depth_m = torch.full_like(target.behind, torch.nan)
     for label in sizes.indices[sizes.values > 0]:
         body = (labels == label) & target.motion.moving
-        depth_m[body] = place(target.motion, body, [], movers.means_m, floor_z_m)[0]
+        depth_m[body] = _body_depth_m(target.motion, body, movers.means_m, floor_z_m)
     return depth_m
 
 

@@ -16,7 +16,7 @@ from thermal4d_ros.training.filters import blur_weighted, dilate
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.observation import Backdrop, Observation
 
-_FIRE_MARGIN = 0.06  # of the picture's width: wisps and the lit floor round a flame are no bodies
+FIRE_MARGIN = 0.06  # of the picture's width: wisps and the lit floor round a flame are no bodies
 HIDDEN_DEPTH = 1.08
 """From this many times a surface's depth, a point lies behind it."""
 
@@ -38,7 +38,7 @@ class Target:
         """Given the pixels [H, W] that show flame."""
         usable = motion.observation.valid
         if fiery.any():
-            usable = usable & ~dilate(fiery, round(_FIRE_MARGIN * fiery.shape[1]))
+            usable = usable & ~dilate(fiery, round(FIRE_MARGIN * fiery.shape[1]))
         return cls(motion, motion.behind, usable, usable & motion.unsettled).over(motion.backdrop)
 
     def over(self, backdrop: Backdrop) -> "Target":

@@ -8,7 +8,7 @@ from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.filters import dilate, erode
-from thermal4d_ros.training.flames.blobs import Blob
+from thermal4d_ros.training.motion import Blob
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 from thermal4d_ros.training.surfaces.stereo import Depth
 

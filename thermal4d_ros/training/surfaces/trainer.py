@@ -13,9 +13,9 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.calibration.calibrator import refit_offset
 from thermal4d_ros.training.filters import blur, dilate, erode
-from thermal4d_ros.training.flames.blobs import Blob
 from thermal4d_ros.training.heat.tracker import HeatTracker
 from thermal4d_ros.training.losses import tone_errors
+from thermal4d_ros.training.motion import Blob
 from thermal4d_ros.training.observation import Backdrop, Observation, floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth

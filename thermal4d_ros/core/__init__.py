@@ -1,0 +1,1 @@
+"""What the front end, the map and the mapper share. No torch."""

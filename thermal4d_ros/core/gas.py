@@ -1,0 +1,51 @@
+"""Flames as the front end measures them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thermal4d_ros.core.kernels import Floats, Mask
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.core.sources import Emitter
+
+
+class Gas(NamedTuple):
+    """Round Gaussians, in the scene's frame and units."""
+
+    means_m: Floats  # [N, 3]
+    sigmas_m: Floats  # [N]
+    opacities: Floats  # [N]
+    values: Floats  # [N]
+    velocity_m_s: Floats  # [N, 3]
+    confidence: Floats  # [N] in the velocity, 0 to 1
+    content: Floats  # [N] value of the gas itself, were it opaque
+    located: Mask  # [N] its depth was measured and not guessed
+
+    @classmethod
+    def join(cls, parts: Sequence["Gas"]) -> "Gas":
+        """The Gaussians of any number of flames."""
+        vectors, numbers = np.zeros((0, 3), np.float32), np.zeros(0, np.float32)
+        empty = vectors, numbers, numbers, numbers, vectors, numbers, numbers, numbers > 0
+        return cls(*(np.concatenate(column) for column in zip(empty, *parts, strict=True)))
+
+
+class FlameSet(NamedTuple):
+    """The flames of one set of frames. The mapper gets every one."""
+
+    basis: Basis
+    stamp_ns: int
+    birth_s: float
+    lifespan_s: float
+    floor_z_m: float | None
+    """In the world frame, as the fires are."""
+    gas: Gas
+    fires: tuple[Emitter, ...]
+    """Those in view."""
+    remembered: Mapping[Emitter, float]
+    """Those out of view, and when each was last seen."""
+
+    @property
+    def seen_s(self) -> dict[Emitter, float]:
+        """When each fire was last seen."""
+        return dict.fromkeys(self.fires, self.birth_s) | dict(self.remembered)

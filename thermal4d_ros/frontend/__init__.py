@@ -1,0 +1,1 @@
+"""The work done for every set of frames: detection, and the flames. No torch."""

@@ -1,0 +1,140 @@
+"""Blobs followed from picture to picture: what flickers, and where it was."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from thermal4d_ros.core.sources import Emitter, Point, along
+from thermal4d_ros.frontend.blobs import Blob, Outline
+from thermal4d_ros.sensing.frame import Frame
+
+_FLICKER_WINDOW_NS = 1_500_000_000
+_FLICKER_SWING = 0.15  # least rise or fall of a blob's signal that counts
+_FLICKER_TURNS = 4  # something passing in front makes one dip, or two
+_FLICKER_ABOVE_K = 5.0
+_BASELINE_M = 0.15  # between the sightings kept for ranging across time
+_LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
+_PUFF_NS = 600_000_000  # what lasts longer beside a fire is not a puff of it
+_MAX_TRACKS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """Where a source was when it was last ranged well."""
+
+    ends_m: tuple[Point, Point]
+    """Nearest and farthest place."""
+    stamp_ns: int
+
+
+@dataclass(eq=False)
+class Track:
+    """One blob followed through one camera's pictures."""
+
+    blob: Blob
+    """The newest."""
+    born_ns: int
+    flickers: bool = False
+    signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
+    sightings: deque[Outline] = field(default_factory=lambda: deque(maxlen=16))
+    whole: list[Emitter] = field(default_factory=list)
+    """What it was at its recent strongest while all of it was in the picture."""
+    whole_ns: int = 0
+    fix: Fix | None = None
+    borrowed: Fix | None = None
+    """That of the fire which it appeared beside, while it may be a puff or a tongue of it."""
+
+    def keep_sighting(self) -> None:
+        """Remember the newest blob if it is seen from somewhere new."""
+        last_m = self.sightings[-1].view[:3, 3].tolist() if self.sightings else [math.inf] * 3
+        if not self.blob.partial and math.dist(self.blob.eye_m, last_m) >= _BASELINE_M:
+            self.sightings.append(self.blob.outline)
+
+
+class Tracker:
+    """The tracks of every camera."""
+
+    def __init__(self, hot_k: float) -> None:
+        self._hot_k = hot_k
+        self._tracks: dict[str, list[Track]] = {}
+
+    def follow(self, frame: Frame, blobs: list[Blob]) -> list[Track]:
+        """Give each blob the track that pointed its way in this camera's last pictures."""
+        free = [t for t in self._tracks.get(frame.camera.name, []) if _is_live(t, frame.stamp_ns)]
+        followed = []
+        for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
+            turns = [
+                math.dist(track.blob.direction, blob.direction)
+                # A shed puff must not take over its fire's history, nor a fire a puff's.
+                + 0.02 * abs(math.log(blob.outline.signal_sr / track.blob.outline.signal_sr))
+                for track in free
+            ]
+            if turns and min(turns) < max(blob.size_rad) / 2 + 0.04:
+                track = free.pop(turns.index(min(turns)))
+            else:
+                track = Track(blob, frame.stamp_ns)
+            if self._is_comparable(blob, track.blob):
+                track.signals.append((frame.stamp_ns, blob.outline.signal_sr))
+                track.flickers = _flickers(track.signals)
+            if blob.steady and not track.blob.steady:  # what it was with its flame is not its own
+                track.signals.clear()
+                track.flickers = False
+            track.blob = blob
+            young = frame.stamp_ns - track.born_ns < _PUFF_NS
+            track.borrowed = self._fix_beside(track) if young or blob.partial else None
+            followed.append(track)
+        self._tracks[frame.camera.name] = [*followed, *free][:_MAX_TRACKS]
+        return followed
+
+    def _is_comparable(self, blob: Blob, last: Blob) -> bool:
+        """Whether a change in this blob's signal would be a change in the source itself.
+
+        It is not for a surface that noise carries over `hot_k` and back, nor for one that the
+        edge of a moving picture, or a flame, sweeps across.
+        """
+        if blob.steady or blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
+            return False
+        return blob.cut < 0.05 or bool(abs(blob.view - last.view).max() < 1e-3)
+
+    def _fix_beside(self, own: Track) -> Fix | None:
+        """That of the strongest older flame close beside this blob's ray."""
+        blob, best, best_w = own.blob, None, 0.0
+        for track in (track for tracks in self._tracks.values() for track in tracks):
+            older = track.born_ns < own.born_ns and _is_live(track, blob.frame.stamp_ns)
+            if not (older and track.fix):
+                continue
+            power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
+            if power_w > best_w:
+                miss_m = min(
+                    math.dist(
+                        e.centre_m, blob.at(max(0, along(e.centre_m, blob.eye_m, blob.at(1))))
+                    )
+                    for e in track.whole
+                )
+                if miss_m < 1.5 * sum(max(emitter.size_m) for emitter in track.whole):
+                    best, best_w = track.fix, power_w
+        return best
+
+
+def _is_live(track: Track, stamp_ns: int) -> bool:
+    """A jump back in time ends a track too."""
+    return abs(stamp_ns - track.blob.frame.stamp_ns) <= _LOST_NS
+
+
+def _flickers(signals: deque[tuple[int, float]]) -> bool:
+    """Whether the signal has lately swung up and down again and again."""
+    since_ns = signals[-1][0] - _FLICKER_WINDOW_NS
+    while signals[0][0] < since_ns:
+        signals.popleft()
+    low = high = signals[0][1]
+    turns, heading = 0, 0
+    for _, signal in signals:
+        if signal < low:
+            low = signal
+        elif signal > high:
+            high = signal
+        if heading <= 0 and signal > low * (1 + _FLICKER_SWING):
+            turns, heading, high = turns + 1, 1, signal
+        elif heading >= 0 and signal < high / (1 + _FLICKER_SWING):
+            turns, heading, low = turns + 1, -1, signal
+    return turns > _FLICKER_TURNS

@@ -1,0 +1,160 @@
+"""From a flame's silhouettes to its Gaussians: carving, flow, tomography and velocity."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config.model import FlamesConfig
+from thermal4d_ros.core.gas import Gas
+from thermal4d_ros.core.kernels import Floats
+from thermal4d_ros.core.scale import ValueScale
+from thermal4d_ros.core.splatting import BLUR_PX2, MIN_ALPHA
+from thermal4d_ros.frontend.flames import Flame
+from thermal4d_ros.frontend.flow import FlowEstimator, measure_flow
+from thermal4d_ros.frontend.tomography import SIGMA_PER_EDGE, Projector, extinction_per_m
+from thermal4d_ros.frontend.velocity import fuse_flows, gas_velocity, rate_confidence
+from thermal4d_ros.frontend.voxels import Hull, VoxelGrid, carve, occlusion_m, trilinear
+
+_VOXELS_PER_GAUSSIAN = 8  # of a box; most of them turn out empty
+_LEAST_ALPHA = 1.5 * MIN_ALPHA  # the rasterizer would cut a fainter splat down to a dot
+_MEMORY_S = 0.25  # about a puff: an older volume says nothing about this one
+_FLOW_SIDE_PX, _FINE_GAUSSIANS = 200, 16_000  # with fewer Gaussians, the flow is coarser too
+_SAME_SIDE_COSINE = 0.98  # cameras within 11° of one another see the same flow
+_LATTICE = 0.7548777, 0.5698403  # powers of the plastic number, which spread points evenly
+
+
+class Volume(NamedTuple):
+    """One flame, measured."""
+
+    flame: Flame
+    gas: Gas
+    has_velocity: bool
+
+
+class VolumeEstimator:
+    """Remembers the last set's flames, which tell much about this one's."""
+
+    def __init__(self, config: FlamesConfig, scale: ValueScale, flow: FlowEstimator) -> None:
+        self._config, self._scale, self._flow = config, scale, flow
+        self._last: list[tuple[VoxelGrid, Floats]] = []  # [1, X, Y, Z] extinction
+
+    def measure(self, flames: Sequence[Flame], elapsed_s: float, most: int) -> list[Volume]:
+        """Of the flames on which the cameras agree, in `most` Gaussians together."""
+        earlier, self._last = self._last if elapsed_s < _MEMORY_S else [], []
+        side_px = _FLOW_SIDE_PX * min(1, most / _FINE_GAUSSIANS) ** (1 / 4)
+        volumes: list[Volume] = []
+        for index, flame in enumerate(flames):
+            left = most - sum(len(volume.gas.means_m) for volume in volumes)
+            share = left - left // 16 * (len(flames) - 1 - index)  # a little for every weaker one
+            if volume := self._measure(flame, share, side_px, earlier, elapsed_s):
+                volumes.append(volume)
+        return volumes
+
+    def _measure(
+        self,
+        flame: Flame,
+        most: int,
+        side_px: float,
+        earlier: Sequence[tuple[VoxelGrid, Floats]],
+        elapsed_s: float,
+    ) -> Volume | None:
+        config, scale = self._config, self._scale
+        peak = max(float(v.read(v.segmentation.image.values).max(initial=0)) for v in flame.views)
+        gas_value = scale.value(config.gas_k) if scale.radiometric else peak
+        source_value = max(gas_value, 1.2 * peak)
+        occlusions_m = [occlusion_m(view.segmentation) for view in flame.views]
+        carved = carve(flame, _VOXELS_PER_GAUSSIAN * most, occlusions_m)
+        if carved is None or source_value <= 0:
+            return None
+        hull, plausible = carved
+        projectors = [Projector(v, hull, m) for v, m in zip(flame.views, occlusions_m, strict=True)]
+        if not (projectors := [projector for projector in projectors if projector.clear.any()]):
+            return None
+
+        flows = [
+            (flow, projector.clear)
+            for projector in _from_each_side(projectors, flame)
+            if (flow := measure_flow(projector.flame, projector.range_m, side_px, self._flow))
+        ]
+        seen_m_s, confidence = fuse_flows(hull.points_m, flows)
+        origins_m, expected = hull.points_m - elapsed_s * seen_m_s, np.zeros_like(confidence)
+        for grid, volume in earlier:
+            expected += trilinear(volume, grid.indices(origins_m))[0]
+        extinction = extinction_per_m(hull, projectors, source_value, plausible, expected)
+        self._last.append((hull.grid, hull.volume(extinction[None])))
+        velocity_m_s = gas_velocity(hull, projectors, extinction, seen_m_s)
+
+        pixel_m = flame.depth_m / flame.views[0].segmentation.image.camera.fx
+        rows, means_m, sigma_m, alpha = _splats(hull, extinction, float(pixel_m), most)
+        weights = alpha / alpha.sum()
+        narrowest_m2 = float((weights @ (means_m - weights @ means_m) ** 2).min())
+        width_m = max(sigma_m / SIGMA_PER_EDGE, (12 * narrowest_m2) ** 0.5)
+        interval_s = max((flow.interval_s for flow, _ in flows), default=0.0)
+        # Gas is flame where a layer as thick as the flame would read above the threshold.
+        flame_value = scale.value(config.threshold_k) if scale.radiometric else gas_value
+        share = np.minimum(source_value * width_m / flame_value * extinction[rows], 1)
+        # The rasterizer drops alpha below 1/255, which takes just that much off a splat's sum.
+        # Fainter gas becomes a cooler, less transparent splat of the same emission.
+        drawn = np.clip(alpha, _LEAST_ALPHA, 0.9)
+        gas = Gas(
+            means_m,
+            np.full_like(alpha, sigma_m),
+            drawn + MIN_ALPHA,
+            source_value * alpha / drawn,
+            config.gas_per_pattern_speed * velocity_m_s[rows],
+            confidence[rows] * rate_confidence(interval_s, width_m),
+            gas_value * share,
+            np.full(len(rows), flame.located),
+        )
+        return Volume(flame, gas, bool(flows))
+
+
+def _from_each_side(projectors: Sequence[Projector], flame: Flame) -> list[Projector]:
+    """One camera of each narrow group, among those that have an earlier image."""
+    chosen: list[tuple[Projector, NDArray[np.float64]]] = []
+    for projector in projectors:
+        ray = flame.centre_m - projector.view[:3, 3]
+        ray /= np.linalg.norm(ray)
+        can = projector.flame.segmentation.previous is not None and len(projector.flame.pixels)
+        if can and all(ray @ other < _SAME_SIDE_COSINE for _, other in chosen):
+            chosen.append((projector, ray))
+    return [projector for projector, _ in chosen]
+
+
+def _splats(
+    hull: Hull, extinction: Floats, pixel_m: float, most: int
+) -> tuple[NDArray[np.intp], Floats, float, Floats]:
+    """The rows [M] of a hull that become Gaussians, their means [M, 3], size and alpha [M].
+
+    They are round even where voxels are long, since a splat's alpha is the same from every side.
+    """
+    grid, edge_m = hull.grid, float(hull.grid.edges_m[0])
+    sigma_m = SIGMA_PER_EDGE * edge_m
+    alpha_m = float(grid.edges_m.prod()) / (2 * np.pi * (sigma_m**2 + BLUR_PX2 * pixel_m**2))
+    alpha = extinction * alpha_m
+    rows, alpha = _resampled(alpha, most, min(MIN_ALPHA / 2, float(alpha.mean())))
+    # Each lies anywhere along its voxel, or from the side they would form sheets.
+    x, y, _ = np.unravel_index(hull.rows[rows], grid.shape)
+    along_m = ((_LATTICE[0] * x + _LATTICE[1] * y) % 1 - 0.5) * (grid.edges_m[2] - edge_m)
+    means_m = hull.points_m[rows] + np.outer(along_m, grid.rotation[:, 2]).astype(np.float32)
+    # A splat's optical depth is -ln(1 - alpha), which over its bell is about alpha + alpha² / 4.
+    return rows, means_m, sigma_m, alpha / (1 + alpha / 4)
+
+
+def _resampled(emission: Floats, most: int, least: float) -> tuple[NDArray[np.intp], Floats]:
+    """At most so many rows of an emission [N], and what each then stands for: `least` or more.
+
+    Faint voxels are gathered in order, which is along the first camera's rays, so that no wisp
+    is lost.
+    """
+    ranked = np.sort(emission)
+    sums = ranked.cumsum(dtype=float)
+    # With the k faintest gathered, each of the rows left for them holds this much.
+    left = most - len(ranked) + np.arange(1, len(ranked) + 1)
+    fits = np.flatnonzero((left > 0) & (sums <= left * np.append(ranked[1:], np.inf)))[0]
+    least = np.float32(max(least, sums[fits] / left[fits]))
+    counts = np.floor(np.minimum(emission / least, 1).cumsum(dtype=float) + 0.5)
+    rows = np.flatnonzero(np.diff(counts, prepend=0))[:most]
+    return rows, np.maximum(emission[rows], least)

@@ -1,1 +1,0 @@
-"""Seeding and training flames, and measuring their motion and power."""

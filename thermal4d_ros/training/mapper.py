@@ -1,0 +1,197 @@
+"""The mapper: surfaces and movers from keyframes, and the scene that holds them and the flames."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.core.gas import FlameSet
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.frontend.images import shrunk
+from thermal4d_ros.frontend.masks import dilate
+from thermal4d_ros.frontend.results import Feedback, FrontendResult
+from thermal4d_ros.render.device import choose_device, seeded
+from thermal4d_ros.scene.air import new_air
+from thermal4d_ros.scene.diffusion import Diffusion
+from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.shelf import Shelf
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.training.backgrounds import Backgrounds
+from thermal4d_ros.training.calibration.calibrator import Calibrator
+from thermal4d_ros.training.flame_steps import train_flames
+from thermal4d_ros.training.losses import Comparison
+from thermal4d_ros.training.motion import Blob, Motion, flame_pixels
+from thermal4d_ros.training.movers.targets import FIRE_MARGIN, Target, covered
+from thermal4d_ros.training.movers.trainer import MoverTrainer
+from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.refinement import Refinement
+from thermal4d_ros.training.rollback import Rollback, check_finite
+from thermal4d_ros.training.sights import note_sights
+from thermal4d_ros.training.surfaces.monocular import MonocularDepth
+from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
+
+
+class Mapper:
+    """Owns a scene, and trains it on what a front end gives. One thread at a time may use it."""
+
+    def __init__(self, config: Config, scene: Scene | None, history_dir: Path | None) -> None:
+        self._config = config
+        self.scene = scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
+        self.pause: Callable[[], None] = lambda: None
+        """Called between the stages of a set, when the scene may be drawn."""
+        model = config.surfaces.depth_model
+        self._monocular = MonocularDepth(model, scene.device) if model else None
+        if scene.stamp_ns is None:
+            with seeded(config.seed):
+                scene.air = new_air(config.atmosphere, scene.device)
+        if config.surfaces.diffusion and scene.diffusion is None:
+            with seeded(config.seed):
+                scene.diffusion = Diffusion().to(scene.device)
+        self._comparison = Comparison(config.losses, scene.device)
+        scene.history.folder = history_dir
+        self.rollback = Rollback(scene, self._start_stages)
+        """Put `localize` and `update` in its `net`."""
+        self._start_stages()
+
+    def localize(self, frames: Sequence[Frame], basis: Basis) -> list[Observation]:
+        """Move frames to the device, and correct their poses, gains and offsets."""
+        self._adopt(basis)
+        raws = self._observe(frames)
+        self._surfaces.recall(raws)
+        self._surfaces.doubt(self._calibrator.align(raws, self._surfaces.keyframes.items))
+        return self._calibrator.correct(raws, self._backgrounds.draw)
+
+    def update(
+        self,
+        result: FrontendResult,
+        observations: list[Observation],
+        steps: int,
+        flame_steps: int = 0,
+    ) -> None:
+        """The whole algorithm, for one set that `localize` has given the `observations` of."""
+        scene, surfaces, flames = self.scene, self._surfaces, result.flames
+        scene.floor_z_m, generation = flames.floor_z_m, self.generation(flames)
+        is_keyframe = surfaces.keyframes.due(observations)
+
+        if is_keyframe or len(generation.movers) or _has_bodies(result):
+            motions = self._motions(result, observations)
+            blobs = [Blob.of(flame, motions) for flame in result.flame_masks]
+            targets = [Target.of(motion, flame_pixels(motion, blobs)) for motion in motions]
+            elapsed_s = max(0.0, flames.birth_s - self._tracked.birth_s)
+            movers, targets = self._movers.update(targets, flames.birth_s, elapsed_s, steps)
+            self._tracked = generation = replace(generation, movers=movers)
+            self.pause()
+
+            for motion, target in zip(motions, targets, strict=True):
+                surfaces.retract(motion.observation, motion.unsettled & ~target.usable)
+            if is_keyframe:
+                surfaces.add_keyframes([_surfaces_in(t, movers, flames.birth_s) for t in targets])
+                self.pause()
+            surfaces.make_way(blobs, flames.birth_s)
+            if is_keyframe:
+                motions = [
+                    m._replace(backdrop=self._backgrounds.redraw(m.observation)) for m in motions
+                ]
+                self._calibrator.compare(observations, [motion.backdrop for motion in motions])
+                note_sights(scene, motions, generation)
+
+        scale, settings = scene.basis.scale, self._config.flames
+        generation = train_flames(
+            generation, observations, result.masks, flame_steps, scale, settings
+        )
+        for _ in range(steps):
+            self.pause()
+            surfaces.train(1)
+        check_finite(scene, generation)
+        self._previous |= {observation.name: observation for observation in observations}
+        self._append(generation, flames)
+
+    def add_flames(self, flames: FlameSet) -> None:
+        """Keep the flames of a set that there is no time to train on."""
+        self._adopt(flames.basis)
+        self._append(self.generation(flames), flames)
+
+    def generation(self, flames: FlameSet) -> Generation:
+        """A set's flames, with the movers carried on to them."""
+        return Generation.of(flames, self._tracked.movers_at(flames.birth_s))
+
+    def feedback(self, observations: Sequence[Observation]) -> Feedback:
+        """For the front end: some cameras' corrections, and the backgrounds drawn since last asked."""
+        corrections = {o.name: self._calibrator.correction(o) for o in observations}
+        return Feedback(corrections, self._backgrounds.take_new())
+
+    def refine(
+        self, frame_sets: Iterable[Sequence[Frame]], steps: int, on_step: Callable[[], object]
+    ) -> None:
+        """Train surfaces and movers offline, until `scene.refined_steps` is `steps`."""
+        sets, scene = [self._observe(frames) for frames in frame_sets if frames], self.scene
+        scene.surfaces, scene.shelf = scene.every_surface(), Shelf()
+        refinement = Refinement(scene, sets, self._config, self._comparison)
+        try:
+            for _ in refinement.steps(steps):
+                on_step()
+        finally:
+            refinement.finish(scene.history.folder)
+            self._start_stages()
+
+    def _adopt(self, basis: Basis) -> None:
+        if self.scene.stamp_ns is None:
+            self.scene.basis = basis
+            self._start_stages()
+
+    def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
+        most, wavelength_um = self._config.training.max_pixels, self._config.wavelength_um
+        return [Observation.of(shrunk(frame, most, wavelength_um), self.scene) for frame in frames]
+
+    def _motions(self, result: FrontendResult, observations: list[Observation]) -> list[Motion]:
+        return [
+            Motion.of(o, self._previous.get(o.name), self._backgrounds.draw(o), masks)
+            for o, masks in zip(observations, result.masks, strict=True)
+        ]
+
+    def _append(self, generation: Generation, flames: FlameSet) -> None:
+        self.scene.history.append(generation)
+        self.scene.stamp_ns, self.scene.refined_steps = flames.stamp_ns, 0
+
+    def _start_stages(self) -> None:
+        scene, config = self.scene, self._config
+        self.rollback.mark()
+        flame_value = scene.basis.scale.value(config.flames.threshold_k)
+        self._calibrator = Calibrator(
+            scene, config.calibration, flame_value if scene.radiometric else np.inf
+        )
+        self._backgrounds = Backgrounds(scene)
+        self._surfaces = SurfaceTrainer(scene, config, self._monocular)
+        self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison)
+        self._tracked = scene.newest  # the last whose movers were measured
+        self._previous: dict[str, Observation] = {}
+
+
+def _has_bodies(result: FrontendResult) -> bool:
+    """Whether anything changes away from the flames. The device is not asked."""
+    for index, masks in enumerate(result.masks):
+        changing, margin_px = masks.unsettled, round(FIRE_MARGIN * masks.unsettled.shape[1])
+        for flame in result.flame_masks:
+            if index in flame.masks:
+                changing = changing & ~dilate(flame.masks[index], margin_px)
+        if changing.any():
+            return True
+    return False
+
+
+def _surfaces_in(
+    target: Target, movers: Movers, time_s: float
+) -> tuple[Observation, torch.Tensor, Backdrop]:
+    """A picture of the surfaces, where it shows them, and how the model does."""
+    observation, still = target.motion.surfaces()
+    # A slow body lingers long enough to pass for the background.
+    return (
+        observation,
+        still & ~target.zone & ~covered(target, movers, time_s),
+        target.motion.backdrop,
+    )
