@@ -17,11 +17,12 @@ from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.scene.solids import SHEEN
 
 _SPANS = 4.0, 4.0, 4.0, 60.0  # metres and seconds over which the air may change
-_WIDTH = 16
+_WIDTH = 16  # hidden units: too few to take over the surfaces' own texture
 _LEAST_TRANSMITTANCE = 0.2  # undoing more would turn noise into heat
-_MOST_LOG_EXTINCTION = 1.0
-_MOST_PATH_VALUE = 1.0  # about 10 K
-_OCTAVES, _LONGEST = 10, (512.0, 512.0, 512.0, 32768.0)  # metres and seconds
+# The networks change the extinction by up to a factor of e, and the air by about 10 K. Unbounded,
+# they would trade off against the surfaces' temperatures.
+_MOST_LOG_EXTINCTION, _MOST_PATH_VALUE = 1.0, 1.0
+_OCTAVES, _LONGEST = 10, (512.0, 512.0, 512.0, 32768.0)  # per radian, down to 1 m and 64 s
 
 
 def encoded(x: Tensor, octaves: int) -> Tensor:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_CELLS = 16, 32  # along each axis, at each scale
-_CHANNELS = 16
-_PAIRS = [0, 0, 1], [1, 2, 2]
+_CELLS = 16, 32  # along each axis, at each scale; coarse, since tracking has taken most motion
+_CHANNELS = 16  # features of a cell; few, since they get few steps
+_PAIRS = [0, 0, 1], [1, 2, 2]  # the axes of the xy, xz and yz planes
 _HEADS = 3, 4, 3  # position, rotation, scale
-_SPACE_RANGE = 0.1, 0.5
+_SPACE_RANGE = 0.1, 0.5  # of the first features: none is 0, which would stop a product's gradient
+# Weights in the loss, which fill cells that no Gaussian trains and keep what is still undeformed.
 _SPACE_SMOOTHNESS, _TIME_SMOOTHNESS, _TIME_SPARSITY = 2e-4, 1e-3, 1e-4
 
 

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from thermal4d_ros.scene.scale import tones_of, values_of
 
-_CHANNELS = 8
-_MOST_STEP = 0.25  # a larger step of the heat equation would be unstable
+_CHANNELS = 8  # hidden ones; few, since every pixel of every step passes through them
+_MOST_STEP = 0.25  # pixels squared; a larger step of the heat equation would be unstable
 
 
 def laplacian(picture: Tensor) -> Tensor:

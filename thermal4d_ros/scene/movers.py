@@ -14,7 +14,7 @@ from thermal4d_ros.scene.solids import Solids
 
 Moving = TypeVar("Moving", bound="Movers")
 
-_TOUCHING_PX = 6.0
+_TOUCHING_PX = 6.0  # edge of the cubes that join a body: wider than the gaps between its Gaussians
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,12 +13,11 @@ from thermal4d_ros.render.geometry import Viewpoint, sample
 Walls = Callable[[Viewpoint], Tensor]
 """From a viewpoint to the depth [H, W] of the surfaces, infinite where there is none."""
 
-_MOST = 2048
-# Rendered depth is that of the nearest Gaussians, a little in front of the surface itself.
-_DEPTH_SLACK = 1.05
-_DEPTH_SLACK_M = 0.05
-_NEW_SHARE = 0.004
-_COMPARED = 8
+_MOST = 2048  # sightings, since a query goes through them all
+# A factor and a length: rendered depth is that of the nearest Gaussians, before the surface itself.
+_DEPTH_SLACK, _DEPTH_SLACK_M = 1.05, 0.05
+_NEW_SHARE = 0.004  # of a sighting's points must be new; fewer are rounding at the edges of others
+_COMPARED = 8  # nearest sightings, so that adding one costs the same on any map
 
 
 @dataclass(frozen=True, eq=False)

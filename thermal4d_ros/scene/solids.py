@@ -7,8 +7,8 @@ from torch import Tensor
 
 from thermal4d_ros.scene.gaussians import COLUMNS, Drawable, Gaussians
 
-EMISSIVITY, SHEEN = 0, slice(1, 4)
-OPTICS = 4
+EMISSIVITY, SHEEN = 0, slice(1, 4)  # columns of `optics`
+OPTICS = SHEEN.stop
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,11 @@ from thermal4d_ros.scene.gaussians import TONE
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
 
-READINGS = 8
-VISIT_S = 60.0
-"""Pictures less than this apart are of one visit."""
-NOISE_K = 0.15
-"""Of a reading on a plain surface."""
+READINGS = 8  # for each Gaussian: a balance has three unknowns, and the rest show where it ends
+VISIT_S = 60.0  # pictures less far apart are of one visit, in which few surfaces change much
+NOISE_K = 0.15  # of a reading on a plain surface: more than a camera's noise, for its drift
 RATE, DECAY, LEAST_DECAY, REACH, SETTLES = range(5)
-STEADY = 0.0, 1e-6, 1e-6, 0.0, 0.0
+STEADY = 0.0, 1e-6, 1e-6, 0.0, 0.0  # the trend of no change; its decays per second are divided by
 
 
 @lru_cache(maxsize=2)  # the table that is trained, and the copy that is shown

@@ -26,16 +26,19 @@ from thermal4d_ros.training.calibration.landmarks import (
 from thermal4d_ros.training.filters import dilate
 from thermal4d_ros.training.observation import Observation
 
-_MOST_ANCHORS, _MOST_REVISED = 60, 48  # pictures
+_MOST_ANCHORS = 60  # pictures in the window: the cost of solving it grows with their cube
+_MOST_REVISED = 48  # of those; the oldest lose their landmarks, and drift back to the given poses
 _FIRST_SETS = 3  # all become anchors, so that the surfaces start from good poses
-_STEP = 0.04  # of the landmarks' depth: a move this large earns an anchor
-_TURN_RAD = 0.15
-_MOST_FOLLOWERS = 15
-_ENOUGH_FOUND = 20
+_STEP = 0.04  # of the landmarks' depth: a move this large adds parallax, and earns an anchor
+_TURN_RAD = 0.15  # so does a turn this large, which brings in a part that has no landmarks
+_MOST_FOLLOWERS = 15  # pictures to an anchor, so that a slow camera's landmarks are renewed too
+_ENOUGH_FOUND = 20  # landmarks, for new ones to start at the depth of their five nearest
+# Depths tried, and the disparity between them, which the patches' own search bridges. A baseline
+# counts as at least this long, or a camera that only turns would try depths at its lens.
 _SWEEP_STEPS, _SWEEP_PX, _SWEEP_LEAST_BASELINE_M = 16, 6.0, 0.1
 # Mean squares of the standard deviations by which poses miss the matches. Exact ones give 0.2.
 CONTRADICTED, _AGREED = 2.0, 0.7
-_LEAST_ERROR_SHARE = 0.03  # of the configured errors
+_LEAST_ERROR_SHARE = 0.03  # of the configured errors: a prior of no spread could not be inverted
 
 
 def expected_errors(config: CalibrationConfig, device: torch.device) -> Tensor:
@@ -86,19 +89,11 @@ class _Anchor:
 class Aligner:
     """Writes corrections to `tracks`: zeros, unless the pictures contradict the given poses.
 
-    Args:
-        tracks: where the corrections go.
-        config: the settings.
-        device: of the pictures.
-        flame_value: from which on a pixel is too likely to move.
+    Pixels of `flame_value` or more are too likely to move, and are left out.
     """
 
     def __init__(
-        self,
-        tracks: Tracks,
-        config: CalibrationConfig,
-        device: torch.device,
-        flame_value: float,
+        self, tracks: Tracks, config: CalibrationConfig, device: torch.device, flame_value: float
     ) -> None:
         self._tracks = tracks
         self._flame_value = flame_value
@@ -160,13 +155,12 @@ class Aligner:
         engaged = self._engaged
         misfit = self._add_anchors(moving, pictures, corrections, [found for _, _, found in fits])
         self._engaged = misfit > (_AGREED if engaged else CONTRADICTED)
-        if engaged or self._engaged:
-            # The oldest of a full window lose their landmarks, and drift back to the given poses.
+        if revised := engaged or self._engaged:
             for index in range(len(self._anchors))[-_MOST_REVISED:]:
                 anchor = self._anchors[index]
                 rows = self._corrections[index] + torch.stack(anchor.offsets)
                 self._tracks.revise(anchor.name, anchor.times_s, rows * self._engaged)
-        return engaged or self._engaged
+        return revised
 
     def _picture(self, observation: Observation) -> Picture:
         fiery = dilate(observation.clipped | (observation.values >= self._flame_value))

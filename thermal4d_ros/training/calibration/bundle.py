@@ -12,7 +12,7 @@ from torch import Tensor
 from thermal4d_ros.training.algebra import solve
 from thermal4d_ros.training.calibration.landmarks import Landmarks, Matches, inverse_2x2
 
-_OUTLIER_SIGMAS = 2.0
+_OUTLIER_SIGMAS = 2.0  # a match that misses by this counts half: it may be on something that moves
 _FEW_MATCHES = 100  # so few could agree on a wrong pose by chance
 
 

@@ -14,13 +14,13 @@ from thermal4d_ros.training.algebra import inverse
 from thermal4d_ros.training.filters import blur, erode, neighbours, resize
 
 _MOST_PIXELS = 50_000  # larger pictures are aligned at a lower resolution
-_LEVELS = 3
-_RADIUS = 3
-_CELLS = 200  # a picture has at most one new landmark in each
-_NOISE = 0.004  # tones
-_LEAST_CORRELATION = 0.85
+_LEVELS = 3  # of halving resolution, so that the coarsest patch reaches 12 pixels each way
+_RADIUS_PX = 3  # of a patch: wide enough to average the noise, and seldom across two depths
+_CELLS = 200  # a picture has at most one new landmark in each, which spreads them over it
+_NOISE_TONE = 0.004  # about 0.04 K, a thermal camera's noise
+_LEAST_CORRELATION = 0.85  # with its host's patch; below, a landmark is hidden or has slid off
 _LEAST_ERROR_PX = 0.08  # no patch is flat and faces the camera
-_MOST_ZOOM = 1.5
+_MOST_ZOOM = 1.5  # times larger or smaller than in its host, past which a patch has other detail
 
 Table = TypeVar("Table", bound="Rows")
 
@@ -79,7 +79,7 @@ class Picture(NamedTuple):
         for _ in range(_LEVELS - 1):
             levels.append(functional.avg_pool2d(blur(levels[-1])[None], 2, ceil_mode=True)[0])
         usable = functional.pad(resize(usable, width, height) > 0.99, (1, 1, 1, 1))
-        return cls(camera.resized(width, height), levels, erode(usable, _RADIUS)[1:-1, 1:-1])
+        return cls(camera.resized(width, height), levels, erode(usable, _RADIUS_PX)[1:-1, 1:-1])
 
     def pinhole(self) -> tuple[Tensor, Tensor]:
         """[2] focal lengths and [2] principal point."""
@@ -93,7 +93,7 @@ class Picture(NamedTuple):
 
 def _offsets(device: torch.device) -> Tensor:
     """[P, 2] from a patch's centre."""
-    steps = torch.arange(-_RADIUS, _RADIUS + 1.0, device=device)
+    steps = torch.arange(-_RADIUS_PX, _RADIUS_PX + 1.0, device=device)
     return torch.cartesian_prod(steps, steps)
 
 
@@ -110,12 +110,12 @@ def _corners(picture: Picture, taken: Tensor) -> Tensor:
     uu, uv, vv = blur(torch.stack([du * du, du * dv, dv * dv]), 3)
     # An edge fixes one direction, and so is better than nothing.
     scores = ((uu + vv) / 2 - 0.98 * torch.hypot((uu - vv) / 2, uv)) * picture.usable
-    side = max(2 * _RADIUS, round(math.sqrt(tones.numel() / _CELLS)))
+    side = max(2 * _RADIUS_PX, round(math.sqrt(tones.numel() / _CELLS)))
     best, index = functional.max_pool2d(scores[None], side, ceil_mode=True, return_indices=True)
     focal, centre = picture.pinhole()
     u, v = ((taken * focal + centre + 0.5) / side).long().T
     best[0, v, u] = 0
-    index = index[best > (_NOISE / 2) ** 2]
+    index = index[best > (_NOISE_TONE / 2) ** 2]
     return torch.stack([index % tones.shape[1], index // tones.shape[1]], 1).float()
 
 
@@ -187,7 +187,7 @@ def find_landmarks(
 
     # What a patch leaves unexplained is seldom noise, so its pixels count as few independent ones.
     correlation = products[:, 0]
-    misfit = (1 - correlation) / 4 + (_NOISE / landmarks.contrast[rows, level]) ** 2
+    misfit = (1 - correlation) / 4 + (_NOISE_TONE / landmarks.contrast[rows, level]) ** 2
     covariance = warps @ inverse_2x2(normal / misfit[:, None, None] + 0.01 * eye) @ warps.mT
     information = inverse_2x2((covariance + _LEAST_ERROR_PX**2 * eye) * 4**level)
     matches = Matches(

@@ -10,15 +10,17 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.calibration import polynomials
 from thermal4d_ros.training.filters import resize
 from thermal4d_ros.training.observation import Observation
+from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
 _BLOCKS = 40  # across a picture: so coarse that blur and small shifts leave the contrast alone
-_OUTLIER_VALUE = 0.3
-_DAMPING = 0.002  # keeps the polynomial tame where little of the picture is covered
+_OUTLIER_VALUE = 0.3  # a block that is off by this counts half: the render is wrong there
+_DAMPING = 0.002  # for each block; keeps the polynomial tame where little of the picture is covered
 _LEAST_CONTRAST = 0.01  # values; a flatter picture says nothing of its gain
+# The logarithm of a gain must exceed the first, plus the second times 1 - correlation. A render
+# that fits badly is also flat, and the surfaces learn from corrected pictures: a bias compounds.
 _LEAST_GAIN_ERROR, _GAIN_ERROR_PER_MISFIT = 0.02, 10.0
-_LEAST_SHARED = 0.1  # of a picture
-_SAME_DEPTH = 0.1
-_EVERY = (slice(None, None, 4),) * 2
+_LEAST_SHARED = 0.1  # of a picture; a smaller overlap is its rim, which says little of the rest
+_EVERY = (slice(None, None, 4),) * 2  # a median needs few pixels
 
 
 def fit_shading(values: Tensor, rendered: Tensor, mask: Tensor, *, gain: bool) -> Tensor:
@@ -60,8 +62,6 @@ def _gain(detail: Tensor, weights: Tensor) -> Tensor:
     contrasts = (moments.diagonal() + _LEAST_CONTRAST**2).sqrt()
     ratio = contrasts[0] / contrasts[1]
     misfit = 1 - moments[0, 1] / contrasts.prod()
-    # A render that fits badly is also flat, and the surfaces learn from the corrected pictures,
-    # so the least bias would compound.
     sure = ratio.log().abs() > _LEAST_GAIN_ERROR + _GAIN_ERROR_PER_MISFIT * misfit
     return torch.where(sure, ratio, 1.0)
 
@@ -86,7 +86,7 @@ def rig_offsets(observations: Sequence[Observation], depths_m: Sequence[Tensor])
         usable = [o.valid & ~o.clipped for o in (ours, theirs)]
         seen_m = sample(torch.where(usable[1], depths_m[b], torch.nan), pixels, "nearest")
         shared = theirs.viewpoint.contains(pixels) & usable[0][_EVERY]
-        shared &= (seen_m / depth_m - 1).abs() < _SAME_DEPTH
+        shared &= (seen_m / depth_m - 1).abs() < WRONG_DEPTH
         if shared.float().mean() >= _LEAST_SHARED:
             differences = ours.values[_EVERY][shared] - sample(theirs.values, pixels[shared])
             pair = torch.eye(count)[a] - torch.eye(count)[b]

@@ -12,13 +12,14 @@ from thermal4d_ros.scene.air import encoded, perceptron
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.surfaces import NOISE_K, Surfaces
 
-_PLACE_OCTAVES, _LONGEST_M = 5, 32.0
-_TIME_OCTAVES, _LONGEST_S = 7, 16384.0
+_PLACE_OCTAVES, _LONGEST_M = 5, 32.0  # per radian, down to 2 m: materials change from wall to wall
+_TIME_OCTAVES, _LONGEST_S = 7, 16384.0  # per radian, down to 256 s: the weather changes slowly
 _FEATURES = 6 * _PLACE_OCTAVES + 3
-_TEN_K = 10.0
-# Where learning starts, and how many e-folds a unit of output is.
-_CAPACITY_J_M2_K, _CAPACITY_FOLDS = 2e4, 2.0
-_CONVECTION_W_M2_K = 7.0
+_TEN_K = 10.0  # the unit of the networks' temperatures, which keeps them near 1
+# Where learning starts: a centimetre of masonry in still air. A unit of output is so many e-folds
+# of capacity, since that differs most, from sheet metal to concrete.
+_CAPACITY_J_M2_K, _CONVECTION_W_M2_K, _CAPACITY_FOLDS = 2e4, 7.0, 2.0
+# Of the weather's roughness and its offset from ambient: so weak that they only settle ties.
 _SMOOTH_WEIGHT, _AIR_WEIGHT = 0.01, 0.001
 
 

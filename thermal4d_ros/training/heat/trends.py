@@ -9,12 +9,12 @@ from torch import Tensor
 from thermal4d_ros.physics.heat_balance import effective_s
 from thermal4d_ros.scene.surfaces import READINGS, STEADY, VISIT_S, Surfaces
 
-_LOG_DECAYS = math.log(1e-6), math.log(0.3), 96  # per second
-_PRIOR_SPREAD = 0.6  # of the logarithm of the decay
-_FITS = 4.0  # mean square of the residuals, in standard deviations
-_REACH_SPANS = 3.0
-_FIXED_SPREAD = 0.25
-_CHUNK = 512
+_LOG_DECAYS = math.log(1e-6), math.log(0.3), 96  # per second: from 12 days to 3 s, 14% apart
+_PRIOR_SPREAD = 0.6  # of the logarithm of the decay: the networks are trusted to a factor of 2
+_FITS = 4.0  # mean square of the residuals in standard deviations, past which noise is no excuse
+_REACH_SPANS = 3.0  # times the span of its readings, for which a trend is followed: its error grows
+_FIXED_SPREAD = 0.25  # of the logarithm of the decay: a time constant is reported once known to 25%
+_CHUNK = 512  # Gaussians at once, since each takes a table of decays by readings
 
 
 def fit_trends(surfaces: Surfaces, expect: Callable[[Surfaces], Tensor] | None) -> Tensor:
