@@ -38,12 +38,12 @@ from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, tone=0.006)
 _EMISSIVITY_RATE, _SHEEN_RATE, _NETWORK_RATE = 5e-4, 2e-3, 4e-3
-_MOST_SHEEN = 0.2
+_MOST_SHEEN = 0.2  # share of a value along each axis; more would paint over wrong geometry
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage
-_FAINT = 0.05
+_FAINT = 0.05  # opacity at which a Gaussian hardly shows, and is dropped
 _HIDDEN_PULL = 0.3  # about the pixels that a Gaussian covers
-_SPLIT_SHARE = 0.01
-_SETTLED_STEPS = 10
+_SPLIT_SHARE = 0.01  # of the Gaussians at most for each keyframe, so that their number grows slowly
+_SETTLED_STEPS = 10  # before so many, a Gaussian's gradients only show how it was seeded
 
 
 class SurfaceOptimiser:
@@ -122,7 +122,8 @@ class SurfaceOptimiser:
         gradient[:, TONE].addcmul_(slopes, gains)
         before, state = (table.index_select(0, rows) for table in (surfaces.params, self._state))
         params, tones = step_in_torch(before, gradient, state, rates, pixel_m), before[:, TONE]
-        self._store(rows, params, state, pixel_m, tones.fmin(least), tones.fmax(most))
+        params[:, TONE].clamp_(tones.fmin(least), tones.fmax(most))
+        self._store(rows, params, state, pixel_m)
         return drawn, alpha
 
     def trainable(self, viewpoints: Sequence[Viewpoint]) -> tuple[Tensor, Surfaces]:
@@ -157,11 +158,7 @@ class SurfaceOptimiser:
 
         Emissivity is learned in the `coarse` stage only: by default, a Gaussian's first steps.
         """
-        surfaces, state, before = (
-            self._scene.surfaces,
-            self._state.index_select(0, rows),
-            copy.params,
-        )
+        state, before = self._state.index_select(0, rows), copy.params
         assert before.grad is not None
         own, pixel_m = state[:, :STATE_COLUMNS], copy.pixel_m
         params = adam_step(before, before.grad, own, _RATES.times(pace), pixel_m)
@@ -171,7 +168,7 @@ class SurfaceOptimiser:
             # The temperature stays, so what leaves the surface follows its emissivity.
             gain = (optics - copy.optics)[:, EMISSIVITY].exp()
             params[:, TONE] = tones_of(values_of(params[:, TONE]) * gain)
-            surfaces.optics.index_copy_(0, rows, optics)
+            self._scene.surfaces.optics.index_copy_(0, rows, optics)
         self._networks.step(pace)
         # A faint Gaussian far hotter than anything seen can paint the same pixels, but the hazard
         # would take it at its word.
@@ -180,20 +177,12 @@ class SurfaceOptimiser:
             air = self._air(copy.means_m, observation)
             least, most = _tone_range(copy.means_m, copy.read_s[:, -1], observation, air)
             low, high = low.fmin(least), high.fmax(most)
-        self._store(rows, params, state, pixel_m, low, high)
-
-    def _store(
-        self,
-        rows: Tensor,
-        params: Tensor,
-        state: Tensor,
-        pixel_m: Tensor,
-        low: Tensor,
-        high: Tensor,
-    ) -> None:
-        """Write back some rows [M], held to their bounds. `low` and `high` bound the tones."""
-        sigmas_px = constant(fused.SIGMA_PX, params.device)
         params[:, TONE].clamp_(low, high)
+        self._store(rows, params, state, pixel_m)
+
+    def _store(self, rows: Tensor, params: Tensor, state: Tensor, pixel_m: Tensor) -> None:
+        """Write back some rows [M], with their sizes and opacities held to their bounds."""
+        sigmas_px = constant(fused.SIGMA_PX, params.device)
         params[:, LOG_SCALE].clamp_(*(sigmas_px[:, None, None] * pixel_m[:, None]).log())
         params[:, LOGIT].clamp_(max=fused.MOST_LOGIT)
         self._scene.surfaces.params.index_copy_(0, rows, params)
