@@ -15,9 +15,13 @@ from thermal4d_ros.training.observation import Observation
 View = tuple[Observation, Tensor]
 """A picture, and its pixels [H, W] that show surfaces."""
 
-_OPAQUE = 0.8
-_EDGE_TONE = 0.15
-_HIDDEN_DEPTH = 1.08
+_OPAQUE = 0.8  # alpha; where the render is thinner, a pixel shows something that is not modelled
+_EDGE_TONE = (
+    0.15  # contrast, about 1.5 K, at which a pixel counts half: there any shift is an error
+)
+_HIDDEN_DEPTH = 1.08  # times the depth of the render, past which a Gaussian is of another surface
+# Those under a surface's top layer are read with it. But a heat source that barely shows, and is
+# no part of one that does, has not been seen to cool.
 _LEAST_COVER_PX, _LEAST_HOT_COVER_PX = 1e-3, 0.05
 
 
@@ -35,6 +39,8 @@ class Reading(NamedTuple):
     cover_px: Tensor
     most: Tensor
     """The highest value near it."""
+    embedded: Tensor
+    """It is hot, and so is the render near it. Even hidden, it shares that surface's changes."""
     at_centre: Tensor
     """[M, 2] the values at its centre in the pictures before, and now. NaN where it is masked."""
 
@@ -47,7 +53,7 @@ def read(scene: Scene, views: Sequence[View], before: Sequence[View] = ()) -> Re
     """From pictures, and perhaps from earlier ones of the same poses."""
     surfaces = scene.surfaces
     sums = surfaces.params.new_zeros(len(surfaces), 6)
-    most = torch.full_like(surfaces.seen_s, -torch.inf)
+    most = sums.new_full((len(surfaces), 2), -torch.inf)  # in the pictures, and in the renders
     centres = sums.new_zeros(len(surfaces), 3)
     for index, (observation, still) in enumerate(views):
         viewpoint, values = observation.viewpoint, observation.values
@@ -59,9 +65,10 @@ def read(scene: Scene, views: Sequence[View], before: Sequence[View] = ()) -> Re
         raster = shown.draw(viewpoint, *marks)
         with torch.no_grad():
             drawn = scene.diffused(raster.colors[0] / raster.alpha.clamp(min=_OPAQUE))
-            high, low = dilate(values.maximum(drawn)), erode(values.minimum(drawn))
-            contrast = torch.maximum(dilate(values) - erode(values), dilate(drawn) - erode(drawn))
-            edges = contrast / (1 + ((high + low) / 2) ** 2).sqrt() / _EDGE_TONE
+            both = torch.stack([values, drawn])
+            high, low = dilate(both), erode(both)
+            contrast, middle = (high - low).amax(0), (high.amax(0) + low.amin(0)) / 2
+            edges = contrast / (1 + middle**2).sqrt() / _EDGE_TONE
             usable = (still & ~observation.clipped & (raster.alpha > _OPAQUE)).float()
             weights = usable / (1 + edges**2)
             planes = weights * torch.stack([values, values - drawn, contrast, usable])
@@ -69,7 +76,7 @@ def read(scene: Scene, views: Sequence[View], before: Sequence[View] = ()) -> Re
         pixels, depth_m = viewpoint.project(shown.means_m)
         solid_m = (raster.depth_m / raster.alpha.clamp(min=1e-3)).detach()
         front = depth_m < _HIDDEN_DEPTH * sample(dilate(solid_m), pixels, "nearest")
-        most[rows] = most[rows].fmax(sample(dilate(values, 2), pixels, "nearest"))
+        most[rows] = most[rows].fmax(sample(dilate(both, 2), pixels, "nearest").T)
         ranges = gathered[0][3] * viewpoint.ranges_m(shown.means_m)
         sums.index_add_(0, rows, torch.column_stack([ranges, gathered[0].T]) * front[:, None])
         if before:
@@ -78,12 +85,12 @@ def read(scene: Scene, views: Sequence[View], before: Sequence[View] = ()) -> Re
             shares = gathered[0][3] * front * (found[2] > 0.999) * viewpoint.contains(pixels)
             centres.index_add_(0, rows, (found * shares).T)
     range_m, values, errors, contrast = (sums[:, :4] / sums[:, 4:5]).T
-    cover_px = sums[:, 5]
-    # A heat source that barely shows has not been seen to cool.
-    seen = cover_px > torch.where(scene.is_hot(surfaces), _LEAST_HOT_COVER_PX, _LEAST_COVER_PX)
+    cover_px, hot = sums[:, 5], scene.is_hot(surfaces)
+    embedded = hot & (2 * most[:, 1] > surfaces.values)
+    seen = cover_px > torch.where(hot & ~embedded, _LEAST_HOT_COVER_PX, _LEAST_COVER_PX)
+    columns = values, errors, contrast, range_m, cover_px, most[:, 0], embedded
     every = torch.arange(len(surfaces), device=scene.device)
-    at_centre = centres[:, :2] / centres[:, 2:]
-    return Reading(every, values, errors, contrast, range_m, cover_px, most, at_centre).where(seen)
+    return Reading(every, *columns, centres[:, :2] / centres[:, 2:]).where(seen)
 
 
 def record(

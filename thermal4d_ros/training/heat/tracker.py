@@ -22,19 +22,19 @@ from thermal4d_ros.training.heat.readings import Reading, View, read, record
 from thermal4d_ros.training.heat.trends import fit_trends
 from thermal4d_ros.training.observation import Observation
 
-_LEAST_INTERVAL_S = 2.0
+_LEAST_INTERVAL_S = 2.0  # between readings, so that the few that are kept span a useful time
 _MOVING_INTERVAL_S = 15.0  # sooner, parallax and passers-by change a moving picture more than heat
-_NOTABLE = 4.0  # standard deviations
-_NOISE_PER_CONTRAST = 0.05, 0.3  # while the cameras stand still, and once they have moved
-_NOISE_PER_ERROR = 0.1
-_HIDDEN_PX = 0.5
-_DOUBT_PER_M = 0.006  # of the extinction
-_ROUNDS = 4
-_SURPRISE_K, _SURPRISED_S = 2.0, 10.0
-_REVISED_SHARE = 0.4
-_ALIKE_PX, _PX_PER_TONE = 16.0, 30.0
-_BORROWED_WEIGHT = 0.25
-_BATCH, _RATE = 128, 4e-3
+_NOTABLE = 4.0  # standard deviations, which noise seldom reaches even among thousands of Gaussians
+_NOISE_PER_CONTRAST = 0.05, 0.3  # share that shifts make an error: cameras still, and once moved
+_NOISE_PER_ERROR = 0.1  # share; training follows a surface that warms, but not a drifting plume
+_HIDDEN_PX = 0.5  # cover at which a reading's variance doubles, as it is mostly of what hides it
+_DOUBT_PER_M = 0.006  # of the extinction, so that coming nearer does not pass for warming
+_ROUNDS = 4  # of correction after an absence: Gaussians overlap, so one leaves errors at edges
+_SURPRISE_K, _SURPRISED_S = 2.0, 10.0  # after such a change, stereo checks the surface for so long
+_REVISED_SHARE = 0.4  # of its error that one picture takes off a reading, so that views average
+_ALIKE_PX, _PX_PER_TONE = 16.0, 30.0  # a seed borrows a past from within 16 pixels, or half a tone
+_BORROWED_WEIGHT = 0.25  # many seeds may copy one misread Gaussian, and are not many witnesses
+_BATCH, _RATE = 128, 4e-3  # Gaussians in a step of the network, and a rate for few such steps
 
 
 class HeatTracker:
@@ -153,7 +153,6 @@ class HeatTracker:
             name: getattr(seeds, name).index_copy(0, rows, getattr(like, name))
             for name in ("read_s", "changes_k", "weights", "trend")
         }
-        # Many seeds may copy one misread Gaussian, and must not pass for many witnesses.
         columns["weights"][rows] *= _BORROWED_WEIGHT
         return replace(seeds, params=params, **columns)
 
@@ -187,15 +186,12 @@ class HeatTracker:
         change_k = own.mark[:, 2] + torch.where(followed, now_k - then_k, step_k)
         either = reading._replace(contrast=reading.contrast.maximum(moved * own.mark[:, 3]))
         error_k, noise_k = self._errors_k(either, now, moved)
-        # Training follows a surface that warms, but not a plume that drifts before it.
         noise_k += _NOISE_PER_ERROR * moved * error_k.abs()
         nearer_m = (reading.range_m - own.mark[:, 1]).abs()
         noise_k += _DOUBT_PER_M * nearer_m * (self._scale.image(now) - self._scale.ambient_k).abs()
         expected_k = own.course(time_s)[0]
         notable = change_k.abs().maximum((change_k - expected_k).abs()) > _NOTABLE * noise_k
-        due = (
-            (notable & (elapsed_s >= _LEAST_INTERVAL_S)) | (elapsed_s >= VISIT_S)
-        ) & change_k.isfinite()
+        due = (elapsed_s >= torch.where(notable, _LEAST_INTERVAL_S, VISIT_S)) & change_k.isfinite()
         # Few steps cannot follow a fast change. One that goes on as before is no passing plume.
         lag_k = error_k.clamp(-change_k.abs(), change_k.abs())
         warmer_k = expected_k + lag_k * (own.changes_k[:, -2] * change_k < 0)
@@ -221,9 +217,8 @@ class HeatTracker:
             room_k = self._scale.image(self._left(reading.most, reading.range_m))
             room_k -= self._scale.image(values)
             # One that is nearly hidden is not cooled by what hides it, but must not run away.
-            error_k = error_k.minimum(
-                torch.where(reading.cover_px > _HIDDEN_PX, room_k, room_k.clamp(min=0))
-            )
+            shows = (reading.cover_px > _HIDDEN_PX) | reading.embedded
+            error_k = error_k.minimum(torch.where(shows, room_k, room_k.clamp(min=0)))
             surfaces.params[reading.rows, TONE] = tones_of(self._scale.warmed(values, error_k))
             surfaces.changes_k[reading.rows, :-1] -= error_k[:, None]
 
@@ -256,5 +251,4 @@ class HeatTracker:
         )
         still, moving = _NOISE_PER_CONTRAST
         noise_k = NOISE_K + contrast_k * (still + (moving - still) * moved)
-        # One that is nearly hidden reads what hides it.
         return error_k, noise_k * (1 + _HIDDEN_PX / reading.cover_px).sqrt()
