@@ -147,10 +147,18 @@ def test_revisited_surfaces_answer_for_any_time(revisited, time_s):
     probes = revisited.query([LEFT, RIGHT, BETWEEN], stamp_ns(time_s))
     picture = revisited.render(CAMERA, pose(), stamp_ns(time_s)).image
     true = frame(time_s, HEATING(time_s), COOLING(time_s)).image
-    assert probes.kelvin[:2] == pytest.approx([HEATING(time_s), COOLING(time_s)], abs=2.5)
+    assert probes.kelvin[:2] == pytest.approx([HEATING(time_s), COOLING(time_s)], abs=1.5)
     assert picture[24, [17, 46]] == pytest.approx(true[24, [17, 46]], abs=1.5)
     assert np.median(np.abs(picture - true)) < 0.2
     assert probes.rate[2] == pytest.approx(0, abs=5e-4)
+
+
+@pytest.mark.parametrize("time_s", [1, 900, 1800])
+def test_the_wall_behind_a_panel_does_not_answer_for_it(revisited, time_s):
+    offsets_m = 0.1 * np.mgrid[-3:4, -3:4, :1].reshape(3, -1).T
+    for place, true_k in ((LEFT, HEATING(time_s)), (RIGHT, COOLING(time_s))):
+        kelvin = revisited.query(place + offsets_m, stamp_ns(time_s)).kelvin
+        assert np.sqrt(np.mean((kelvin - true_k) ** 2)) < 0.5
 
 
 def test_time_constants_are_recovered_from_four_visits(revisited):
@@ -202,8 +210,7 @@ def test_out_of_sight_the_fields_age_and_the_sources_only_grow(revisited, tmp_pa
     assert at(found, LEFT).heating
     assert at(found, LEFT).time_to_limit_s == 0
     assert not at(found, RIGHT).heating
-    # Gaussians on the edge of a panel that has cooled lag behind it.
-    assert COOLING(1800) - 1 < at(found, RIGHT).peak_k < COOLING(600)
+    assert COOLING(1800) - 1 < at(found, RIGHT).peak_k < COOLING(1200)
 
 
 def test_without_the_balance_the_last_temperature_holds():

@@ -15,11 +15,11 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.solids import EMISSIVITY, Solids
 from thermal4d_ros.scene.surfaces import DECAY, RATE, SETTLES, Surfaces
 
-_NEIGHBOURS = 12
-_POINTS_AT_ONCE = 16384
+_NEIGHBOURS = 12  # Gaussians that answer for a point: those that overlap it, in a layer or two
+_POINTS_AT_ONCE = 16384  # each takes a copy of its neighbours' readings, so this bounds the memory
 _SURFACE_REACH_PX = 5.0  # about the error of stereo depth, in pixels at that range
-_GAS_REACH_SIGMAS = 3.0
-_FLOW_REACH_SIGMAS = 8.0
+_GAS_REACH_SIGMAS = 3.0  # where a Gaussian has faded to 1%
+_FLOW_REACH_SIGMAS = 8.0  # farther, since a flame carries the clear air round it along
 
 
 class Probes(NamedTuple):
@@ -104,10 +104,14 @@ def probe_surfaces(
         matter = torch.column_stack([_matter(values, near, 0 * near.means_m), rate_k_s])
         decay_per_s, settles = near.trend[:, DECAY], near.trend[:, SETTLES].view_as(weights)
         equilibrium_k = scale.image(near.values) + near.trend[:, RATE] / decay_per_s
-        # One misread Gaussian can have any time constant.
-        balance = _median(weights * settles, torch.stack([1 / decay_per_s, equilibrium_k], 1))
+        # Broad Gaussians span edges and lag behind a change, and a misread one can have any time
+        # constant. So where there is a past, the answer is a median that favours the fine ones.
+        fine = weights / near.scales_m.amax(1).view_as(weights)
+        balance = _median(fine * settles, torch.stack([1 / decay_per_s, equilibrium_k], 1))
         balance[(weights * settles).sum(1) < 0.5] = torch.nan
-        found.append(torch.cat([_mean(weights, matter), balance], 1))
+        has_past = near.reread.view_as(weights).any(1, keepdim=True)
+        matter = torch.where(has_past, _median(fine, matter), _mean(weights, matter))
+        found.append(torch.cat([matter, balance], 1))
     return torch.cat(found)
 
 
