@@ -14,9 +14,7 @@ from thermal4d_ros.scene.generation import Generation
 
 # Digests, and the marks and fires of each: they bound the memory of a run of any length.
 _MOST_DIGESTS, _MOST_MARKS, _MOST_FIRES = 64, 512, 32
-_LEAST_EDGE_M = (
-    0.2  # of a mark's cube, which need only tell a flame or a body from what is beside it
-)
+_LEAST_EDGE_M = 0.2  # of a mark's cube, which need only tell a flame or a body from its background
 _SIGMA_PER_EDGE = 0.5  # so that the marks of neighbouring cubes leave no gap
 
 
