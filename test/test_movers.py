@@ -118,8 +118,24 @@ def test_one_camera_draws_a_figure_but_claims_no_place_for_it():
         reconstructor.add_frames([frame], 4)
     view = reconstructor.scene.render(frame.camera, frame.world_from_camera)
     assert (view.moving > 0.5).sum() > 30
-    assert np.median(np.abs(view.image - frame.image)[view.moving > 0.5]) < 2  # 1.2 to 1.7, by seed
+    assert np.median(np.abs(view.image - frame.image)[view.moving > 0.5]) < 1.5
     assert not bodies(reconstructor.scene)
+
+
+def test_a_figure_that_is_only_half_seeded_does_not_take_off():
+    walker = Walker((3.6, 2.2), 0.5, speed_m_s=1.2)
+    movers = run(replace(SHORT, rate_hz=10, walker=walker), 2).scene.newest.movers
+    *level_m_s, up_m_s = movers.velocity_m_s.median(0).values.tolist()
+    assert np.linalg.norm(level_m_s) > 0.5 * walker.speed_m_s
+    assert abs(up_m_s) < 0.3 * walker.speed_m_s
+
+
+def test_a_figure_that_vanishes_leaves_no_movers():
+    reconstructor, empty = run(SHORT, 2), replace(SHORT, walker=None, duration_s=2.2)
+    assert reconstructor.scene.gaussian_counts["movers"] > 100
+    for t_s in empty.times_s[len(SHORT.times_s) :]:
+        reconstructor.add_frames(empty.frames(t_s), 2)
+    assert reconstructor.scene.gaussian_counts["movers"] == 0
 
 
 def test_without_kelvin_a_setting_says_whether_motion_is_solid():

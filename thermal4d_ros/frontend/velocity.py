@@ -5,7 +5,6 @@ more, and neither knows which way is up: a sideways jet stays sideways.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray

@@ -12,9 +12,9 @@ from thermal4d_ros.training.filters import neighbours
 from thermal4d_ros.training.observation import Observation
 from thermal4d_ros.training.perceptual import DinoDistance, Lpips
 
-VIEWS_PER_STEP = 4
-_SSIM_SIGMA_PX = 1.5
-_HARRIS_K = 0.04
+VIEWS_PER_STEP = 4  # pictures, so that a step of a large rig costs no more
+_SSIM_SIGMA_PX = 1.5  # the usual window of SSIM
+_HARRIS_K = 0.04  # the usual weight of the trace in Harris's response
 _GREY_TONES = 1.0, 2.5  # white is this far above black: a fire must not flatten all else
 
 

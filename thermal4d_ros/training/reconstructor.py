@@ -14,7 +14,6 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.mapper import Mapper
 
-
 _FLAME_SHARE = 1 / 3  # of the steps: as many again train the flames
 
 

@@ -18,8 +18,9 @@ from thermal4d_ros.training.observation import Observation
 
 _PERIOD_PX = 192.0  # of the planes, in pixels at the first movers' range
 _GAINS = [1.0] * 3 + [0.1] * 4 + [0.1] * 3  # of the offsets; that of position is in pixels
+# Of Adam. A time's rows get only a few steps, while the others serve every time.
 _ROWS_RATE, _SPACE_RATE, _NETWORK_RATE, _ENCODER_RATE = 0.05, 2e-3, 1e-3, 1e-4
-_SIGMA_PX = 0.1, 4.0
+_SIGMA_PX = 0.1, 4.0  # a smaller one draws no differently, and a larger one blurs a limb
 
 
 @dataclass(eq=False)

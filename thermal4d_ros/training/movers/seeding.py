@@ -9,56 +9,57 @@ from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.solids import Solids
-from thermal4d_ros.training.filters import components, dilate, erode
+from thermal4d_ros.training.filters import components, dilate
 from thermal4d_ros.training.motion import Motion
 from thermal4d_ros.training.movers.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.training.noise import SIGNIFICANT, SURFACE, Noise
 from thermal4d_ros.training.observation import floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
 
-_WRONG_TONE = 0.25
-_LEAST_PIXELS = 3
-_MOST_SEEDS = 400  # from one picture
-_MOST_PARTS = 4
-_DEPTHS = 160
-_NEAREST_M, _FARTHEST_M = 0.5, 50.0
-_MATCH_TONE = 0.06
+_LEAST_PIXELS = 3  # of a patch that is seeded: fewer are noise, or an aliased edge
+_MOST_SEEDS = 400  # from one picture: each is matched at every depth, and pooled with all others
+_MOST_PARTS = 4  # that one camera alone gives a depth, largest first: each is placed in turn
+_DEPTHS = 160  # tried along a ray, evenly in disparity
+_NEAREST_M, _FARTHEST_M = 0.5, 50.0  # the depths that are tried, from a robot's bumper outwards
+_DRAWN = Noise(0.35, 0.125)  # a render is as blurred as the image, so it needs less slack than BODY
+_MATCH = Noise(0.4, 0.04)  # of two images of one body: no model's flaws lie between them
+# Costs of a match, from 0 to 1: that which says nothing, the most where the body may hide
+# itself, and what is added where the other camera saw nothing move.
 _NEUTRAL, _OCCLUDED, _UNCHANGED = 0.55, 0.6, 0.35
-_LEAST_SUPPORT, _SUPPORT_PER_CAMERA = 0.15, 0.06
-_POOLING = (2.0, 1.0), (10.0, 0.3)  # radius in seed spacings, and weight
-_NEARNESS_WEIGHT, _NEARNESS_PX = 0.3, 6.0
-_SIGMA_PER_SPACING = 0.55
-_OPACITY = 0.7
+_LEAST_SUPPORT, _SUPPORT_PER_CAMERA = 0.15, 0.06  # more cameras give more chance matches
+_POOLING = (2.0, 1.0), (10.0, 0.3)  # radius in seed spacings, and weight: of a limb, and a body
+_NEARNESS_WEIGHT, _NEARNESS_PX = 0.3, 6.0  # a new part is likeliest to touch a known body
+_SIGMA_PER_SPACING = 0.55  # so that neighbours just close the gap between them
+_OPACITY = 0.7  # where the sigmoid is still steep enough for a few steps to fade a wrong seed
 
 
 def _unexplained(target: Target, movers: Movers, time_s: float) -> Tensor:
     """[H, W]."""
-    values, covered = target.behind.clone(), torch.zeros_like(target.zone)
+    previous, wanted = target.motion.previous, target.zone.clone()
+    # From a new place, the surfaces' edges are further off.
+    moved = previous is None or not target.observation.shares_pose(previous)
+    noise = _DRAWN._replace(error_px=SURFACE.error_px) if moved else _DRAWN
+    row, column = wanted.nonzero().T
+    tones, pixels = target.observation.tones, torch.stack([column, row], 1).float()
+    sigmas = noise.sigmas(tones[row, column], tones_of(target.behind), pixels)
+    wanted[row, column] = sigmas.abs() > SIGNIFICANT
+    if not wanted.any():
+        return wanted
     for crop in Crop.all_of([target], movers, time_s):
-        values[crop.window], raster = crop.draw(movers.params)
-        covered = crop.whole(raster.alpha > 0.7)
-    rendered, tones = tones_of(torch.stack([values, target.behind])), target.observation.tones
-    slack = rendered.new_tensor([0.5, 0.8])[:, None, None]
-    low, high = (rendered.lerp(bound(rendered), slack) for bound in (erode, dilate))
-    previous = target.motion.previous
-    if previous is None or not target.observation.shares_pose(previous):
-        # From a new place, the surfaces' edges are off by a pixel or two.
-        low[1], high[1] = erode(rendered[1], 2), dilate(rendered[1], 2)
-    differs = (tones > high + _WRONG_TONE) | (tones < low - _WRONG_TONE)
-    wanted = target.zone & differs.all(0) & ~covered
+        values, raster = crop.draw(movers.params)
+        sigmas = _DRAWN.sigmas(tones[crop.window], tones_of(values))
+        wanted[crop.window] &= (sigmas.abs() > SIGNIFICANT) & (raster.alpha <= _OPACITY)
     labels, count = components(wanted)
     return wanted & (torch.bincount(labels[wanted], minlength=count) >= _LEAST_PIXELS)[labels]
 
 
 def _support(points_m: Tensor, tones: Tensor, other: Target) -> Tensor:
     """[D, P] how far a camera agrees that points [D, P, 3] of tones [P] are there and move."""
-    seen = other.observation.tones
-    solid_m = other.motion.backdrop.measured_depth_m.nan_to_num(1e9)
-    reach_m = torch.where(other.zone, 1e9, HIDDEN_DEPTH * solid_m) * other.usable
-    planes = [seen.lerp(erode(seen), 0.6), seen.lerp(dilate(seen), 0.6), other.zone, reach_m]
     pixels, depth_m = other.viewpoint.project(points_m)
-    low, high, zone, reach_m = sample(torch.stack(planes), pixels, "nearest")
-    off = (low - tones).maximum(tones - high).clamp(min=0)
-    cost = off / (off + _MATCH_TONE)
+    reach_m = torch.where(other.zone, 1e9, HIDDEN_DEPTH * other.solid_m) * other.usable
+    zone, reach_m = sample(torch.stack([other.zone, reach_m]), pixels, "nearest")
+    squares = _MATCH.sigmas(tones, other.observation.tones, pixels) ** 2
+    cost = squares / (squares + SIGNIFICANT)
     # In a changed pixel, another part of the body may stand in front.
     cost = torch.where(zone > 0, cost.clamp(max=_OCCLUDED), cost + _UNCHANGED)
     return (_NEUTRAL - cost) * (other.viewpoint.contains(pixels) & (depth_m < reach_m))
@@ -148,10 +149,8 @@ def seed_movers(
     located = torch.full_like(depth_m, bool(others), dtype=torch.bool)
     if observation.sensor_depth_m is not None:
         sensed_m = sample(observation.sensor_depth_m, pixels, "nearest")
-        depth_m, located = (
-            sensed_m.where(sensed_m.isfinite(), depth_m),
-            located | sensed_m.isfinite(),
-        )
+        depth_m = sensed_m.where(sensed_m.isfinite(), depth_m)
+        located |= sensed_m.isfinite()
     # What lies beyond the surfaces is a wall that a ghost of theirs has uncovered.
     solid_m = sample(target.motion.backdrop.measured_depth_m, pixels, "nearest")
     warmer = sample(target.motion.moving, pixels, "nearest") > 0

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.scene.gaussians import TONE, Gaussians
+from thermal4d_ros.scene.gaussians import COLUMNS, TONE, Gaussians
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
@@ -18,16 +20,14 @@ from thermal4d_ros.training.observation import Backdrop, Observation
 
 FIRE_MARGIN = 0.06  # of the picture's width: wisps and the lit floor round a flame are no bodies
 HIDDEN_DEPTH = 1.08
-"""From this many times a surface's depth, a point lies behind it."""
+"""From this many times a surface's depth, a point lies behind it: stereo may be off by less."""
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Every tensor is [H, W]."""
+    """Every tensor is [H, W]. While nothing but flame moves, only the masks are made."""
 
     motion: Motion
-    behind: Tensor
-    """Values of the surfaces, continued over their gaps."""
     usable: Tensor
     """Where the picture has data and no fire."""
     zone: Tensor
@@ -39,14 +39,20 @@ class Target:
         usable = motion.observation.valid
         if fiery.any():
             usable = usable & ~dilate(fiery, round(FIRE_MARGIN * fiery.shape[1]))
-        return cls(motion, motion.behind, usable, usable & motion.unsettled).over(motion.backdrop)
+        return cls(motion, usable, usable & motion.unsettled)
 
     def over(self, backdrop: Backdrop) -> "Target":
         """The same picture before other surfaces."""
+        return replace(self, motion=self.motion._replace(backdrop=backdrop))
+
+    @cached_property
+    def behind(self) -> Tensor:
+        """Values of the surfaces, continued over their gaps."""
+        backdrop = self.motion.backdrop
         behind = torch.where(backdrop.known, backdrop.values, self.observation.values)
         if (gaps := self.zone & ~backdrop.known).any():
             behind = torch.where(gaps, blur_weighted(behind, (~gaps).float(), 6), behind)
-        return replace(self, motion=self.motion._replace(backdrop=backdrop), behind=behind)
+        return behind
 
     @property
     def observation(self) -> Observation:
@@ -58,15 +64,25 @@ class Target:
         """Where it was taken."""
         return self.observation.viewpoint
 
+    @cached_property
+    def solid_m(self) -> Tensor:
+        """The measured depth of the surfaces; beyond all else where there is none."""
+        return self.motion.backdrop.measured_depth_m.nan_to_num(1e9)
+
+    @cached_property
+    def _hiding(self) -> Tensor:
+        """[3, H, W] the depth from which the surfaces hide, the tone, and half their error."""
+        tones = self.observation.tones
+        errors = (tones - tones_of(self.behind)).abs()
+        return torch.stack([HIDDEN_DEPTH * self.solid_m, tones, errors / 2])
+
     def shows(self, table: Gaussians) -> Tensor:
         """[N] whether Gaussians lie in the picture, and no surface hides them."""
         pixels, depth_m = self.viewpoint.project(table.means_m)
-        solid_m = self.motion.backdrop.measured_depth_m.nan_to_num(1e9)
-        planes = torch.stack([solid_m, self.observation.tones, tones_of(self.behind)])
-        solid_m, seen, behind = sample(planes, pixels, "nearest")
+        hidden_m, seen, slack = sample(self._hiding, pixels, "nearest")
         # A surface that the picture contradicts is a ghost, and hides nothing.
-        ghost = (seen - table.params[:, TONE]).abs() < 0.5 * (seen - behind).abs()
-        return self.viewpoint.contains(pixels) & ((depth_m < HIDDEN_DEPTH * solid_m) | ghost)
+        ghost = (seen - table.params[:, TONE]).abs() < slack
+        return self.viewpoint.contains(pixels) & ((depth_m < hidden_m) | ghost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +103,19 @@ class Crop:
     ) -> list["Crop"]:
         """One for each camera that shows any of the movers."""
         crops = []
-        for target in targets:
+        for target in targets if len(movers) else ():
             rows = target.shows(movers).nonzero()[:, 0]
             if len(rows) == 0:
                 continue
-            shown, (height, width) = movers[rows], target.behind.shape
-            pixels = target.viewpoint.project(shown.means_m)[0].round().long()
-            left, top = (pixels.amin(0) - margin_px).clamp(min=0).tolist()
-            right, bottom = (pixels.amax(0) + margin_px + 1).tolist()
-            right, bottom = min(right, width), min(bottom, height)
+            pixels = target.viewpoint.project(movers.means_m)[0].index_select(0, rows)
+            (left, top), (right, bottom) = torch.stack(pixels.aminmax(dim=0)).round().int().tolist()
+            height, width = target.behind.shape
+            left, right = max(left - margin_px, 0), min(right + margin_px + 1, width)
+            top, bottom = max(top - margin_px, 0), min(bottom + margin_px + 1, height)
             viewpoint = target.viewpoint.cropped(left, top, right - left, bottom - top)
-            shift = shown.after(target.observation.time_s - time_s).params - shown.params
+            shift_m = (target.observation.time_s - time_s) * movers.velocity_m_s[rows]
             window = slice(top, bottom), slice(left, right)
-            crops.append(cls(target, window, viewpoint, rows, shift.add))
+            crops.append(cls(target, window, viewpoint, rows, pad(shift_m, (0, COLUMNS - 3)).add))
         return crops
 
     def among(self, scene: Scene, movers: Movers) -> "Crop":
@@ -130,15 +146,10 @@ class Crop:
         raster = shown.draw(self.viewpoint, *extras)
         return raster.colors[0] + (1 - raster.alpha) * self.target.behind[self.window], raster
 
-    def whole(self, plane: Tensor) -> Tensor:
-        """A plane [h, w] in the whole picture [H, W], with zeros round it."""
-        picture = torch.zeros_like(self.target.behind, dtype=plane.dtype)
-        picture[self.window] = plane
-        return picture
-
 
 def covered(target: Target, movers: Movers, time_s: float) -> Tensor:
     """[H, W] the pixels that movers reach."""
+    reached = torch.zeros_like(target.zone)
     for crop in Crop.all_of([target], movers, time_s):
-        return dilate(crop.whole(crop.draw(movers.params)[1].alpha > 0.2))
-    return torch.zeros_like(target.zone)
+        reached[crop.window] = dilate(crop.draw(movers.params)[1].alpha > 0.2)
+    return reached

@@ -22,20 +22,19 @@ from thermal4d_ros.training.surfaces.keyframes import LEAST_PARALLAX_RAD
 
 # Pixels pooled, and the radius in pixels of a rigid patch; None for a whole body.
 _STAGES = ((4, None), (2, 8), (1, 5), (1, 5))
-_PATCH_DAMPING, _BODY_DAMPING = (0.05, 0.03), (0.05, 1.0)  # of moving and of turning
-_LEAST_CONTRAST = 0.4  # a value
-_OUTLIER = 0.6  # of the contrast
-_FRONT_PX = 4.0
-_MOST_PATCHES = 256
-_NARROW_RAD = LEAST_PARALLAX_RAD, 0.2
-_PROBE_PX = 0.3
+# Of moving and of turning, as shares of the evidence: whole bodies hardly turn between sets.
+_PATCH_DAMPING, _BODY_DAMPING = (0.05, 0.03), (0.05, 1.0)
+_LEAST_CONTRAST = 0.4  # a value, about 4 K: a fainter outline is not scaled up to count in full
+_OUTLIER = 0.6  # of the contrast: a larger error is more likely a missing part than a shift
+_FRONT_PX = 4.0  # a Gaussian that lies deeper behind the body's front does not show
+_MOST_PATCHES = 256  # each is weighed against every Gaussian
+_NARROW_RAD = LEAST_PARALLAX_RAD, 0.2  # parallax at which two cameras see the same outline
+_PROBE_PX = 0.3  # of parallax, for a finite difference within an outline's blur
 
 
-def _slopes(plane: Tensor) -> Tensor:
-    """[2, h, w] change per pixel to the right and down."""
-    return torch.stack(
-        [(after - before) / 2 for before, after in (neighbours(plane, d) for d in (1, 0))]
-    )
+def _slopes(planes: Tensor) -> Tensor:
+    """[2, ..., h, w] change per pixel to the right and down."""
+    return torch.stack([torch.sub(*neighbours(planes, dim)) for dim in (-1, -2)]) / -2
 
 
 def _cross(vectors: Tensor) -> Tensor:
@@ -56,13 +55,17 @@ def _evidence(movers: Movers, crops: list[Crop], pooled_px: int) -> tuple[Tensor
     for crop in crops:
         target, viewpoint, shown = crop.target, crop.viewpoint, movers[crop.rows]
         values, raster = crop.draw(movers.params)
-        behind = target.behind[crop.window]
-        # The surfaces' own edges do not move with the body.
-        slopes = _slopes(values) - (1 - raster.alpha) * _slopes(behind)
-        errors = target.observation.values[crop.window] - values
+        seen, behind = target.observation.values[crop.window], target.behind[crop.window]
+        contrast, clear = _contrast(crop, raster), 1 - raster.alpha
+        # Where the render ends and the body goes on, its slope alone would pull on a false edge.
+        both, still = _slopes(torch.stack([(values + seen) / 2, behind])).unbind(1)
+        # The surfaces' own edges do not move with the body, nor do those that lie apart from it.
+        slopes = (both - clear * still) * (blur(clear) < 0.95)
+        # No move of a warm body makes the surfaces look colder: that is where they hold its ghost.
+        errors = (seen - values) * (1 - clear * ((seen - behind) * contrast < 0))
         # In units of the body's contrast, an outline counts the same before any background.
-        contrast = (_contrast(crop, raster) ** 2 + _LEAST_CONTRAST**2).sqrt()
-        planes = torch.cat([errors[None], slopes]) * (target.usable[crop.window] / contrast)
+        scale = target.usable[crop.window] / (contrast**2 + _LEAST_CONTRAST**2).sqrt()
+        planes = torch.cat([errors[None], slopes]) * scale
         planes = blur(functional.avg_pool2d(planes, pooled_px, ceil_mode=True))
         pixels, depth_m = viewpoint.project(shown.means_m)
         error, du, dv = sample(planes, (pixels + 0.5) / pooled_px - 0.5)
@@ -74,7 +77,10 @@ def _evidence(movers: Movers, crops: list[Crop], pooled_px: int) -> tuple[Tensor
         in_camera = torch.stack([-du * camera.fx, -dv * camera.fy, along], 1) / depth_m[:, None]
         jacobian = in_camera @ viewpoint.rotation.T
         weighted = jacobian * weights[:, None]
-        normal.index_add_(0, crop.rows, weighted[:, :, None] * jacobian[:, None])
+        # An error that its slope cannot explain by a shift of one pooled pixel only damps the step.
+        damping = weights * (error * camera.fx / (2 * pooled_px * depth_m)) ** 2
+        own = weighted[:, :, None] * jacobian[:, None]
+        normal.index_add_(0, crop.rows, own + torch.diag_embed(damping[:, None].expand(-1, 3)))
         pull.index_add_(0, crop.rows, weighted * error[:, None])
     return normal, pull
 
@@ -88,11 +94,11 @@ def _patches(movers: Movers, radius_m: float) -> Tensor:
 
 
 def _rigid_step(
-    movers: Movers, crops: list[Crop], pooled_px: int, radius_px: float | None
+    movers: Movers, bodies: Tensor, crops: list[Crop], pooled_px: int, radius_px: float | None
 ) -> tuple[Tensor, Tensor]:
     """Displacements and rotation vectors [N, 3], blended from the best rigid move of each patch."""
     radius_m = (radius_px or 16) * float(movers.pixel_m.median())
-    weights = _patches(movers, radius_m) if radius_px else movers.bodies().float()
+    weights = _patches(movers, radius_m) if radius_px else bodies
     damping = _PATCH_DAMPING if radius_px else _BODY_DAMPING
     centres_m = weights @ movers.means_m / weights.sum(1, keepdim=True)
     normal, pull = _evidence(movers, crops, pooled_px)
@@ -114,7 +120,7 @@ def _rigid_step(
     return (moves * twists[:, None]).sum(2).float(), twists[:, 3:].float() / radius_m
 
 
-def _range_step(movers: Movers, crops: list[Crop]) -> Tensor:
+def _range_step(movers: Movers, members: Tensor, crops: list[Crop]) -> Tensor:
     """[N, 3] moves along a narrow rig's rays, after which its cameras see each outline alike.
 
     A tenth of a pixel of parallax is less than any flaw of the model, so here the pictures are
@@ -134,20 +140,14 @@ def _range_step(movers: Movers, crops: list[Crop]) -> Tensor:
         mattes.append(blur((excess * contrast / (contrast**2 + 1e-3)).clamp(-0.2, 1.2)))
         pixels, _ = crop.viewpoint.project(movers.means_m)
         weights = weights * sample(erode(clear), pixels) ** 2 * crop.viewpoint.contains(pixels)
-    members = movers.bodies().float()
     # The share of its range by which each body must move for one pixel of parallax.
     per_px = members @ (1 / parallax_rad) / members.sum(1) / crops[0].viewpoint.camera.fx
     moved_px, probes_px = torch.zeros_like(per_px), per_px.new_tensor([[0], [-1], [1]]) * _PROBE_PX
     for _ in range(3):
-        points_m = (
-            movers.means_m + (((moved_px + probes_px) * per_px) @ members)[..., None] * offsets_m
-        )
-        seen = torch.stack(
-            [
-                sample(m, c.viewpoint.project(points_m)[0])
-                for m, c in zip(mattes, crops, strict=True)
-            ]
-        )
+        shares = ((moved_px + probes_px) * per_px) @ members
+        points_m = movers.means_m + shares[..., None] * offsets_m
+        pixels_of = [crop.viewpoint.project(points_m)[0] for crop in crops]
+        seen = torch.stack(list(map(sample, mattes, pixels_of)))
         errors, nearer, farther = (seen - seen.mean(0)).unbind(1)
         slopes = (farther - nearer) / (2 * _PROBE_PX)
         trust = weights / (1 + (errors / 0.1) ** 2)
@@ -156,13 +156,13 @@ def _range_step(movers: Movers, crops: list[Crop]) -> Tensor:
     return ((moved_px * per_px) @ members)[:, None] * offsets_m
 
 
-def align(movers: Moving, targets: list[Target], time_s: float) -> Moving:
-    """Movers near their place at a time, moved onto it."""
+def align(movers: Moving, bodies: Tensor, targets: list[Target], time_s: float) -> Moving:
+    """Movers near their place at a time, moved onto it. `bodies` [B, N] is 1 for their members."""
     zoom = max(1, round(targets[0].viewpoint.camera.width / 200))
     coarser = [(_STAGES[0][0] * zoom, None)] * (zoom > 1)
     crops = Crop.all_of(targets, movers, time_s, 12 * zoom)
     for pooled_px, radius_px in (*coarser, *_STAGES) if crops else ():
-        step_m, turn_rad = _rigid_step(movers, crops, pooled_px, radius_px)
+        step_m, turn_rad = _rigid_step(movers, bodies, crops, pooled_px, radius_px)
         params, (w, xyz) = movers.params.clone(), movers.quats.split([1, 3], 1)
         params[:, MEAN] += step_m
         spin = torch.cat([-(turn_rad * xyz).sum(1, True), w * turn_rad + turn_rad.cross(xyz, 1)], 1)
@@ -170,6 +170,6 @@ def align(movers: Moving, targets: list[Target], time_s: float) -> Moving:
         movers = replace(movers, params=params)
     if len(crops) > 1:
         params = movers.params.clone()
-        params[:, MEAN] += _range_step(movers, crops)
+        params[:, MEAN] += _range_step(movers, bodies, crops)
         movers = replace(movers, params=params)
     return movers

@@ -9,48 +9,46 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.render.geometry import sample
-from thermal4d_ros.scene.gaussians import TONE, halves
+from thermal4d_ros.render.gather import gather
+from thermal4d_ros.scene.gaussians import MEAN, TONE, halves
 from thermal4d_ros.scene.movers import Departed, Movers
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.training.adam import STATE_COLUMNS, Rates, adam_step
-from thermal4d_ros.training.filters import dilate, erode
+from thermal4d_ros.training.filters import dilate
 from thermal4d_ros.training.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.training.movers import ghosts
 from thermal4d_ros.training.movers.deforming import Deformer, Moment
 from thermal4d_ros.training.movers.seeding import seed_movers
 from thermal4d_ros.training.movers.targets import Crop, Target
-from thermal4d_ros.training.movers.velocity import Followed, follow
+from thermal4d_ros.training.movers.velocity import MOST_ODDS, Followed, follow
+from thermal4d_ros.training.noise import BODY, SIGNIFICANT
 from thermal4d_ros.training.observation import Backdrop
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
-_RATES = Rates(mean=0.15, quat=0.03, log_scale=0.05, logit=0.2, tone=0.02)
-_PAST_EVERY = 4  # steps
-_KNEE = 0.03
-_LONGEST_GAP_S = 0.6
-_NEIGHBOUR_PX = 20.0
-_YOUNG_S, _YOUNG_UNCHANGED_S = 1.8, 0.1
-_FAINT = 0.1
-_LONGEST_PX, _SPLIT_COVER_PX = 1.8, 2.0
-_FOREIGN_TONE, _NEEDED_TONE = 0.4, 0.15
-_LEAST_COVER_PX = 0.15
-_LONGEST_UNSEEN_S = 0.4
-_LEAST_GAUSSIANS = 4
-_MOST_DEPARTED = 20_000
+_RATES = Rates(mean=0.15, quat=0.03, log_scale=0.05, logit=0.2, tone=0.02)  # high: steps are few
+_PAST_EVERY = 4  # steps, of which one goes to the window: the newest set is what is published
+_KNEE = 0.03  # tones: a body's smaller errors are noise, and are averaged
+_LONGEST_GAP_S = 0.6  # after a longer one, a body is too far from its forecast to be aligned
+_NEIGHBOUR_PX = 20.0  # about a limb's length: a seed so near to a body moves with it
+_FAINT = 0.1  # opacity: training has given up on it
+_LONGEST_PX, _SPLIT_COVER_PX = 1.8, 2.0  # standard deviation, and pixels filled: see `_split`
+_LEAST_GAUSSIANS = 4  # fewer are specks, and no body
+_MOST_DEPARTED = 20_000  # Gaussians: they are kept for ever, so their memory needs a bound
+# The log-odds that a Gaussian exists.
+_PIXEL_ODDS = 3.0  # from a pixel that needs it: part of one must keep a thin limb alive
+_DENIAL = 1.5  # times as much from one that denies it, which is what leaves a trail
+_FADING_PER_S = 5.0  # with no evidence, so that what is hidden or idle goes within 0.4 s
+_YOUNG_S = 1.8  # until then, only change speaks for it: it may be wall that a body has uncovered
 
 
 class MoverTrainer:
     """Owns the movers of the newest set of frames."""
 
     def __init__(
-        self,
-        scene: Scene,
-        config: Config,
-        surfaces: SurfaceTrainer,
-        comparison: Comparison,
+        self, scene: Scene, config: Config, surfaces: SurfaceTrainer, comparison: Comparison
     ) -> None:
         self._scene = scene
         self._config = config.movers
@@ -64,7 +62,7 @@ class MoverTrainer:
     def update(
         self, targets: list[Target], time_s: float, elapsed_s: float, steps: int
     ) -> tuple[Movers, list[Target]]:
-        """The movers in a new set of frames, and its targets before the surfaces that remain."""
+        """The movers in a new set of frames, and the targets that they were fitted to."""
         movers = self._movers
         if elapsed_s > _LONGEST_GAP_S or not self._config.persistent:
             movers = movers[:0]
@@ -74,12 +72,14 @@ class MoverTrainer:
         if self._config.max_gaussians and any(target.zone.any() for target in targets):
             movers, surfaces = self._seed(movers, targets, time_s), self._scene.surfaces
             movers = self._take_over(movers, targets, time_s)
-            if self._scene.surfaces is not surfaces:
+            if len(movers) and self._scene.surfaces is not surfaces:
                 targets = [t.over(Backdrop.of(self._scene, t.observation)) for t in targets]
         if len(movers):
             movers = self._split(movers)
-            movers = self._train(movers, targets, time_s, steps)
-            movers = self._cull(movers, targets, time_s, elapsed_s)
+            crops = Crop.all_of(targets, movers, time_s)
+            if crops and steps:
+                movers = self._train(movers, crops, time_s, steps)
+            movers = self._let_go(_weighed(movers, crops, time_s, elapsed_s), time_s)
         if len(movers) < _LEAST_GAUSSIANS:
             movers = movers[:0]
             self._window.clear()
@@ -91,28 +91,27 @@ class MoverTrainer:
         for target in self._random.sample(targets, len(targets)):
             if target.zone.any() and len(movers) < self._config.max_gaussians:
                 seeds = seed_movers(target, targets, movers, time_s, self._scene.local_floor_z_m)
-                movers = self._joined(movers, self._numbered(seeds))
+                movers = self._joined(movers, self._numbered(seeds)) if len(seeds) else movers
         return movers
 
     def _take_over(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
         """Take a body out of the surfaces."""
-        scene, surfaces = self._scene, self._scene.surfaces
+        scene, rows = self._scene, ghosts.suspects(self._scene.surfaces, targets)
+        surfaces = scene.surfaces.as_table(Solids)[rows]
         left, hiding = ghosts.contradicted(surfaces, movers, targets, time_s)
         gone = left | ghosts.part_of_a_body(surfaces, movers, targets)
         # Only keyframes, which wait until a body has passed, may take a heat source away.
-        gone, hiding = (rows & ~scene.is_hot(surfaces) for rows in (gone, hiding))
+        gone, hiding = (mask & ~scene.is_hot(surfaces) for mask in (gone, hiding))
         if (gone | hiding).any():
             leaving = self._numbered(surfaces[gone])
             departed = Departed.join([scene.departed, Departed.of(leaving, time_s)])
             scene.departed = departed[-_MOST_DEPARTED:]
             taken = leaving[~left[gone]]
-            located, since_s = (
-                torch.ones_like(taken.located),
-                torch.full_like(taken.since_s, time_s),
-            )
-            movers = self._joined(movers, replace(taken, located=located, since_s=since_s))
+            taken.located[:], taken.since_s[:] = True, time_s
+            movers = self._joined(movers, taken)
             ghosts.unlearn(self._surfaces.keyframes.items, leaving)
-            self._surfaces.optimiser.edit(~(gone | hiding))
+            keep = torch.ones_like(scene.surfaces.located)
+            self._surfaces.optimiser.edit(keep.index_copy_(0, rows, ~(gone | hiding)))
         return movers
 
     def _split(self, movers: Followed) -> Followed:
@@ -124,11 +123,9 @@ class MoverTrainer:
         long = (long & (movers.filled_px > _SPLIT_COVER_PX)).nonzero()[:, 0]
         long = long[: self._config.max_gaussians - len(movers)]
         one, other = halves(movers.params[long])
-        twins = self._numbered(replace(movers[long].as_table(Solids), params=other))
+        twins = replace(movers[long], params=other)
         movers = replace(movers, params=movers.params.index_copy(0, long, one))
-        return Followed.join(
-            [movers, replace(movers[long], **twins.as_table(Solids).columns(), ids=twins.ids)]
-        )
+        return Followed.join([movers, replace(twins, ids=self._numbered(twins).ids)])
 
     def _numbered(self, solids: Solids) -> Movers:
         self._scene.mover_ids += len(solids)
@@ -147,13 +144,9 @@ class MoverTrainer:
                 new = replace(new, **{name: column})
         return Followed.join([movers, new])
 
-    def _train(
-        self, movers: Followed, targets: list[Target], time_s: float, steps: int
-    ) -> Followed:
+    def _train(self, movers: Followed, crops: list[Crop], time_s: float, steps: int) -> Followed:
         """Draw each picture about `steps` / 2 times, and now and then an earlier set's."""
-        crops = [crop.among(self._scene, movers) for crop in Crop.all_of(targets, movers, time_s)]
-        if not crops or not steps:
-            return movers
+        crops = [crop.among(self._scene, movers) for crop in crops]
         deformer, window = self._deformer, self._window
         newest = deformer.moment(time_s, movers, [crop.target.observation for crop in crops])
         window.append((newest, crops))
@@ -186,43 +179,44 @@ class MoverTrainer:
             moment.movers = replace(moment.movers, params=moment.movers.params + shared[own])
         return replace(trained, lead_m=movers.lead_m + trained.means_m - movers.means_m)
 
-    def _cull(
-        self, movers: Followed, targets: list[Target], time_s: float, elapsed_s: float
-    ) -> Followed:
-        """Drop what the pictures deny or do not need, and give what rests to the surfaces."""
-        counts_px, filled_px = movers.params.new_zeros(4, len(movers)), 0 * movers.filled_px
-        for crop in Crop.all_of(targets, movers, time_s):
-            target, shown = crop.target, movers[crop.rows]
-            # The gradient of a sum of pixels by a Gaussian's colour is how many of them it covers.
-            marks = torch.ones_like(shown.pixel_m, requires_grad=True)
-            marked = crop.draw(movers.params, marks)[1].colors[1]
-            (cover_px,) = torch.autograd.grad(marked.sum(), marks)
-            tones, tone = target.observation.tones, shown.params[:, TONE]
-            differs = dilate((tones - tones_of(target.behind)).abs() > _NEEDED_TONE)
-            planes = torch.stack([erode(tones), dilate(tones), target.usable, target.zone, differs])
-            pixels, _ = target.viewpoint.project(shown.means_m)
-            low, high, usable, changed, needed = sample(planes, pixels, "nearest")
-            denied = usable * ((tone < low - _FOREIGN_TONE) | (tone > high + _FOREIGN_TONE))
-            shares = torch.stack([torch.ones_like(tone), denied, changed, needed * usable])
-            counts_px.index_add_(1, crop.rows, cover_px * shares)
-            filled_px.scatter_reduce_(0, crop.rows, cover_px * needed, "amax")
-        cover_px, denied_px, changed_px, needed_px = counts_px
-        movers = replace(
-            movers,
-            filled_px=filled_px,
-            unchanged_s=(movers.unchanged_s + elapsed_s) * (changed_px < 0.5 * cover_px),
-            unseen_s=(movers.unseen_s + elapsed_s) * (needed_px < _LEAST_COVER_PX),
-        )
-        keep = (movers.opacities > _FAINT) & (movers.unseen_s < _LONGEST_UNSEEN_S)
-        keep &= denied_px <= 0.4 * cover_px + _LEAST_COVER_PX
-        # What stops changing as soon as it can is a wall that a body has uncovered.
-        keep &= (time_s - movers.since_s > _YOUNG_S) | (movers.unchanged_s < _YOUNG_UNCHANGED_S)
+    def _let_go(self, movers: Followed, time_s: float) -> Followed:
+        """Drop what probably does not exist, and give what rests to the surfaces."""
+        keep = (movers.log_odds > 0) & (movers.opacities > _FAINT)
         resting = movers.unchanged_s > self._config.settle_s
         if (keep & resting).any():
-            rested = movers[keep & resting].as_table(Solids)
-            since_s = torch.full_like(rested.since_s, time_s)
-            self._surfaces.optimiser.edit(None, Surfaces.of(replace(rested, since_s=since_s)))
+            rested = movers[keep & resting]
+            rested.since_s[:] = time_s
+            self._surfaces.optimiser.edit(None, Surfaces.of(rested))
         return movers[keep & ~resting]
+
+
+def _weighed(movers: Followed, crops: list[Crop], time_s: float, elapsed_s: float) -> Followed:
+    """With the evidence of the pixels that each one fills."""
+    counts_px, filled_px = movers.params.new_zeros(5, len(movers)), 0 * movers.filled_px
+    for crop in crops:
+        target, params = crop.target, crop.carry(movers.params[crop.rows])
+        tones, behind, usable, zone = (
+            plane[crop.window]
+            for plane in (target.observation.tones, target.behind, target.usable, target.zone)
+        )
+        needed = dilate((tones - tones_of(behind)).abs() > BODY.model_tone)
+        planes = torch.stack([torch.ones_like(zone), zone, needed & usable, needed & zone, usable])
+        own_px = gather(params, crop.viewpoint, planes)
+        pixels, _ = crop.viewpoint.project(params[:, MEAN])
+        denied = BODY.sigmas(params[:, TONE], tones, pixels).abs() > SIGNIFICANT
+        own_px[2:] *= torch.stack([~denied, ~denied, denied])
+        counts_px.index_add_(1, crop.rows, own_px)
+        filled_px.scatter_reduce_(0, crop.rows, own_px[2], "amax")
+    cover_px, changed_px, needed_px, moving_px, denied_px = counts_px
+    young = time_s - movers.since_s < _YOUNG_S
+    support_px = torch.where(young, moving_px - (cover_px - changed_px), needed_px)
+    gain = _PIXEL_ODDS * (support_px - _DENIAL * denied_px) - _FADING_PER_S * elapsed_s
+    return replace(
+        movers,
+        filled_px=filled_px,
+        unchanged_s=(movers.unchanged_s + elapsed_s) * (2 * changed_px < cover_px),
+        log_odds=(movers.log_odds + gain).clamp(max=MOST_ODDS),
+    )
 
 
 def _rows_of(ids: Tensor, among: Tensor) -> Tensor:

@@ -13,11 +13,13 @@ from thermal4d_ros.training.algebra import inverse
 from thermal4d_ros.training.movers.targets import Target
 from thermal4d_ros.training.movers.tracking import align
 
-_MEMORY_S, _BLIND_MEMORY_S = 0.18, 0.28  # of a body's motion across the rays, and along them
-_LIMB_MEMORY_S = 0.12
-_LIMB_DRAG_S = 0.5
+_MEMORY_S = 0.18  # of a body's motion across the rays: longer is smoother, but late in a turn
+_BLIND_MEMORY_S = 0.28  # along a narrow rig's rays, where each position is noisier
+_LIMB_MEMORY_S = 0.12  # of a limb's own motion, which reverses with every stride
+_LIMB_DRAG_S = 0.5  # in which that motion dies away unless the pictures keep showing it
 _BLIND = 0.01  # mean squared sine of the parallax under which a direction is hardly seen
-_FLATTENING_S = 0.5
+_FLATTENING_S = 0.5  # in which a body closes up along such a direction, where nothing holds it
+MOST_ODDS = 2.0  # log-odds of a seed, and their cap: a long past must not outweigh the present
 _LEAST_CHANGING = 0.2  # share of a body, below which it stands still
 
 
@@ -27,7 +29,7 @@ class Followed(Movers):
 
     age_s: Tensor  # [N]
     unchanged_s: Tensor  # [N] since the pictures last changed round it
-    unseen_s: Tensor  # [N] since it last showed in a picture
+    log_odds: Tensor  # [N] that it exists
     filled_px: Tensor  # [N] the most that it covered of any one picture
     lead_m: Tensor  # [N, 3] of its body over that body's smoothed path
     acceleration_m_s2: Tensor  # [N, 3] of its body
@@ -36,8 +38,8 @@ class Followed(Movers):
     def of(cls, movers: Movers) -> "Followed":
         """With no past."""
         numbers, vectors = torch.zeros_like(movers.pixel_m), torch.zeros_like(movers.means_m)
-        columns = [*movers.columns().values(), numbers, numbers, numbers, numbers, vectors, vectors]
-        return cls(*columns)
+        remembered = [numbers, numbers, numbers + MOST_ODDS, numbers, vectors, vectors]
+        return cls(*movers.columns().values(), *remembered)
 
 
 def _blindness(points_m: Tensor, targets: list[Target]) -> Tensor:
@@ -51,7 +53,8 @@ def _blindness(points_m: Tensor, targets: list[Target]) -> Tensor:
 def _gains(memory_s: float, elapsed_s: float, age_s: Tensor) -> Tensor:
     """[3, N, 1] of a fading-memory filter of position, velocity and acceleration.
 
-    It has no lag in a turn. While a body is young, its velocity is the mean of what is known.
+    It has no lag in a turn. While a body is young, its velocity is a mean of what is known, in
+    which later sets count more: at first, only a part of it has been seeded.
     """
     kept = math.exp(-elapsed_s / memory_s)
     steady = [
@@ -59,7 +62,7 @@ def _gains(memory_s: float, elapsed_s: float, age_s: Tensor) -> Tensor:
         1.5 * (1 - kept**2) * (1 - kept) / elapsed_s,
         (1 - kept) ** 3 / elapsed_s**2,
     ]
-    young = torch.stack([torch.ones_like(age_s), 1 / (age_s + elapsed_s), torch.zeros_like(age_s)])
+    young = torch.stack([torch.ones_like(age_s), 2 / (age_s + 2 * elapsed_s), 0 * age_s])
     return torch.where(age_s < memory_s, young, age_s.new_tensor(steady)[:, None])[..., None]
 
 
@@ -68,10 +71,10 @@ def follow(movers: Followed, targets: list[Target], time_s: float, elapsed_s: fl
     elapsed_s = max(elapsed_s, 1e-3)
     change_m_s = elapsed_s * movers.acceleration_m_s2
     expected = replace(movers, velocity_m_s=movers.velocity_m_s + change_m_s / 2).after(elapsed_s)
-    found = align(expected, targets, time_s)
+    members = expected.bodies().float()
+    found = align(expected, members, targets, time_s)
 
-    members = found.bodies()
-    body, shares = members.int().argmax(0), members * found.salience
+    body, shares = members.argmax(0), members * found.salience
     shares = shares / shares.sum(1, keepdim=True)
     blindness = _blindness(shares @ found.means_m, targets)[body]
 
@@ -83,16 +86,12 @@ def follow(movers: Followed, targets: list[Target], time_s: float, elapsed_s: fl
 
     surprise_m = found.means_m - expected.means_m
     lead_m, age_s = mean(movers.lead_m + surprise_m), mean(movers.age_s)
-    closer_m, faster_m_s, harder_m_s2 = _gains(_MEMORY_S, elapsed_s, age_s) * (
-        lead_m - blind(lead_m)
-    ) + _gains(_BLIND_MEMORY_S, elapsed_s, age_s) * blind(lead_m)
+    across, along = (_gains(span_s, elapsed_s, age_s) for span_s in (_MEMORY_S, _BLIND_MEMORY_S))
+    closer_m, faster_m_s, harder_m_s2 = across * lead_m + (along - across) * blind(lead_m)
     # A limb slides along itself unseen, so its own motion must keep being earned.
-    limb_m_s = (movers.velocity_m_s - mean(movers.velocity_m_s)) * math.exp(
-        -elapsed_s / _LIMB_DRAG_S
-    )
-    limb_m_s += (surprise_m - mean(surprise_m)) / (age_s.clamp(max=_LIMB_MEMORY_S) + elapsed_s)[
-        :, None
-    ]
+    kept, span_s = math.exp(-elapsed_s / _LIMB_DRAG_S), age_s.clamp(max=_LIMB_MEMORY_S) + elapsed_s
+    limb_m_s = kept * (movers.velocity_m_s - mean(movers.velocity_m_s))
+    limb_m_s += (surprise_m - mean(surprise_m)) / span_s[:, None]
     # Where the rig is blind a body moves as one, and must not fray.
     params, inward_m = found.params.clone(), mean(found.means_m) - found.means_m
     params[:, MEAN] += min(1, elapsed_s / _FLATTENING_S) * blind(inward_m)

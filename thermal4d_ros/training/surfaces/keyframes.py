@@ -15,12 +15,13 @@ from thermal4d_ros.training.observation import Observation
 
 _STEP = 0.025  # of the scene's depth, or radians: a move this large earns a keyframe
 _TURN_WEIGHT = 0.25  # turning shows new things but adds no parallax
-_INTERVAL_S, _INTERVAL_SETS = 0.25, 15
-_RECENT = 8
+_INTERVAL_S, _INTERVAL_SETS = 0.25, 15  # either earns one too, since temperatures change
+_RECENT = 8  # keyframes that are drawn more often and never dropped for room
+_RECENT_SHARE = 0.5  # of the draws: new seeds need the most steps
 _SAME_PLACE = 2  # keyframes kept from one pose, so that a surface's old temperature fades out
-_PARALLAX_RAD = (0.04, 0.12, 0.08)
-_MOST_NEIGHBOURS = 3
-LEAST_PARALLAX_RAD = 0.004
+_PARALLAX_RAD = (0.04, 0.12, 0.08)  # sought in past partners: little matches, much is precise
+_MOST_NEIGHBOURS = 3  # partners from the rig: each costs a sweep
+LEAST_PARALLAX_RAD = 0.004  # about a pixel: less tells nothing of depth
 
 
 @dataclass(eq=False)
@@ -112,9 +113,9 @@ class Keyframes:
             apart = torch.cdist(places, places) / keyframe.range_m + torch.cdist(gazes, gazes)
             del self.items[int(apart.fill_diagonal_(torch.inf).amin(1).argmin())]
 
-    def draw(self, recent_share: float) -> Keyframe:
+    def draw(self) -> Keyframe:
         """One to train on: a recent one, or any, so that the old parts are not forgotten."""
-        recent = self._random.random() < recent_share
+        recent = self._random.random() < _RECENT_SHARE
         return self._random.choice(self.items[-_RECENT:] if recent else self.items)
 
     def partners(

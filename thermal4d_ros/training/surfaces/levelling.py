@@ -10,7 +10,7 @@ from thermal4d_ros.scene.scale import values_of
 from thermal4d_ros.training.surfaces.patches import Patches, Picture
 
 _ALIKE = 0.15  # share of a patch's variance that a match may leave unexplained
-_AGREEING = 0.015  # values
+_AGREEING = 0.015  # values: a match whose cameras differ by less needs no offset
 _LEAST_GAIN = 8  # matches that offsets must reconcile, on top of half as many again
 
 

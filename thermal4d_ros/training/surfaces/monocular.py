@@ -8,7 +8,7 @@ from thermal4d_ros.training.pretrained import DINO_PATCH_PX, imagenet_pixels, lo
 from thermal4d_ros.training.surfaces.stereo import Depth
 
 _LONG_SIDE_PX = 37 * DINO_PATCH_PX  # what the network was trained on
-_LEAST_ANCHORS = 50
+_LEAST_ANCHORS = 50  # pixels: a fit to fewer would follow their errors
 _WORST_FIT = 0.25  # median relative error at the anchors
 
 

@@ -13,11 +13,11 @@ from thermal4d_ros.scene.scale import tones_of, values_of
 from thermal4d_ros.training.filters import blur, dilate, erode, neighbours, resize
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 
-_MOST_PIXELS = 24_000
-_SIDE = 6
-_EDGE_TONE = 0.08
-_FAINT_SLOPE = 0.01  # tones per pixel
-_SAMPLES, _WINDOW = 24, 7
+_MOST_PIXELS = 24_000  # of a picture: the search's time grows with the number of patches
+_SIDE = 6  # pixels: a patch must be small enough to be flat
+_EDGE_TONE = 0.08  # a step this large counts as much in clustering as a patch's side
+_FAINT_SLOPE = 0.01  # tones per pixel: a fainter line's direction is mostly noise
+_SAMPLES, _WINDOW = 24, 7  # pixels matched for a patch, and how far from its middle they may lie
 _HIDDEN_TONE = 20.0  # stands for what is not still, so that it gets patches of its own
 
 

@@ -11,16 +11,16 @@ from torch.nn import functional
 
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.training.filters import dilate, erode
+from thermal4d_ros.training.noise import SENSOR_TONE
 from thermal4d_ros.training.surfaces.patches import Patches, Picture
 
-_NOISE, _SLACK_PX = 0.008, 0.25
-_RARITY_WEIGHT, _TEXTURE_WEIGHT = 0.4, 1.0
-_RARE_SHARE = 0.25
-_CHANCE = 0.3
-_SEEN_THROUGH = 1.0
-_SPILL = 0.25
-_AGREED = 0.5
-_SAME_DEPTH = 0.03
+_SLACK_PX = 0.25  # by which a patch may miss in another picture, since none is quite flat
+_RARITY_WEIGHT = 0.4  # against texture's 1: a patch's samples all tell of the same temperature
+_RARE_SHARE = 0.25  # of the patches: those whose temperature is the least common
+_CHANCE = 0.3  # of score, taken off each sample so that a chance likeness gains nothing
+_SPILL = 0.25  # share of a rare patch's samples that may clash for free, at a round outline
+_AGREED = 0.5  # share of the score that is added where the other camera found the same depth
+_SAME_DEPTH = 0.03  # relative: within this, two cameras have found the same surface
 _ROWS = 2048  # at a time, which stay in a CPU's cache
 
 
@@ -57,7 +57,7 @@ class PlaneMatcher:
         ]
         self._known = patches.tones.isfinite().float()
         self._tones = tones = patches.tones.nan_to_num(0.0)
-        self._precision = 1 / (_NOISE**2 + (_SLACK_PX * patches.slopes) ** 2)
+        self._precision = 1 / (SENSOR_TONE**2 + (_SLACK_PX * patches.slopes) ** 2)
         self._loose = 1 / (offset_tone**2 + (0.02 * tones) ** 2 + 1 / self._precision)
         self._weights = functional.normalize(self._precision * self._known, 1, 1)
         self.levels = (tones * self._weights).sum(1)
@@ -141,9 +141,7 @@ class PlaneMatcher:
         weights = of(self._weights) * like * known
         offset = (errors * weights).sum(1, True) / weights.sum(1, True).clamp(min=1e-9)
         texture = of(self._texture) - ((errors - offset) ** 2 * of(self._precision) + 1).log_()
-        match = _TEXTURE_WEIGHT * texture + _RARITY_WEIGHT * (
-            of(self._rarity) - (1 + unlike).log_()
-        )
+        match = texture + _RARITY_WEIGHT * (of(self._rarity) - (1 + unlike).log_())
         match = (match - _CHANCE).clamp_(min=-1.5) * known
         front = (5 * facing - 0.5).clamp(0, 1)
         if len(maps) == 1:
@@ -161,4 +159,4 @@ class PlaneMatcher:
         clash = ((1 - like) * visible * known * (0.4 + 0.6 * trust)).mean(1)
         # A flat patch of a round thing spills over its outline in other pictures.
         clash = (clash - _SPILL * of(self.rare)).clamp_(min=0)
-        return torch.stack([gain + _AGREED * agreed - _SEEN_THROUGH * clash, agreed])
+        return torch.stack([gain + _AGREED * agreed - clash, agreed])

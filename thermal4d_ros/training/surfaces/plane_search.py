@@ -10,20 +10,22 @@ from thermal4d_ros.training.surfaces.patches import Patches, Picture
 from thermal4d_ros.training.surfaces.plane_matching import PlaneMatcher
 from thermal4d_ros.training.surfaces.room_axes import commonest_axes
 
-_NEAR, _FAR = 0.3, 8.0  # in ranges
-_DEPTHS, _KEPT = 128, 8
-_JUMP, _BEND = 0.6, 0.15
-_OVERHANG = 0.3
-_ASKEW, _NEARNESS, _FLOOR = 0.1, 0.1, 0.04
-_GRAIN = 0.6
-_BLOCKED = 0.7
-_OUTLYING, _CROWDING = 0.3, 0.7
-_SWEEPS = 6
-_HOPELESS, _BARRED = 5.0, 1000.0
-_OFFSET_TONE, _UNLEVELLED_TONE = 0.015, 0.2
-_LEVELLING_PATCHES = 50  # of each picture
-_LIKE_TONE = 0.1
-_TRUSTED = 0.4
+_NEAR, _FAR = 0.3, 8.0  # in ranges: the depths that are searched
+_DEPTHS, _KEPT = 128, 8  # swept along each ray, and the best of them that later rounds offer
+# Costs, in the units of `PlaneMatcher`'s scores. They decide where the pictures are plain.
+_JUMP, _BEND = 0.6, 0.15  # along a patch's side, since most neighbours lie on one plane
+_OVERHANG = 0.3  # more for a jump whose upper side is the nearer
+_ASKEW, _FLOOR = 0.1, 0.04  # of leaving the room's axes, and the gain for lying on the floor
+_NEARNESS = 0.1  # at one range, and more if nearer: a near chance match would hide the most
+_GRAIN = 0.6  # of a normal along the patch's own lines, which must lie in its plane
+_BLOCKED = 0.7  # of lying behind something like it that another camera has found on its ray
+_OUTLYING, _CROWDING = 0.3, 0.7  # of lying beyond all trusted surfaces, and close to a camera
+_HOPELESS, _BARRED = 5.0, 1000.0  # a prior too high to be worth matching, and one that never wins
+_SWEEPS = 6  # of belief propagation in a round: each carries news one patch further
+_OFFSET_TONE, _UNLEVELLED_TONE = 0.015, 0.2  # by which cameras differ, after and before levelling
+_LEVELLING_PATCHES = 50  # of each picture: only one offset is fitted to them
+_LIKE_TONE = 0.1  # patches of two cameras that differ by less may show one thing
+_TRUSTED = 0.4  # score from cameras that agree on the depth, which earns full trust
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.training.filters import blur, blur_weighted, erode
 from thermal4d_ros.training.surfaces.patches import Picture
 
-_FAINT_TONE = 0.02
+_FAINT_TONE = 0.02  # stronger detail is compressed, so that faint lines are found beside hot ones
 _PLUMB = 0.15  # a line whose plane is this near to upright may be an upright line
-_SPREAD_RAD = 0.025
+_SPREAD_RAD = 0.025  # a line votes for the axes within about this of it
 
 
 def _lines(picture: Picture) -> Tensor:

@@ -13,10 +13,10 @@ from thermal4d_ros.training.surfaces.stereo import Depth
 
 # Side in pixels, and the most that the tones of so large a square may differ.
 _SQUARES = ((4, 0.08), (2, 0.35), (1, float("inf")))
-_SIGMA_PER_SIDE = {4: 0.65, 2: 0.6, 1: 0.45}
-_OPACITY = 0.95
-_THICKNESS = 0.15
-_MOST_STRETCH = 5.0  # of a square on a slanted surface
+_SIGMA_PER_SIDE = {4: 0.65, 2: 0.6, 1: 0.45}  # large ones must leave no gap, small ones no blur
+_OPACITY = 0.95  # a solid must hide what lies behind it before any training
+_THICKNESS = 0.15  # of the width: a disc, which still shows from the side
+_MOST_STRETCH = 5.0  # length over width: a grazing slope must not make a needle
 _FLAT_DEPTH = 0.12  # relative change of inverse depth per pixel that is still one surface
 
 

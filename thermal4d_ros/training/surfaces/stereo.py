@@ -11,6 +11,7 @@ from torch.nn import functional
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.render.kernels import array, fusable, spread
 from thermal4d_ros.training.filters import blur, blur_weighted, dilate, erode, neighbours, resize
+from thermal4d_ros.training.noise import SENSOR_TONE
 from thermal4d_ros.training.observation import floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe
 from thermal4d_ros.training.surfaces.sweep_kernels import (
@@ -20,15 +21,16 @@ from thermal4d_ros.training.surfaces.sweep_kernels import (
     least_and_margin,
 )
 
-_PLANES, _RIVAL_PLANES = 48, 3
-_FAR_OVER_NEAR = 64.0
-_NOISE = 0.008  # tones; 80 mK
-_UNSEEN_COST = 0.5
-_SLOPE_COST, _JUMP_COST = 0.08, 1.2
-_FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3
-_TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42
-_WIDE_RAD, _WIDE_FAR_BASELINES, _WIDE_NEARNESS_COST = 0.35, 4.0, 0.4
-GUESSED_RANGE_M = 4.0
+_PLANES, _RIVAL_PLANES = 48, 3  # swept, and how far from the best one a rival must lie
+_FAR_OVER_NEAR = 64.0  # ratio of depths: the farthest plane has next to no parallax
+# Costs, on the scale of a match: 0 for a perfect one, and 1 for none.
+_UNSEEN_COST = 0.5  # where no partner sees the place, which is neither for it nor against
+_SLOPE_COST, _JUMP_COST = 0.08, 1.2  # between neighbours, of one plane and of any more
+_FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3  # a plain floor matches at any depth
+_TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42  # the least lead over a rival, and the worst match
+_WIDE_NEARNESS_COST = 0.4  # of the nearest plane, where a chance match would hide the most
+_WIDE_RAD, _WIDE_FAR_BASELINES = 0.35, 4.0  # from this parallax, views converge on what is near
+GUESSED_RANGE_M = 4.0  # until any depth is measured: a room's
 
 
 class Depth(NamedTuple):
@@ -86,7 +88,9 @@ class _Matcher:
         # A small shift changes a pixel in proportion to the contrast round it.
         tones = self.features[0].nan_to_num(0.0)
         contrast = (dilate(tones) - erode(tones)).nan_to_num(0.0)
-        self._tolerance = torch.stack([3 * _NOISE + 0.2 * contrast, _NOISE + 0.1 * contrast])
+        self._tolerance = torch.stack(
+            [3 * SENSOR_TONE + 0.2 * contrast, SENSOR_TONE + 0.1 * contrast]
+        )
 
     def costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
         """[D, h, w] from 0 to 1, and how many partners had a pixel to compare."""
@@ -130,7 +134,7 @@ def _smooth(costs: Tensor, tones: Tensor) -> Tensor:
 
     def jump_costs(dim: int) -> Tensor:
         step = (tones - tones.roll(1, dim)).abs().nan_to_num(0.0)
-        return _SLOPE_COST + _JUMP_COST / (1 + step / (8 * _NOISE))
+        return _SLOPE_COST + _JUMP_COST / (1 + step / (8 * SENSOR_TONE))
 
     across = _smooth_along(costs.mT, jump_costs(1).T).mT
     return _smooth_along(costs, jump_costs(0)).add_(across).mul_(0.25)

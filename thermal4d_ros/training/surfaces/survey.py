@@ -16,13 +16,13 @@ from thermal4d_ros.training.surfaces.plane_search import PlaneSearch, inverse_de
 from thermal4d_ros.training.surfaces.room_axes import room_axes
 from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth
 
-_WIDE = 0.25  # least baseline, in ranges
+_WIDE = 0.25  # least baseline, in ranges: from there, views differ too much for a plain sweep
 _SAME_PLACE = 0.003  # of the range: half a pixel
-_ROUNDS, _LATER_ROUNDS = 14, 4
-_STALE_TONE = 0.2
-_LEAST_STALE = 0.002  # share of all pixels
+_ROUNDS, _LATER_ROUNDS = 14, 4  # of the search: later ones start among solved neighbours
+_STALE_TONE = 0.2  # about 2 K: a pixel that differs by more shows something else
+_LEAST_STALE = 0.002  # share of all pixels that is worth cutting every picture again
 _WHOLE_INTERVAL_S = 10.0  # a share of the pixels is matched again after that share of this time
-_SAME_DEPTH, _SAME_TONE = 0.04, 0.04
+_SAME_DEPTH, _SAME_TONE = 0.04, 0.04  # relative, and in tones: within both, two cameras agree
 
 
 def _range_m(keyframes: Sequence[Keyframe]) -> float:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.render.kernels import OPTIONS, Floats
 from thermal4d_ros.render.lookups import within
 
-DETAIL_SHARE = 0.6
+DETAIL_SHARE = 0.6  # of a cost: fine detail survives an offset between cameras, and tones do not
 
 
 @njit(**OPTIONS)

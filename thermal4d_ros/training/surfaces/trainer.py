@@ -16,41 +16,31 @@ from thermal4d_ros.training.filters import blur, dilate, erode
 from thermal4d_ros.training.heat.tracker import HeatTracker
 from thermal4d_ros.training.losses import tone_errors
 from thermal4d_ros.training.motion import Blob
+from thermal4d_ros.training.noise import SIGNIFICANT, SURFACE
 from thermal4d_ros.training.observation import Backdrop, Observation, floor_depth_m
 from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
-from thermal4d_ros.training.surfaces.pruning import (
-    WRONG_DEPTH,
-    WRONG_TONE,
-    blinding,
-    contradicted,
-    outdated,
-)
+from thermal4d_ros.training.surfaces.pruning import WRONG_DEPTH, blinding, contradicted, outdated
 from thermal4d_ros.training.surfaces.seeding import seed_surfaces
 from thermal4d_ros.training.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.training.surfaces.survey import Survey
 from thermal4d_ros.training.surfaces.working_set import has_room, recall, shelve
 
-_CHANGED_TONE = 0.6
+_CHANGED_TONE = 0.6  # at the tones' learning rate, a hundred steps away: seeding is quicker
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
-_WORTH_SWEEPING = 0.03  # share of the picture
-_SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0
-_ALOFT_SHARE = 0.9
-_RECENT_SHARE = 0.5
-_SPLITS_AT_REST = 12
-_REVISE_EVERY, _HARRIS_DRAWS = 2, 16
+_WORTH_SWEEPING = 0.03  # share of the picture: a sweep costs as much for less
+_SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0  # of the range, or the wait: sooner, it finds the same
+_ALOFT_SHARE = 0.9  # of a picture's rays that meet the floor, if it was taken from the air
+_SPLITS_AT_REST = 12  # keyframes from one place, after which it shows no more detail
+_REVISE_EVERY = 2  # draws of a keyframe: revising its readings takes a render of its own
+_HARRIS_DRAWS = 16  # of a keyframe, over which the weight of its corners fades out
 
 
 class SurfaceTrainer:
     """Owns `scene.surfaces`, the keyframes and the optimiser's state."""
 
-    def __init__(
-        self,
-        scene: Scene,
-        config: Config,
-        monocular: MonocularDepth | None,
-    ) -> None:
+    def __init__(self, scene: Scene, config: Config, monocular: MonocularDepth | None) -> None:
         self.keyframes = Keyframes(config.surfaces, config.seed)
         self._scene = scene
         self._config = config
@@ -88,7 +78,7 @@ class SurfaceTrainer:
             or not first.observation.shares_pose(observation)
         ):
             return
-        gone = flickering & (first.observation.tones > observation.tones + WRONG_TONE)
+        gone = flickering & (first.observation.tones > observation.tones + SURFACE.tolerance)
         gone = dilate(gone & first.still, 3) & first.still
         if gone.any():
             first.still = first.still & ~gone
@@ -151,7 +141,9 @@ class SurfaceTrainer:
         backdrop = Backdrop.of(self._scene, keyframe.observation)
         observation = keyframe.observation
         errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
-        differs = (blur(errors.abs() * still) > WRONG_TONE) | self._heat.surprise(observation)
+        differs = (blur(errors.abs() * still) > SURFACE.tolerance) | self._heat.surprise(
+            observation
+        )
         # What has heated or cooled by much would take hundreds of steps to follow.
         changed = dilate(erode(errors.abs() * still > _CHANGED_TONE, 2), 2)
         missing = backdrop.alpha < 0.7
@@ -186,9 +178,7 @@ class SurfaceTrainer:
             errors = tone_errors(backdrop.values, observation.tones, observation.clipped)
             changed = dilate(erode(errors.abs() * usable > _CHANGED_TONE, 2), 2)
             if not (matched or erode(changed | (usable & (backdrop.alpha < 0.7))).any()):
-                keyframe.depth_m = torch.where(
-                    depth.trusted & keyframe.still, depth.depth_m, torch.nan
-                )
+                keyframe.depth_m = depth.depth_m.where(depth.trusted & keyframe.still, torch.nan)
                 continue
             depth = self._hold_to(keyframe, depth)
             again = usable & (changed | erode(depth.trusted & ~backdrop.located))
@@ -198,8 +188,8 @@ class SurfaceTrainer:
         for turn in range(3):
             for keyframe, depth, offered in views:
                 backdrop = Backdrop.of(self._scene, keyframe.observation)
-                tones, drawn = keyframe.observation.tones, tones_of(backdrop.values)
-                differs = (drawn < erode(tones) - WRONG_TONE) | (drawn > dilate(tones) + WRONG_TONE)
+                sigmas = SURFACE.sigmas(tones_of(backdrop.values), keyframe.observation.tones)
+                differs = sigmas.abs() > SIGNIFICANT
                 before = depth.depth_m < backdrop.depth_m * (1 - WRONG_DEPTH / 2)
                 wanted = (backdrop.alpha < 0.7) | (before & (differs | depth.trusted))
                 seeds = self._seeds(keyframe, depth, wanted & offered[turn], old)
@@ -215,13 +205,11 @@ class SurfaceTrainer:
     @torch.no_grad()
     def _seeds(self, keyframe: Keyframe, depth: Depth, wanted: Tensor, old: Surfaces) -> Surfaces:
         """For the wanted pixels [H, W], with the pasts of the surfaces that were there."""
-        seeds, air = seed_surfaces(keyframe, depth, wanted), self._scene.air
-        if air:
+        seeds, time_s = seed_surfaces(keyframe, depth, wanted), keyframe.observation.time_s
+        if air := self._scene.air:
             tones = seeds.params[:, TONE]
-            tones[:] = air.left(
-                tones, seeds.means_m, keyframe.viewpoint, keyframe.observation.time_s
-            )
-        return self._heat.with_pasts(Surfaces.of(seeds), old, keyframe.observation.time_s)
+            tones[:] = air.left(tones, seeds.means_m, keyframe.viewpoint, time_s)
+        return self._heat.with_pasts(Surfaces.of(seeds), old, time_s)
 
     def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
         """Sweep a keyframe against its partners."""
@@ -264,7 +252,7 @@ class SurfaceTrainer:
     def train(self, steps: int) -> None:
         """Take steps on keyframes."""
         for _ in range(steps if self.keyframes.items else 0):
-            self._step(self.keyframes.draw(_RECENT_SHARE))
+            self._step(self.keyframes.draw())
 
     def _step(self, keyframe: Keyframe) -> None:
         if keyframe.draws % _REVISE_EVERY == 0:

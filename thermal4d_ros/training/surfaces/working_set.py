@@ -13,10 +13,10 @@ from thermal4d_ros.scene.surfaces import RATE, Surfaces
 from thermal4d_ros.training.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
-_KEPT_SHARE = 0.85
-_CELL_RANGES = 0.5
-_LEAST_PACK = 16
-_HOLED_GAUSSIANS = 50
+_KEPT_SHARE = 0.85  # of the working set, so that the next keyframe need not shelve again
+_CELL_RANGES = 0.5  # edge of the cubes that are shelved whole, in typical depths
+_LEAST_PACK = 16  # Gaussians: each pack is tested against every view
+_HOLED_GAUSSIANS = 50  # with so many shelved from its view, a keyframe's render has a hole
 
 
 def has_room(scene: Scene, config: Config) -> bool:

@@ -1,0 +1,19 @@
+"""The transpose of rasterizing: from the pixels back onto the Gaussians."""
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render import rasterize_rows
+from thermal4d_ros.render.geometry import Viewpoint
+
+
+@torch.enable_grad()
+def gather(rows: Tensor, viewpoint: Viewpoint, planes: Tensor) -> Tensor:
+    """[C, N] sums of planes [C, H, W], each pixel weighted by a Gaussian's share of it.
+
+    A plane of ones gives the number of pixels that each fills. `rows` are `rasterize_rows`'s.
+    """
+    # A render is linear in the colours, so these sums are its gradient by them.
+    colors = rows.new_zeros(len(rows), len(planes), requires_grad=True)
+    raster = rasterize_rows(rows.detach(), colors, viewpoint.camera_from_world, viewpoint.camera)
+    return torch.autograd.grad(raster.colors, colors, planes.float())[0].T
