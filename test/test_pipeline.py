@@ -216,13 +216,13 @@ def test_a_view_shows_the_newest_set_from_where_the_robot_is(sets, sink, live):
 
 def test_voxels_get_coarser_when_sets_come_too_fast():
     simulation, counts = replace(SIMULATION, width=240, height=180), []
-    sets = [simulation.frames(t_s) for t_s in simulation.times_s[:6]]
-    for interval_s in (1e-6, 1e3):
+    sets = [simulation.frames(t_s) for t_s in simulation.times_s]
+    for interval_s, waiting in ((1e-6, 3), (1e3, 0)):
         stage = measuring.Measuring(config(), Epoch(), True)
-        results = [stage.measure(frames, None, interval_s) for frames in sets]
+        results = [stage.measure(frames, None, interval_s, waiting) for frames in sets]
         counts.append(len(results[-1].flames.gas.means_m))
         assert results[-1].frames_measured == 2
-    assert counts[0] <= 2000 < counts[1]
+    assert counts[0] <= 1000 < 2000 < counts[1]
 
 
 def test_lean_settings_apply_live_on_a_cpu_and_leave_given_ones_alone():

@@ -1,5 +1,6 @@
 """A recording run through a pipeline: what `reconstruct` and `evaluate` share."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -90,6 +91,7 @@ class Job:
             pipeline: OfflinePipeline | RealtimePipeline = (
                 RealtimePipeline if self._realtime else OfflinePipeline
             )(self.config, sink, history_dir=history_dir, has_floor=source.has_floor)
+            gc.freeze()  # A full collection would walk all of torch's objects, and stall every stage.
             progress.update(task, description="Training", total=source.expected_sets)
             start_s, duration_ns, previous_ns = time.perf_counter(), 0, None
             complete = True

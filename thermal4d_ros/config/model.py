@@ -11,12 +11,14 @@ class TrainingConfig(Section):
     """The online optimiser."""
 
     steps_per_frame: NonNegativeInt = 16
-    """Optimiser steps for each set of frames of a recording. 0 only seeds."""
+    """Optimiser steps for each set of frames of a recording. 0 only seeds. Unless you set it,
+    cameras faster than 20 Hz get a quarter of it between keyframes."""
     live_steps_per_frame: NonNegativeInt = 4
     """Optimiser steps for each set of frames that is trained live or with `--realtime`."""
     lean: bool | None = None
-    """Live, trade detail for rate: smaller pictures, fewer Gaussians and keyframes, no refinement
-    of poses. Settings that you give still hold. Unset: on a CPU or a Jetson."""
+    """Live, trade the mapper's detail for rate: smaller pictures, fewer Gaussians and keyframes,
+    no refinement of poses. Settings that you give still hold. Unset: on a CPU or a Jetson. False
+    also keeps the flames at full detail, even if sets are then skipped."""
     max_pixels: PositiveInt | None = None
     """Larger pictures are shrunk by a whole factor for the model. The detector gets them whole."""
 
@@ -132,4 +134,4 @@ class FlamesConfig(Section):
     mask_weight: NonNegativeFloat = 0.001
     """Weight in the loss of flame drawn where the picture shows no motion."""
     max_gaussians: int = Field(default=16_000, ge=100)
-    """Most Gaussians born from one set of frames."""
+    """Most Gaussians born from one set of frames. Live, it is as many as there is time for."""

@@ -31,7 +31,7 @@ class FlameVelocity:
 
 @dataclass(frozen=True, eq=False)
 class Warming(Emitter):
-    """A piece of a surface that is heating. Its power is only that of the part that is no heat source yet."""
+    """A piece of a surface that is heating. Its power is that of what is no heat source yet."""
 
     rate_k_s: float = 0.0
     time_to_limit_s: float = float("inf")

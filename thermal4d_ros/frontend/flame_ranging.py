@@ -37,7 +37,7 @@ _MARGIN_PX = 3  # by which a flame may have moved off its last place
 
 
 class FlameRanger:
-    """Takes the surest evidence at hand: the other cameras, the flame's last place, the detector."""
+    """Takes the surest evidence at hand: the other cameras, its last place, the detector."""
 
     def __init__(self) -> None:
         self._places: list[tuple[float, Vector]] = []

@@ -14,7 +14,7 @@ from thermal4d_ros.frontend.fire_memory import FireMemory
 from thermal4d_ros.frontend.flame_ranging import FlameRanger
 from thermal4d_ros.frontend.flames import Flame, find_flames
 from thermal4d_ros.frontend.flow import FlowEstimator, dis_flow
-from thermal4d_ros.frontend.images import Background, Correction, Image, shrunk
+from thermal4d_ros.frontend.images import Background, Correction, Image
 from thermal4d_ros.frontend.power import measure_fire
 from thermal4d_ros.frontend.results import CameraMasks, Feedback, FlameMasks, FrontendResult
 from thermal4d_ros.frontend.segmentation import Segmentation, Segmenter
@@ -111,10 +111,9 @@ class Frontend:
         self._backgrounds |= feedback.backgrounds
 
     def _segment(self, frame: Frame) -> Segmentation:
-        name, frame = frame.camera.name, shrunk(frame, self.max_pixels, self._config.wavelength_um)
-        image = Image.of(frame, self.basis, self._corrections.get(name))
-        most_pixels = self.segmented_pixels or image.values.size
-        return self._segmenter.segment(image, self._backgrounds.get(name), most_pixels)
+        name = frame.camera.name
+        image = Image.of(frame, self.basis, self._corrections.get(name)).at_most(self.max_pixels)
+        return self._segmenter.segment(image, self._backgrounds.get(name), self.segmented_pixels)
 
     def _advance(self, splits: Sequence[Segmentation]) -> tuple[float, float]:
         """When a set's flames are born, and how long after the last ones."""

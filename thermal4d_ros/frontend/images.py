@@ -14,7 +14,6 @@ from thermal4d_ros.core.scale import Basis
 from thermal4d_ros.core.sources import View, view_of
 from thermal4d_ros.frontend.warping import resample_background, warp_between
 from thermal4d_ros.sensing.frame import Camera, Frame
-from thermal4d_ros.sensing.lens import shrink
 
 _SAME_POSE = 2e-4  # metres and radians: a twentieth of a pixel
 _HOLE_PX = 7  # the window from which a pixel without data is filled
@@ -24,12 +23,6 @@ def asinh(values: Floats) -> Floats:
     """Several times as fast as NumPy's, which most processors do not vectorise."""
     sizes = np.minimum(np.abs(values), np.float32(1e18))
     return np.copysign(np.log(sizes + np.sqrt(sizes * sizes + 1)), values)
-
-
-def shrunk(frame: Frame, most_pixels: int | None, wavelength_um: float) -> Frame:
-    """By a whole factor, which blurs every pixel alike."""
-    factor = math.ceil(math.sqrt(frame.image.size / (most_pixels or frame.image.size)))
-    return shrink(frame, frame.camera.width // factor, wavelength_um)
 
 
 class Correction(NamedTuple):
@@ -79,9 +72,9 @@ class Image:
         time_s = (int(frame.stamp_ns) - basis.origin_ns) / 1e9
         return cls(frame.camera, view, time_s, values, valid, np.ascontiguousarray(clipped, bool))
 
-    def at_most(self, pixels: int) -> "Image":
+    def at_most(self, pixels: int | None) -> "Image":
         """Shrunk by a whole factor."""
-        if (factor := math.ceil(math.sqrt(self.values.size / pixels))) == 1:
+        if (factor := math.ceil(math.sqrt(self.values.size / (pixels or self.values.size)))) == 1:
             return self
         height, width = (max(1, side // factor) for side in self.values.shape)
         # OpenCV is fast only for whole ratios, so the last few rows and columns are left out.

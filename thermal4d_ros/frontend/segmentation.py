@@ -72,7 +72,7 @@ def _enlarged(plane: NDArray, image: Image) -> NDArray:
     return cv2.copyMakeBorder(large, *missing, cv2.BORDER_REPLICATE).view(plane.dtype)
 
 
-def _bounds(image: Image, slack_px: float) -> tuple[Floats, Floats]:
+def _bounds(image: Image, slack_px: float | Floats) -> tuple[Floats, Floats]:
     """[H, W] the least and the greatest tone within a fraction of a pixel."""
     tones, values = image.tones, image.values
     # At a hot edge the compressed scale reaches lower, and the linear one higher.
@@ -87,7 +87,9 @@ class Segmenter:
         self._flame_value = flame_value
         self._pasts: dict[str, _Past] = {}
 
-    def segment(self, whole: Image, drawn: Background | None, most_pixels: int) -> Segmentation:
+    def segment(
+        self, whole: Image, drawn: Background | None, most_pixels: int | None
+    ) -> Segmentation:
         """Find what moves in a camera's next image, which is searched at `most_pixels`."""
         image = whole.at_most(most_pixels)
         background = (
@@ -165,7 +167,14 @@ def _flicker_s(image: Image, background: Background, past: _Past, fiery: Mask) -
     else:
         carried_s, changed = np.empty_like(tones), np.zeros_like(fiery)
         warp, depth_m = warp_between(image.view, last.view), background.measured_depth_m
-        before = *_bounds(last, 0.5), past.flicker_s, last.valid
+        # Half a pixel. For what is fiery it is one of the camera's own, or a far flame, which
+        # moves little more, would pass for a surface.
+        own_px = np.float32(0.5 * last.camera.width / past.whole.camera.width)
+        before = (
+            *_bounds(last, np.where(dilate(fiery, 2), own_px, np.float32(0.5))),
+            past.flicker_s,
+            last.valid,
+        )
         find_changes(warp, tones, depth_m, *before, fiery, _CHANGE_TONE, carried_s, changed)
     changed &= image.valid
     changed &= parts_with(*components(dilate(changed)), changed, 0.0, _LEAST_CHANGED_PX)

@@ -50,7 +50,7 @@ class Projector:
         self._sigma = float(drawn_px2 / step_px**2 - 1 / 6) ** 0.5
 
     def optical_depth(self, source_value: float) -> Floats:
-        """[h, w] of gas that glows at `source_value`, along each ray. Unlike radiance, it adds up."""
+        """[h, w] of gas that glows at `source_value`, along each ray. It adds up."""
         flame, step_px = self.flame, self._step_px
         contrast = np.maximum(
             source_value - flame.read(flame.segmentation.behind), 0.1 * source_value

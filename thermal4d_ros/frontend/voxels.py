@@ -155,7 +155,7 @@ def occlusion_m(split: Segmentation) -> Floats:
 
 
 def _frame_of(flame: Flame) -> tuple[NDArray[np.float64], float]:
-    """[3, 3] axes whose last is the first camera's ray, and how much coarser voxels may be along it.
+    """[3, 3] axes whose last is the first camera's ray, and how much longer voxels are along it.
 
     Cameras at an angle to one another resolve depth that many times less well than width.
     """

@@ -208,7 +208,9 @@ class LivePipeline:
                 if stage is None or stage.epoch is not job.epoch:
                     stage = Measuring(self._config, job.epoch, self._has_floor)
                     outputs = self._flame_outputs()
-                result = stage.measure(job.frames, job.detected, job.interval_s)
+                result = stage.measure(
+                    job.frames, job.detected, job.interval_s, len(self._unmeasured)
+                )
             if result:
                 self._health.count("frames_measured", result.frames_measured)
                 self._mapper.offer(job.epoch, result, job.viewpoints)

@@ -77,7 +77,7 @@ class _Loop:
         mapper, feedback = self._mapper, None
         with mapper.rollback.net():
             observations = mapper.localize(result.frames, result.flames.basis)
-            mapper.update(result, observations, self._config.training.live_steps_per_frame)
+            mapper.update(result, observations, self._config.training.live_steps_per_frame, True)
             feedback = mapper.feedback(observations)
         self._describe()
         self._pipeline.trained(feedback)

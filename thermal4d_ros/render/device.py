@@ -52,7 +52,7 @@ def _unused_gpu() -> str | None:
 
 
 def budget_threads(threads: int | None) -> None:
-    """Limit our kernels, torch and OpenCV. It changes the whole process, so it is for executables."""
+    """Limit our kernels, torch and OpenCV. Only an executable may: it changes the process."""
     threads = kernels.use_threads(threads)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)

@@ -1,5 +1,6 @@
 """The `reconstruct` node: cameras in; heat sources, fields and views out."""
 
+import gc
 import resource
 from collections.abc import Callable
 from pathlib import Path
@@ -51,6 +52,8 @@ class ReconstructNode(Thermal4dNode):
         typestore()  # now, and not while the first frames wait
         self._sink = sink = MessageSink(self.config, self._outputs.send, self._outputs.wanted)
         self._pipeline = LivePipeline(self.config, sink, head_start_s=_HEAD_START_S)
+        # A full collection would walk all of Numba's objects, and stop the detector meanwhile.
+        self._pipeline.ready.add_done_callback(lambda _: gc.freeze())
         self._checkpoints = Checkpoints(
             self.config, self._pipeline, self.get_fully_qualified_name(), options.run_id
         )

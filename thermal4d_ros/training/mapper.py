@@ -10,7 +10,6 @@ import torch
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.gas import FlameSet
 from thermal4d_ros.core.scale import Basis
-from thermal4d_ros.frontend.images import shrunk
 from thermal4d_ros.frontend.masks import dilate
 from thermal4d_ros.frontend.results import Feedback, FrontendResult
 from thermal4d_ros.render.device import choose_device, seeded
@@ -28,12 +27,17 @@ from thermal4d_ros.training.losses import Comparison
 from thermal4d_ros.training.motion import Blob, Motion, flame_pixels
 from thermal4d_ros.training.movers.targets import FIRE_MARGIN, Target, covered
 from thermal4d_ros.training.movers.trainer import MoverTrainer
-from thermal4d_ros.training.observation import Backdrop, Observation
+from thermal4d_ros.training.observation import Backdrop, Observation, shrunk
 from thermal4d_ros.training.refinement import Refinement
 from thermal4d_ros.training.rollback import Rollback, check_finite
 from thermal4d_ros.training.sights import note_sights
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
+
+
+_FLAME_SHARE = 1 / 3  # of a set's steps: as many again train its flames, in a recording
+_FEWEST_STEPS = 12  # from which they do: Adam's first few only shake a well-seeded flame
+_FAST_S, _FAST_SHARE = 0.05, 0.25  # sets closer than so many seconds get that share of the steps
 
 
 class Mapper:
@@ -70,13 +74,14 @@ class Mapper:
         self,
         result: FrontendResult,
         observations: list[Observation],
-        steps: int,
-        flame_steps: int = 0,
+        steps: int | None,
+        live: bool = False,
     ) -> None:
         """The whole algorithm, for one set that `localize` has given the `observations` of."""
         scene, surfaces, flames = self.scene, self._surfaces, result.flames
         scene.floor_z_m, generation = flames.floor_z_m, self.generation(flames)
         is_keyframe = surfaces.keyframes.due(observations)
+        steps = self._default_steps(flames, is_keyframe) if steps is None else steps
 
         if is_keyframe or len(generation.movers) or _has_bodies(result):
             motions = self._motions(result, observations)
@@ -100,6 +105,7 @@ class Mapper:
                 self._calibrator.compare(observations, [motion.backdrop for motion in motions])
                 note_sights(scene, motions, generation)
 
+        flame_steps = 0 if live or steps < _FEWEST_STEPS else round(_FLAME_SHARE * steps)
         scale, settings = scene.basis.scale, self._config.flames
         generation = train_flames(
             generation, observations, result.masks, flame_steps, scale, settings
@@ -121,7 +127,7 @@ class Mapper:
         return Generation.of(flames, self._tracked.movers_at(flames.birth_s))
 
     def feedback(self, observations: Sequence[Observation]) -> Feedback:
-        """For the front end: some cameras' corrections, and the backgrounds drawn since last asked."""
+        """For the front end: some cameras' corrections, and the newly drawn backgrounds."""
         corrections = {o.name: self._calibrator.correction(o) for o in observations}
         return Feedback(corrections, self._backgrounds.take_new())
 
@@ -138,6 +144,13 @@ class Mapper:
         finally:
             refinement.finish(scene.history.folder)
             self._start_stages()
+
+    def _default_steps(self, flames: FlameSet, is_keyframe: bool) -> int:
+        """Between keyframes, a fast camera's sets show little that is new."""
+        training, interval_s = self._config.training, flames.birth_s - self.scene.newest.birth_s
+        if is_keyframe or interval_s > _FAST_S or "steps_per_frame" in training.model_fields_set:
+            return training.steps_per_frame
+        return round(_FAST_SHARE * training.steps_per_frame)
 
     def _adopt(self, basis: Basis) -> None:
         if self.scene.stamp_ns is None:

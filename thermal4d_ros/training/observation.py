@@ -1,5 +1,6 @@
 """A frame on the training device, in the scene's units."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,14 @@ from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.scale import tones_of
 from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
 from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.lens import shrink
 from thermal4d_ros.training.filters import blur_weighted
+
+
+def shrunk(frame: Frame, most_pixels: int | None, wavelength_um: float) -> Frame:
+    """By a whole factor, which blurs every pixel alike."""
+    factor = math.ceil(math.sqrt(frame.image.size / (most_pixels or frame.image.size)))
+    return shrink(frame, frame.camera.width // factor, wavelength_um)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,6 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.mapper import Mapper
 
-_FLAME_SHARE = 1 / 3  # of the steps: as many again train the flames
-
 
 class Reconstructor:
     """Trains a scene as frames arrive. One thread at a time may use it.
@@ -83,13 +81,7 @@ class Reconstructor:
             observations = mapper.localize(frames, frontend.basis)
             frontend.take(mapper.feedback(observations))
             result = frontend.process(frames, detected)
-            steps = config.training.steps_per_frame if steps is None else steps
-            mapper.update(
-                result,
-                observations,
-                steps,
-                round(_FLAME_SHARE * steps),
-            )
+            mapper.update(result, observations, steps)
             self._frontend = frontend
         return result if self._frontend else None
 

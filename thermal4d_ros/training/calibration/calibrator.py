@@ -162,7 +162,7 @@ class Calibrator:
         tracks.add(observation.name, observation.time_s, composed(last, change))
 
     def compare(self, observations: list[Observation], backdrops: list[Backdrop]) -> None:
-        """With kelvin, move the offsets a little towards what differs between corrected pictures."""
+        """With kelvin, move the offsets a little towards what corrected pictures differ by."""
         if not (self._config.shading and self._scene.radiometric):
             return
         time_s, scale = observations[0].time_s, self._scene.basis.scale
