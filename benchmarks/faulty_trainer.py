@@ -5,16 +5,13 @@ The file is removed when the fault strikes. That of a full disk stays until soak
 
 import errno
 import os
-import runpy
 import signal
-import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 
+from thermal4d_ros.pipeline import mapper_link, mapper_process
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
 
 FOLDER = Path(sys.argv.pop(1))
@@ -33,6 +30,7 @@ def fsync(descriptor: int) -> None:
     if (FOLDER / "full_disk").exists():
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if strikes("kill_in_save"):
+        os.kill(os.getppid(), signal.SIGKILL)  # the node, of which this is the mapper
         os.kill(os.getpid(), signal.SIGKILL)
     real_fsync(descriptor)
 
@@ -46,18 +44,11 @@ def train(self: SurfaceTrainer, *arguments: int) -> None:
         self._scene.surfaces.params[::2] = torch.nan  # what a step on such a loss leaves
 
 
-def popen(command: list[str], **options: Any) -> Any:
-    """The node may train in a process of its own, which must have the faults too."""
-    return subprocess.Popen([sys.executable, __file__, str(FOLDER), *command[1:]], **options)
-
-
 os.fsync, SurfaceTrainer.train = fsync, train
-if sys.argv[1] == "-m":
-    module, sys.argv[1:] = sys.argv[2], sys.argv[3:]
-    runpy.run_module(module, run_name="__main__")
+if sys.argv[1] == "mapper":
+    mapper_process.main()
 else:
-    from thermal4d_ros.pipeline import trainer_process
     from thermal4d_ros.ros.reconstruct import main
 
-    trainer_process.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
+    mapper_link.COMMAND = [sys.executable, __file__, str(FOLDER), "mapper"]
     main()

@@ -7,6 +7,7 @@ import argparse
 import sys
 import time
 from contextlib import closing
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -57,8 +58,8 @@ def skipped_share(device: str, width: int, height: int) -> float:
     config = simulation.config(device=device)
     with closing(LivePipeline(config, MessageSink(config, lambda *_: None))) as live:
         live.submit(sets[0])
-        for _ in range(2):  # The first call may be answered before the set is taken.
-            live.call(lambda scene: None).result()
+        live.drain()
+        live.call(attrgetter("stamp_ns")).result()
         start_s = time.monotonic()
         for t_s, frames in zip(simulation.times_s[1:], sets[1:], strict=True):
             time.sleep(max(0, start_s + t_s - time.monotonic()))

@@ -11,8 +11,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from live_rig import Exposure, System, film, lethal, system
 from machine import hardware
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import PointCloud2
 
+from thermal4d_ros.messages.types import nanoseconds
 from thermal4d_ros.ros.simulate import Shuttle
+from thermal4d_ros.ros.wire import STREAM
 from thermal4d_ros.sim import Fire
 
 Row = tuple[str, str, str]
@@ -50,10 +55,40 @@ def rates(running: System) -> list[Row]:
     before = running.heard.counts.copy()
     running.listen(RATES_S)
     hz = {topic: (running.heard.counts[topic] - before[topic]) / RATES_S for topic in TOPICS}
-    fields_hz = min(hz["temperature_field"], hz["flame_velocity"], hz["hot_regions"])
     return [
-        ("Fields", f"{fields_hz:.1f} Hz", "5 Hz"),
+        *(
+            (f"`{topic}`", f"{hz[topic]:.1f} Hz", "5 Hz")
+            for topic in ("hot_regions", "temperature_field")
+        ),
         ("A 320x240 view", f"{hz['views/chase/temperature']:.1f} Hz", "10 Hz"),
+    ]
+
+
+def camera_rate(running: System) -> list[Row]:
+    """`flame_velocity` once it is asked for at the cameras' rate, and its age on arrival."""
+
+    def set_rate(hz: float) -> None:
+        client = running.heard.create_client(SetParameters, "/thermal4d/reconstruct/set_parameters")
+        running.require("the parameter service", client.service_is_ready)
+        rate = Parameter("outputs.fields_rate_hz", value=hz).to_parameter_msg()
+        running.require(
+            "a new rate", client.call_async(SetParameters.Request(parameters=[rate])).done
+        )
+
+    def note(cloud: PointCloud2) -> None:
+        ages_ms.append((time.time_ns() - nanoseconds(cloud.header.stamp)) / 1e6)
+
+    ages_ms: list[float] = []
+    set_rate(30.0)
+    subscription = running.heard.create_subscription(PointCloud2, "flame_velocity", note, STREAM)
+    running.listen(2.0)
+    ages_ms.clear()
+    running.listen(RATES_S)
+    running.heard.destroy_subscription(subscription)
+    set_rate(5.0)
+    return [
+        ("`flame_velocity`, asked for at 30 Hz", f"{len(ages_ms) / RATES_S:.1f} Hz", "25 Hz"),
+        ("Its age, 95th percentile", f"{np.percentile(ages_ms, 95):.0f} ms", "100 ms"),
     ]
 
 
@@ -87,8 +122,8 @@ def patrol(folder: Path, ignitions: int) -> list[Row]:
     )
     with system(folder, Shuttle(**rig), burning, TOPICS) as running:
         first_s = np.median([launch(running) for _ in range(LAUNCHES)])
-        rows = [(f"Launch to first map, median of {LAUNCHES}", f"{first_s:.1f} s", "5 s")]
-        rows += rates(running)
+        rows = [(f"Launch to first map, median of {LAUNCHES}", f"{first_s:.1f} s", "3 s")]
+        rows += rates(running) + camera_rate(running)
         latencies_ms = [1000 * ignite(running, cold, burning) for _ in range(ignitions)]
     median, high, worst = np.percentile(latencies_ms, [50, 95, 100])
     latency = f"{high:.0f} ms (median {median:.0f}, worst {worst:.0f})"

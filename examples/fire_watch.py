@@ -9,7 +9,6 @@ With the nodes running:
     ./run python examples/fire_watch.py
 """
 
-import contextlib
 import math
 import time
 
@@ -18,7 +17,6 @@ import rclpy
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import OccupancyGrid
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import PointCloud2
@@ -110,5 +108,8 @@ def gas_towards(fire, place):
 
 if __name__ == "__main__":
     rclpy.init()
-    with contextlib.suppress(KeyboardInterrupt, ExternalShutdownException):
+    try:
         rclpy.spin(FireWatch())
+    except BaseException:
+        if rclpy.ok():  # Ctrl-C ends the context first, which then surfaces as any of three errors.
+            raise

@@ -20,6 +20,7 @@ from thermal4d_ros.pipeline import lean
 from thermal4d_ros.render import device, gsplat_build, host
 from thermal4d_ros.sim import write_bag
 from thermal4d_ros.training import warm_up
+from thermal4d_ros.training.mapper import Mapper
 
 GB = 10**9
 
@@ -108,7 +109,7 @@ def test_available_memory_keeps_within_every_cgroup(tmp_path, files, spare_gb):
 def test_auto_falls_back_with_one_warning_and_one_try_but_cuda_fails(gpu, caplog):
     gpu.compile = fail_to_compile
     assert [device.choose_device("auto").type for _ in range(2)] == ["cpu", "cpu"]
-    assert lean.for_live(Config()).device == "cpu"
+    assert not lean.for_live(Config()).calibration.poses  # as on any CPU
     with pytest.raises(InputError, match=r"nvcc: killed.*thermal4d doctor"):
         device.choose_device("cuda")
     assert len(gpu.builds) == 1
@@ -154,7 +155,7 @@ def test_a_set_is_undone_when_a_jetson_runs_out_of_memory(monkeypatch, caplog):
     def fail(*_):
         raise RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "CUDACachingAllocator.cpp"')
 
-    monkeypatch.setattr(Reconstructor, "_learn", fail)
+    monkeypatch.setattr(Mapper, "update", fail)
     reconstructor = Reconstructor(SIMULATION.config())
     reconstructor.add_frames(SIMULATION.frames(0))
     assert reconstructor.scene.stamp_ns is None

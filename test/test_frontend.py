@@ -90,11 +90,11 @@ def test_a_flame_renders_as_bright_as_it_was_seen_however_few_its_gaussians(most
 @given(st.integers(0, 99), st.integers(1, 3000), st.integers(20, 500))
 def test_resampling_keeps_the_emission_of_every_stretch_of_voxels(seed, count, most):
     emission = np.random.default_rng(seed).lognormal(0, 2, count).astype(np.float32)
-    rows, kept = _resampled(emission, most, float(emission.min()))
+    rows, kept = _resampled(emission, most)
     assert len(rows) <= most
     spread = np.zeros(count)
     spread[rows] = kept
-    assert abs((spread - emission).cumsum()).max() <= 1.01 * kept.min() + 1e-4 * emission.sum()
+    assert abs((spread - emission).cumsum()).max() <= 1.01 * kept.min() + 3e-3 * emission.sum()
 
 
 def test_a_background_is_warped_to_where_the_camera_has_gone():

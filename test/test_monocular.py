@@ -8,7 +8,7 @@ import transformers
 from thermal4d_ros import InputError, Reconstructor
 from thermal4d_ros.sim.rigs import Ring
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training import reconstructor as reconstructor_module
+from thermal4d_ros.training import mapper
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.training.surfaces.stereo import Depth
 
@@ -32,7 +32,7 @@ def test_a_good_prediction_improves_a_wide_rig(monkeypatch):
     truths_m = [SIMULATION.truth.depth_m(f.camera, f.world_from_camera) for f in frames]
     predictions = iter(truths_m)
     monkeypatch.setattr(
-        reconstructor_module,
+        mapper,
         "MonocularDepth",
         lambda *_: lambda tones: tones.new_tensor(3 / next(predictions) + 1),
     )

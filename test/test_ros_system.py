@@ -9,8 +9,10 @@ import resource
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -266,14 +268,31 @@ def test_scene_names_stay_inside_the_scene_folder(system):
     assert "checkpoint" in system.call("save", Save, name="thermal4d.reconstruct@latest").message
 
 
+def mapper_pid(system):
+    parent = system.processes["reconstruct"].pid
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # a process that has ended meanwhile
+            if f"PPid:\t{parent}\n" in status.read_text():
+                return int(status.parent.name)
+    raise AssertionError("the node has no mapper")
+
+
 def checkpoint_ns(system):
     return json.loads((system.folder / CHECKPOINT / "manifest.json").read_text())["stamp_ns"]
 
 
 @pytest.mark.usefixtures("live")
+def test_only_the_mapper_loads_torch(system):
+    pids = system.processes["reconstruct"].pid, mapper_pid(system)
+    node_maps, mapper_maps = (Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+    assert "libtorch" in mapper_maps
+    assert "libtorch" not in node_maps
+
+
+@pytest.mark.usefixtures("live")
 def test_a_disk_that_takes_no_more_is_reported_and_survived(system):
     system.until(lambda: system.figure("checkpoint", "saves"))
-    pid = system.processes["reconstruct"].pid
+    pid = mapper_pid(system)
     unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (200_000, unlimited[1]))
     assert "File too large" in system.call("save", Save, name="big").message

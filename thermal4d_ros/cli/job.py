@@ -91,7 +91,7 @@ class Job:
             pipeline: OfflinePipeline | RealtimePipeline = (
                 RealtimePipeline if self._realtime else OfflinePipeline
             )(self.config, sink, history_dir=history_dir, has_floor=source.has_floor)
-            gc.freeze()  # A full collection would walk all of torch's objects, and stall every stage.
+            gc.freeze()  # A full collection would walk torch's objects, and stall every stage.
             progress.update(task, description="Training", total=source.expected_sets)
             start_s, duration_ns, previous_ns = time.perf_counter(), 0, None
             complete = True

@@ -3,8 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
-from numba.types import UniTuple
+from numba import njit, typeof
 from numpy.typing import NDArray
 
 from thermal4d_ros.core.kernels import COUNT, OPTIONS, reads
@@ -33,9 +32,9 @@ def _end(kind: int, own: Any, other: Any) -> Any:
 
 
 @njit(
-    [(reads(kind, 1), UniTuple(COUNT, 3), COUNT, COUNT) for kind in ("float32", "uint8")], **OPTIONS
+    [(reads(kind, 1), typeof((1, 1, 1)), COUNT, COUNT) for kind in ("float32", "uint8")], **OPTIONS
 )
-def sweep(flat: NDArray[Any], sizes: tuple[int, int, int], kind: int, passes: int) -> NDArray[Any]:
+def sweep(flat: NDArray[Any], sizes: tuple[int, ...], kind: int, passes: int) -> NDArray[Any]:
     """Combine each entry with its neighbours, along each of the last dimensions in turn."""
     volume = sizes[0] * sizes[1] * sizes[2]
     result, spare = flat.copy(), np.empty(volume, flat.dtype)

@@ -87,7 +87,7 @@ def read_at(plane: NDArray, pixels: NDArray[np.float64]) -> NDArray:
     return np.asarray(plane[row * within, column * within] * within)
 
 
-def _candidates(split: Segmentation, gas_value: float) -> tuple[Indices, NDArray[np.float64]]:
+def _candidates(split: Segmentation, gas_value: float) -> tuple[Indices, NDArray]:
     """[H, W] labels of what moves, and by label its strength; 0 if it is no flame."""
     image, moving = split.image, split.moving
     labels, count = components(dilate(moving, max(1, image.camera.width // 80)))

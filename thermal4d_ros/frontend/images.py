@@ -66,7 +66,7 @@ class Image:
             view[:3, 3] += correction.pose[:3]
             view[:3, :3] = cv2.Rodrigues(correction.pose[3:])[0] @ view[:3, :3]
             if correction.offsets is not None:
-                values -= cv2.resize(correction.offsets, values.shape[::-1])
+                values -= np.asarray(cv2.resize(correction.offsets, values.shape[::-1]), np.float32)
                 values /= correction.gain
         clipped = np.zeros_like(valid) if frame.clipped is None else frame.clipped
         time_s = (int(frame.stamp_ns) - basis.origin_ns) / 1e9

@@ -35,7 +35,7 @@ def fuse_flows(points_m: Floats, views: Sequence[tuple[Flow, Mask]]) -> tuple[Fl
     sums = np.zeros((len(points_m), 11), np.float32)
     for flow, clear in views:
         _add_camera(projection(flow.view), flow.view, flow.planes, points_m, clear, sums)
-    return _solve(sums)  # type: ignore[no-any-return]
+    return _solve(sums)
 
 
 @kernel(MATRIX, MATRIX, reads("float32", 3), PLANE, reads("boolean", 1), writes("float32", 2))

@@ -19,6 +19,7 @@ from thermal4d_ros.frontend.voxels import Hull, VoxelGrid, carve, occlusion_m, t
 
 _VOXELS_PER_GAUSSIAN = 8  # of a box; most of them turn out empty
 _LEAST_ALPHA = 1.5 * MIN_ALPHA  # the rasterizer would cut a fainter splat down to a dot
+_NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
 _MEMORY_S = 0.25  # about a puff: an older volume says nothing about this one
 _FLOW_SIDE_PX, _FINE_GAUSSIANS = 200, 16_000  # with fewer Gaussians, the flow is coarser too
 _SAME_SIDE_COSINE = 0.98  # cameras within 11° of one another see the same flow
@@ -133,28 +134,30 @@ def _splats(
     grid, edge_m = hull.grid, float(hull.grid.edges_m[0])
     sigma_m = SIGMA_PER_EDGE * edge_m
     alpha_m = float(grid.edges_m.prod()) / (2 * np.pi * (sigma_m**2 + BLUR_PX2 * pixel_m**2))
-    alpha = extinction * alpha_m
-    rows, alpha = _resampled(alpha, most, min(MIN_ALPHA / 2, float(alpha.mean())))
+    rows, alpha = _resampled(extinction * alpha_m, most)
     # Each lies anywhere along its voxel, or from the side they would form sheets.
     x, y, _ = np.unravel_index(hull.rows[rows], grid.shape)
     along_m = ((_LATTICE[0] * x + _LATTICE[1] * y) % 1 - 0.5) * (grid.edges_m[2] - edge_m)
     means_m = hull.points_m[rows] + np.outer(along_m, grid.rotation[:, 2]).astype(np.float32)
     # A splat's optical depth is -ln(1 - alpha), which over its bell is about alpha + alpha² / 4.
-    return rows, means_m, sigma_m, alpha / (1 + alpha / 4)
+    return rows, means_m, sigma_m, np.asarray(alpha / (1 + alpha / 4))
 
 
-def _resampled(emission: Floats, most: int, least: float) -> tuple[NDArray[np.intp], Floats]:
-    """At most so many rows of an emission [N], and what each then stands for: `least` or more.
+def _resampled(emission: Floats, most: int) -> tuple[NDArray[np.intp], Floats]:
+    """At most so many rows of an emission [N], and what each then stands for.
 
-    Faint voxels are gathered in order, which is along the first camera's rays, so that no wisp
-    is lost.
+    If there are too many, the faint ones are gathered in order, which is along the first camera's
+    rays, so that no wisp is lost.
     """
     ranked = np.sort(emission)
-    sums = ranked.cumsum(dtype=float)
-    # With the k faintest gathered, each of the rows left for them holds this much.
-    left = most - len(ranked) + np.arange(1, len(ranked) + 1)
+    ranked = ranked[np.searchsorted(ranked.cumsum(), _NEGLIGIBLE_SHARE * ranked.sum()) :]
+    rows = np.flatnonzero(emission >= ranked[0])
+    if len(rows) <= most:
+        return rows, emission[rows]
+    # With the k faintest gathered, so many rows are left for them.
+    sums, left = ranked.cumsum(dtype=float), most - len(ranked) + np.arange(1, len(ranked) + 1)
     fits = np.flatnonzero((left > 0) & (sums <= left * np.append(ranked[1:], np.inf)))[0]
-    least = np.float32(max(least, sums[fits] / left[fits]))
-    counts = np.floor(np.minimum(emission / least, 1).cumsum(dtype=float) + 0.5)
-    rows = np.flatnonzero(np.diff(counts, prepend=0))[:most]
+    least = np.float32(sums[fits] / left[fits])
+    counts = np.floor(np.minimum(emission[rows] / least, 1).cumsum(dtype=float) + 0.5)
+    rows = rows[np.diff(counts, prepend=0) > 0][:most]
     return rows, np.maximum(emission[rows], least)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,12 @@ _HIDDEN_DEPTH = 1.15  # times a surface's depth, from where a voxel is surely be
 def blurred(volumes: Floats, passes: int) -> Floats:
     """[..., X, Y, Z] after box blurs of width 3."""
     sizes = volumes.shape[-3:]
-    return sweep(volumes.ravel(), sizes, MEAN, passes).reshape(volumes.shape)  # type: ignore[arg-type]
+    return sweep(volumes.ravel(), sizes, MEAN, passes).reshape(volumes.shape)
+
+
+class _Axes(NamedTuple):
+    rotation: NDArray[np.float64]  # [3, 3] whose last column is the first camera's ray
+    most_stretch: float  # how much longer voxels may be along that
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +53,15 @@ class VoxelGrid:
 
     @classmethod
     def round(
-        cls,
-        points_m: NDArray,
-        rotation: NDArray[np.float64],
-        least_m: Vector,
-        margin_m: Vector,
-        most: int,
+        cls, points_m: NDArray, axes: _Axes, least_m: float, margin_m: Vector | float, most: int
     ) -> "VoxelGrid":
-        """The finest grid of about `most` voxels that holds points [N, 3], with edges [3] that
-        are a multiple of `least_m`."""
-        along_m = rotation.T @ points_m.T
+        """The finest grid of about `most` voxels, no finer than `least_m`, round points [N, 3]."""
+        rotation, along_m = axes.rotation, axes.rotation.T @ points_m.T
         corner_m = along_m.min(1) - margin_m
         size_m = along_m.max(1) + margin_m - corner_m
-        edges_m = least_m * max(((size_m / least_m).prod() / most) ** (1 / 3), 1.0)
+        too_many = max(float((size_m / least_m).prod()) / most, 1.0)
+        stretch = min(too_many, axes.most_stretch)  # Depth is what is best spared.
+        edges_m = least_m * (too_many / stretch) ** (1 / 3) * np.array([1, 1, stretch])
         x, y, z = np.maximum(np.ceil(size_m / edges_m), 2).astype(int).tolist()
         return cls(rotation, corner_m, edges_m, (x, y, z))
 
@@ -154,18 +156,16 @@ def occlusion_m(split: Segmentation) -> Floats:
     return np.asarray(depth_m)
 
 
-def _frame_of(flame: Flame) -> tuple[NDArray[np.float64], float]:
-    """[3, 3] axes whose last is the first camera's ray, and how much longer voxels are along it.
-
-    Cameras at an angle to one another resolve depth that many times less well than width.
-    """
+def _axes_of(flame: Flame) -> _Axes:
+    """Cameras at an angle resolve depth less well than width, by the sine of that angle."""
     views = np.array([view.segmentation.image.view for view in flame.views])
     rays = flame.centre_m - views[:, :3, 3]
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     down = views[0, :3, 1] - rays[0] * (rays[0] @ views[0, :3, 1])
     down /= np.linalg.norm(down)
     sine = max(1 - np.square(rays @ rays[0]).min(), 1e-12) ** 0.5
-    return np.column_stack([np.cross(down, rays[0]), down, rays[0]]), min(1 / sine, _MOST_STRETCH)
+    rotation = np.column_stack([np.cross(down, rays[0]), down, rays[0]])
+    return _Axes(rotation, min(1 / sine, _MOST_STRETCH))
 
 
 def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[Hull, Floats] | None:
@@ -193,16 +193,15 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
             _carve(warp @ grid.from_index, allowed, hidden_m, own is first, *ends_m, alive)
         return Hull(grid, np.flatnonzero(alive))
 
-    rotation, stretch = _frame_of(flame)
-    least_m = _LEAST_EDGE_PX * pixel_m * np.array([1, 1, stretch])
+    axes, least_m = _axes_of(flame), _LEAST_EDGE_PX * pixel_m
     corners_m, few = (
         np.concatenate([first.at(m) for m in ends_m]),
         min(_COARSE_VOXELS, most_voxels // 4),
     )
-    hull = carved(VoxelGrid.round(corners_m, rotation, least_m, least_m, few))
+    hull = carved(VoxelGrid.round(corners_m, axes, least_m, least_m, few))
     if len(hull.rows):
         margin_m = hull.grid.edges_m
-        hull = carved(VoxelGrid.round(hull.points_m, rotation, least_m, margin_m, most_voxels))
+        hull = carved(VoxelGrid.round(hull.points_m, axes, least_m, margin_m, most_voxels))
     if not len(hull.rows):
         return None
     off = (

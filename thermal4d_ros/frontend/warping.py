@@ -123,8 +123,8 @@ def find_changes(
     """
     for row in range(tones.shape[0]):
         for column in range(tones.shape[1]):
-            tone, own_m = tones[row, column], np.float64(depth_m[row, column])
-            own_m = own_m if own_m > 0 else GUESSED_RANGE_M
+            tone, known_m = tones[row, column], depth_m[row, column]
+            own_m = known_m if known_m > 0 else GUESSED_RANGE_M
             u, v, _ = warped(warp, column * own_m, row * own_m, own_m)
             at = nearest(last_low, u, v)
             flicker_s[row, column] = last_flicker_s[at]

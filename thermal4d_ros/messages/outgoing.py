@@ -15,6 +15,7 @@ from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
 from thermal4d_ros.messages.markers import marker_array
 from thermal4d_ros.messages.types import Message, build, header, point, pose, time, vector
 from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
+from thermal4d_ros.pipeline.timing import Pace
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.stats import RigStatus
 
@@ -26,6 +27,7 @@ _GRID_TOPICS = ("hazard_map", "observed_map", "flux_map")
 LATCHED_TOPICS = (*_GRID_TOPICS, "known_sources")
 """Transient local, as Nav2 requires of a mask."""
 _ENCODINGS = {"float32": "32FC1", "uint16": "mono16", "uint8": "rgb8"}
+_MOST_MARKERS_HZ = 10.0  # they are for the eye, and take longer to build than the flames do
 _FLOAT32 = 7  # sensor_msgs/PointField
 
 
@@ -47,6 +49,7 @@ class MessageSink:
         """Any thread may replace it, to change the colour scale."""
         self._world = config.world_frame
         self._send = send
+        self._markers_pace = Pace(_MOST_MARKERS_HZ)
 
     def heat_sources(self, sources: HeatSources) -> None:
         self._send("heat_sources", sources.stamp_ns, heat_sources.to_message(sources, self._world))
@@ -64,8 +67,9 @@ class MessageSink:
             "flame_velocity": lambda: cloud(
                 head, flow.points_m, flow_columns | {"confidence": flow.confidence}
             ),
-            "markers": lambda: marker_array(fields, self.config),
         }
+        if self._markers_pace.due(fields.stamp_ns):
+            builders["markers"] = lambda: marker_array(fields, self.config)
         # Without kelvin, an empty list of hot regions would be a false "all clear".
         if fields.radiometric:
             builders["hot_region_ages"] = lambda: build(

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 MAX_UNSCREENED_SETS = 32  # a second's worth: the detector is to see every set
-MAX_UNMEASURED_SETS = 4  # enough to ride out a stall, and few enough for flames to stay fresh
+MAX_UNMEASURED_SETS = 3  # enough to ride out a stall, and few enough for flames to stay fresh
 
 
 class _Job(NamedTuple):

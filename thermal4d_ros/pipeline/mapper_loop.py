@@ -108,7 +108,7 @@ class _Loop:
     def _answer(self, call: Call) -> object:
         if not isinstance(call, Replace):
             return call(self._mapper.scene)
-        scene = call.folder and load_scene(call.folder, self._config.device)
+        scene = load_scene(call.folder, self._config.device) if call.folder else None
         if scene and scene.world_frame != (wanted := self._config.world_frame):
             raise InputError(
                 f"the scene is in the frame {scene.world_frame}, but world_frame is {wanted}"

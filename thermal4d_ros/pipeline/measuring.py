@@ -15,11 +15,12 @@ from thermal4d_ros.sensing.frame import Frame
 _MOST_PIXELS = 100_000  # of an image: 640 x 512 is halved
 _SEGMENTED_PIXELS = 21_000  # 160 x 128, which takes a millisecond or two
 _IDLE = 0.7  # share of the time between sets, under which there is time for more detail
+_KEEPING_UP = 0.9  # the share that leaves enough for publishing
 _SMOOTHING = 0.1  # share of the newest set in that, so that a stall does little
 _FEWEST_GAUSSIANS = 1000  # below that, the images cost more than the voxels, and are shrunk too
 _ENOUGH_GAUSSIANS = 3000  # to start with, and from which shrunk images are made whole again
 _FINER = 1.05  # times the Gaussians, with each set that leaves time
-_BEHIND_SETS = 3  # waiting, from which the next would be skipped
+_BEHIND_SETS = 2  # waiting, from which flames come out 100 ms old
 
 
 class Measuring:
@@ -62,7 +63,7 @@ class Measuring:
         self._load += _SMOOTHING * (min(load, 2) - self._load)
         step = _FINER if self._load < _IDLE else 1.0
         if waiting >= _BEHIND_SETS:
-            step = 1 / max(self._load, 1.0)
+            step = _KEEPING_UP / max(self._load, _KEEPING_UP)
         wanted = self._gaussians * step
         most = max(self._config.flames.max_gaussians, _ENOUGH_GAUSSIANS)
         self._gaussians = min(max(wanted, _FEWEST_GAUSSIANS), most)

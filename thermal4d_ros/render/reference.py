@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from thermal4d_ros.render import Raster, conventions
+from thermal4d_ros.core import splatting
+from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.sensing.frame import Camera
 
@@ -20,7 +21,7 @@ def rasterize_reference(
     """As `rasterize`, in any float type. It holds every splat's alpha at every pixel."""
     rotation = camera_from_world[:3, :3]
     centres = means_m @ rotation.T + camera_from_world[:3, 3]
-    drawn = (centres[:, 2] >= conventions.NEAR_M) & (opacities >= conventions.MIN_ALPHA)
+    drawn = (centres[:, 2] >= splatting.NEAR_M) & (opacities >= splatting.MIN_ALPHA)
     order = torch.argsort(centres[:, 2], stable=True)
     order = order[drawn[order]]
     z = centres[order, 2:]
@@ -29,22 +30,22 @@ def rasterize_reference(
     focal = z.new_tensor([camera.fx, camera.fy])
     principal = z.new_tensor([camera.cx, camera.cy]) + 0.5
     size = z.new_tensor([camera.width, camera.height])
-    margin = conventions.JACOBIAN_MARGIN * size / 2
+    margin = splatting.JACOBIAN_MARGIN * size / 2
     bounded = slopes.clamp(-(principal + margin) / focal, (size - principal + margin) / focal)
     identity = torch.eye(2).to(z)
     jacobian = torch.cat([identity.expand(len(z), 2, 2), -bounded[..., None]], -1)
     axes = (focal / z)[..., None] * jacobian @ rotation @ rotation_from_quat(quats[order])
     axes = axes * scales_m[order, None]
-    conics = torch.linalg.inv(axes @ axes.mT + conventions.BLUR_PX2 * identity)
+    conics = torch.linalg.inv(axes @ axes.mT + splatting.BLUR_PX2 * identity)
 
     grid = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
     offsets = (
         torch.stack(grid, -1).flatten(0, 1).to(z) + 0.5 - (slopes * focal + principal)[:, None]
     )
     alphas = opacities[order, None] * torch.exp(-0.5 * (offsets @ conics * offsets).sum(-1))
-    alphas = alphas.clamp(max=conventions.MAX_ALPHA) * (alphas >= conventions.MIN_ALPHA)
+    alphas = alphas.clamp(max=splatting.MAX_ALPHA) * (alphas >= splatting.MIN_ALPHA)
     after = torch.cumprod(1 - alphas, 0)
-    weights = alphas * after / (1 - alphas) * (after > conventions.MIN_TRANSMITTANCE)
+    weights = alphas * after / (1 - alphas) * (after > splatting.MIN_TRANSMITTANCE)
 
     values = torch.cat([colors[order], z, torch.ones_like(z)], 1)
     planes = (values.T @ weights).reshape(-1, camera.height, camera.width)

@@ -88,7 +88,7 @@ class Services:
         )
         render = partial(requests.render, camera=camera, world_from_camera=pose, asked_ns=asked_ns)
         stamp_ns, pixels, depth_m, radiometric = self._pipeline.call(render).result()
-        images = {
+        images: dict[str, Any] = {
             "color": colorize(pixels, self._node.config.outputs, radiometric),
             "depth": depth_m,
         }

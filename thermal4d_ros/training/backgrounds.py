@@ -38,5 +38,7 @@ class Backgrounds:
                 torch.stack([drawn.values, drawn.depth_m, drawn.located]).detach().cpu().numpy()
             )
             view = view_of(viewpoint.camera, viewpoint.host_pose.astype(float))
-            backgrounds[name] = Background(viewpoint.camera, view, *planes[:2], planes[2] > 0)
+            backgrounds[name] = Background(
+                viewpoint.camera, view, planes[0], planes[1], planes[2] > 0
+            )
         return backgrounds

@@ -1,6 +1,6 @@
 """The mapper: surfaces and movers from keyframes, and the scene that holds them and the flames."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.shelf import Shelf
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.backgrounds import Backgrounds
 from thermal4d_ros.training.calibration.calibrator import Calibrator
@@ -28,12 +27,10 @@ from thermal4d_ros.training.motion import Blob, Motion, flame_pixels
 from thermal4d_ros.training.movers.targets import FIRE_MARGIN, Target, covered
 from thermal4d_ros.training.movers.trainer import MoverTrainer
 from thermal4d_ros.training.observation import Backdrop, Observation, shrunk
-from thermal4d_ros.training.refinement import Refinement
 from thermal4d_ros.training.rollback import Rollback, check_finite
 from thermal4d_ros.training.sights import note_sights
 from thermal4d_ros.training.surfaces.monocular import MonocularDepth
 from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
-
 
 _FLAME_SHARE = 1 / 3  # of a set's steps: as many again train its flames, in a recording
 _FEWEST_STEPS = 12  # from which they do: Adam's first few only shake a well-seeded flame
@@ -56,16 +53,16 @@ class Mapper:
         if config.surfaces.diffusion and scene.diffusion is None:
             with seeded(config.seed):
                 scene.diffusion = Diffusion().to(scene.device)
-        self._comparison = Comparison(config.losses, scene.device)
+        self.comparison = Comparison(config.losses, scene.device)
         scene.history.folder = history_dir
-        self.rollback = Rollback(scene, self._start_stages)
+        self.rollback = Rollback(scene, self.restart)
         """Put `localize` and `update` in its `net`."""
-        self._start_stages()
+        self.restart()
 
     def localize(self, frames: Sequence[Frame], basis: Basis) -> list[Observation]:
         """Move frames to the device, and correct their poses, gains and offsets."""
         self._adopt(basis)
-        raws = self._observe(frames)
+        raws = self.observe(frames)
         self._surfaces.recall(raws)
         self._surfaces.doubt(self._calibrator.align(raws, self._surfaces.keyframes.items))
         return self._calibrator.correct(raws, self._backgrounds.draw)
@@ -131,20 +128,6 @@ class Mapper:
         corrections = {o.name: self._calibrator.correction(o) for o in observations}
         return Feedback(corrections, self._backgrounds.take_new())
 
-    def refine(
-        self, frame_sets: Iterable[Sequence[Frame]], steps: int, on_step: Callable[[], object]
-    ) -> None:
-        """Train surfaces and movers offline, until `scene.refined_steps` is `steps`."""
-        sets, scene = [self._observe(frames) for frames in frame_sets if frames], self.scene
-        scene.surfaces, scene.shelf = scene.every_surface(), Shelf()
-        refinement = Refinement(scene, sets, self._config, self._comparison)
-        try:
-            for _ in refinement.steps(steps):
-                on_step()
-        finally:
-            refinement.finish(scene.history.folder)
-            self._start_stages()
-
     def _default_steps(self, flames: FlameSet, is_keyframe: bool) -> int:
         """Between keyframes, a fast camera's sets show little that is new."""
         training, interval_s = self._config.training, flames.birth_s - self.scene.newest.birth_s
@@ -155,9 +138,10 @@ class Mapper:
     def _adopt(self, basis: Basis) -> None:
         if self.scene.stamp_ns is None:
             self.scene.basis = basis
-            self._start_stages()
+            self.restart()
 
-    def _observe(self, frames: Sequence[Frame]) -> list[Observation]:
+    def observe(self, frames: Sequence[Frame]) -> list[Observation]:
+        """Frames on the device, as the cameras gave them."""
         most, wavelength_um = self._config.training.max_pixels, self._config.wavelength_um
         return [Observation.of(shrunk(frame, most, wavelength_um), self.scene) for frame in frames]
 
@@ -171,7 +155,8 @@ class Mapper:
         self.scene.history.append(generation)
         self.scene.stamp_ns, self.scene.refined_steps = flames.stamp_ns, 0
 
-    def _start_stages(self) -> None:
+    def restart(self) -> None:
+        """Drop the keyframes and all else that was held of the scene as it was."""
         scene, config = self.scene, self._config
         self.rollback.mark()
         flame_value = scene.basis.scale.value(config.flames.threshold_k)
@@ -180,8 +165,8 @@ class Mapper:
         )
         self._backgrounds = Backgrounds(scene)
         self._surfaces = SurfaceTrainer(scene, config, self._monocular)
-        self._movers = MoverTrainer(scene, config, self._surfaces, self._comparison)
-        self._tracked = scene.newest  # the last whose movers were measured
+        self._movers = MoverTrainer(scene, config, self._surfaces, self.comparison)
+        self._tracked: Generation = scene.newest  # the last whose movers were measured
         self._previous: dict[str, Observation] = {}
 
 

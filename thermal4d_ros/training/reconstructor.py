@@ -11,8 +11,10 @@ from thermal4d_ros.frontend.frontend import Frontend, usable
 from thermal4d_ros.frontend.results import FrontendResult
 from thermal4d_ros.render.kernels import use_threads
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.shelf import Shelf
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.training.mapper import Mapper
+from thermal4d_ros.training.refinement import Refinement
 
 
 class Reconstructor:
@@ -97,7 +99,16 @@ class Reconstructor:
         whole, and the same call resumes, on a saved copy too.
         """
         use_threads(self._config.threads)
-        self._mapper.refine(map(self._usable, frame_sets), steps, on_step)
+        mapper, scene = self._mapper, self.scene
+        sets = [mapper.observe(frames) for frames in map(self._usable, frame_sets) if frames]
+        scene.surfaces, scene.shelf = scene.every_surface(), Shelf()
+        refinement = Refinement(scene, sets, self._config, mapper.comparison)
+        try:
+            for _ in refinement.steps(steps):
+                on_step()
+        finally:
+            refinement.finish(scene.history.folder)
+            mapper.restart()
 
     def _usable(self, frames: Sequence[Frame]) -> list[Frame]:
         return usable(frames, None if self.scene.stamp_ns is None else self.scene.basis)
