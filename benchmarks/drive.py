@@ -14,8 +14,8 @@ from machine import hardware
 
 from thermal4d_ros.hazard.costs import LETHAL
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.pipeline.lean import for_live
-from thermal4d_ros.pipeline.offline import OfflinePipeline
+from thermal4d_ros.runtime.cpu_profile import for_live
+from thermal4d_ros.runtime.offline import OfflinePipeline
 from thermal4d_ros.sim import Fire, Robot, Simulation, room
 
 ROOM_M = 10.2  # with its wall
@@ -74,7 +74,7 @@ def main() -> None:
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         print(
             f"| {index + 1} | {1000 * spent_s / sets:.0f} | {spent_s / yardsticks_s:.1f} "
-            f"| {scene.gaussian_counts['surfaces']} | {len(scene.shelf)} | {peak_mb} |"
+            f"| {scene.gaussian_counts['surfaces']} | {len(scene.inactive)} | {peak_mb} |"
         )
     # The published map is a window round the robot, so ask for one of the whole drive.
     pipeline.recording._map.match((-5.0, -5.0), 0.1, round(10 * ROOM_M * (args.rooms + 1)), 150)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from thermal4d_ros.pipeline import mapper_link, mapper_process
-from thermal4d_ros.training.surfaces.trainer import SurfaceTrainer
+from thermal4d_ros.mapping.surfaces.trainer import SurfaceTrainer
+from thermal4d_ros.runtime import mapper_link, mapper_process
 
 FOLDER = Path(sys.argv.pop(1))
 real_fsync, real_train = os.fsync, SurfaceTrainer.train

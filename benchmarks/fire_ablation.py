@@ -31,7 +31,7 @@ def random_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def half_frame_offset(sets: list[list[Frame]]) -> list[list[Frame]]:
-    """The last camera exposes half a frame after its stamp, as the mean of two pictures."""
+    """The last camera exposes half a frame after its stamp, as the mean of two images."""
     following = [*sets[1:], sets[-1]]
     return [
         [*now[:-1], replace(now[-1], image=(now[-1].image + later[-1].image) / 2)]

@@ -16,15 +16,15 @@ from speed import CAMERA, milliseconds, rasterizing, scene_of, splats, stepping
 
 from thermal4d_ros import InputError, Reconstructor
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.render import rasterize
 from thermal4d_ros.render.device import choose_device
-from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.runtime.live import LivePipeline
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.sim import Ring, Robot, Simulation
 
 
 def raster_error(device: str) -> float:
-    """The worst relative difference from the CPU of the picture and of any gradient."""
+    """The worst relative difference from the CPU of the image and of any gradient."""
     results = []
     for place in ("cpu", device):
         leaves = [tensor.requires_grad_() for tensor in splats(20_000, CAMERA, place)]
@@ -72,7 +72,7 @@ def skipped_share(device: str, width: int, height: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--scale", type=float, default=1.0, help="of the pictures' sides")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the images' sides")
     args = parser.parse_args()
     try:
         on_gpu = choose_device(args.device).type == "cuda"  # which builds gsplat
@@ -89,7 +89,7 @@ def main() -> None:
     camera = CAMERA.resized(round(640 * args.scale), round(512 * args.scale))
     count = round(300_000 * args.scale**2)
     scene = scene_of(count, camera, device)
-    scene.history.append(Generation.empty(scene.device))
+    scene.history.append(DynamicFrame.empty(scene.device))
     view_ms = milliseconds(lambda: scene.render(camera, np.eye(4)), 50, wait)
     print(f"| Views of {count:,} Gaussians a second | {1000 / view_ms:.0f} | 500 |")
     step_ms = milliseconds(stepping(count, camera, device), 50, wait)

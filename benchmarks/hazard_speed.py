@@ -93,8 +93,8 @@ def main() -> None:
     print("| Step | Mean CPU time, ms | Longest |\n|---|---|---|")
     camera = frames[0].camera
     for step, times_ms in {
-        f"Detector, {len(frames)} pictures of {camera.width}x{camera.height}": screens_ms,
-        f"Detector, {len(frames)} pictures of 640x512": large_ms,
+        f"Detector, {len(frames)} images of {camera.width}x{camera.height}": screens_ms,
+        f"Detector, {len(frames)} images of 640x512": large_ms,
         "Update of the map": updates_ms,
         "Both grids": grids_ms,
     }.items():

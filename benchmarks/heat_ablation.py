@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("source", type=Path, metavar="SCENE|FOOTAGE")
     parser.add_argument("--window", nargs=2, metavar=("LOW", "HIGH"))
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
-    parser.add_argument("--width", type=int, metavar="PIXELS", help="shrink the pictures")
+    parser.add_argument("--width", type=int, metavar="PIXELS", help="shrink the images")
     args = parser.parse_args()
     size = {"sensing.max_width_px": args.width} if args.width else {}
     columns = {}

@@ -2,7 +2,7 @@
 
     python benchmarks/intake.py [BAG ...]
 
-Bags hold mono16 at 0.04 K a count. The ratio is to one cubic `cv2.remap` of the same picture.
+Bags hold mono16 at 0.04 K a count. The ratio is to one cubic `cv2.remap` of the same image.
 """
 
 import argparse
@@ -34,16 +34,16 @@ def cpu_ms(work: Callable[[], object], count: int) -> float:
 
 def remap_ms(width: int, height: int) -> float:
     xy = np.dstack(np.mgrid[:height, :width][::-1]).astype(np.float32) + 0.3
-    picture = np.ones((height, width), np.float32)
-    return cpu_ms(lambda: cv2.remap(picture, xy, None, cv2.INTER_CUBIC), 1)
+    image = np.ones((height, width), np.float32)
+    return cpu_ms(lambda: cv2.remap(image, xy, None, cv2.INTER_CUBIC), 1)
 
 
 def message_ms(width: int, height: int, k1: float, max_width_px: int | None) -> float:
-    """For pictures with noise and a flame that fills 2% of them."""
+    """For images with noise and a flame that fills 2% of them."""
     y, x = np.mgrid[:height, :width] / width
     kelvin = 295 + 600 * np.exp(-((x - 0.5) ** 2 + (y - 0.4) ** 2) / 0.002)
     noise = np.random.default_rng(0).normal(0, 0.05, (4, height, width))
-    pictures = np.rint((kelvin + noise) / 0.04).astype("<u2").view(np.uint8).reshape(4, -1)
+    counts = np.rint((kelvin + noise) / 0.04).astype("<u2").view(np.uint8).reshape(4, -1)
     k = np.array([1.2 * width, 0, width / 2, 0, 1.2 * width, height / 2, 0, 0, 1])
     size = {"width": width, "height": height}
     info = build("sensor_msgs/msg/CameraInfo", k=k, d=np.array([k1, k1 * k1, 0, 0]), **size)
@@ -59,7 +59,7 @@ def message_ms(width: int, height: int, k1: float, max_width_px: int | None) -> 
         intake.transforms.add("map", "optical", 0, np.eye(4)[[2, 0, 1, 3]], static=True)
         intake.add_camera_info("a", info)
         for index, image in enumerate(images):
-            image.data = pictures[index % 4]
+            image.data = counts[index % 4]
             intake.add_image("a", image)
         assert intake.stats.sets == IMAGES
 

@@ -5,7 +5,7 @@
 FOLDER holds, at any depth, the CSV files of Liquid_Pool_Fires/NIST_Pool_Fires/Experimental_Data
 from MaCFP/macfp-db (MIT licence; the authors are in the file names). Each fire is one emitter
 with its measured radiant power, as wide as its pool and as tall as Heskestad's mean flame height.
-No parameter is fitted. The data has no pictures, so the step from radiance to power is not tested.
+No parameter is fitted. The data has no images, so the step from radiance to power is not tested.
 """
 
 import argparse

@@ -23,7 +23,7 @@ from thermal4d_ros import Config, Frame, InputError, open_source
 from thermal4d_ros.cli.listing import list_source
 from thermal4d_ros.config import CameraConfig
 from thermal4d_ros.formats.bag import open_bag
-from thermal4d_ros.formats.folder_source import read_picture
+from thermal4d_ros.formats.folder_source import read_image
 from thermal4d_ros.messages.incoming import Intake, decode_image
 from thermal4d_ros.messages.types import build, header
 from thermal4d_ros.sensing.calibration_file import read_calibration
@@ -76,12 +76,12 @@ BAGS = [
 ]
 
 
-def frames_of(pictures: list[np.ndarray], **settings: object) -> list[Frame]:
-    """Pictures sent as messages through the intake of the live node."""
+def frames_of(images: list[np.ndarray], **settings: object) -> list[Frame]:
+    """Images sent as messages through the intake of the live node."""
     lens = {} if "calibration_file" in settings else {"fov_deg": 50}
     intake, frames = Intake(Config(), {"a": CameraConfig(**settings, **lens)}), []
     intake.transforms.add("map", "optical", 0, np.eye(4), static=True)
-    for index, pixels in enumerate(pictures):
+    for index, pixels in enumerate(images):
         encoding = {"uint16": "mono16", "float32": "32FC1", "uint8": "bgr8"}[pixels.dtype.name]
         size = {"height": pixels.shape[0], "width": pixels.shape[1], "encoding": encoding}
         stamped, data = header((index + 1) * 10**8, "optical"), pixels.view(np.uint8).ravel()
@@ -90,9 +90,9 @@ def frames_of(pictures: list[np.ndarray], **settings: object) -> list[Frame]:
     return frames
 
 
-def refusal(pictures: list[np.ndarray], **settings: object) -> str:
+def refusal(images: list[np.ndarray], **settings: object) -> str:
     try:
-        frames_of(pictures, **settings)
+        frames_of(images, **settings)
     except InputError:
         return "refused"
     return "accepted"
@@ -100,14 +100,14 @@ def refusal(pictures: list[np.ndarray], **settings: object) -> str:
 
 def check_images(real: Path) -> Iterator[Check]:
     def load(pattern: str) -> list[np.ndarray]:
-        return [read_picture(file) for file in sorted(real.glob(pattern))]
+        return [read_image(file) for file in sorted(real.glob(pattern))]
 
     for pattern, settings, zero, expected in IMAGES:
         images = np.array([frame.image for frame in frames_of(load(pattern), **settings)]) - zero
         ends = round(float(np.nanmin(images))), round(float(np.nanmax(images)))
         yield f"{pattern} {settings or 'as counts'}", (*images.shape[:0:-1], *ends), expected
-    pictures = load("flame3_noncommercial/Wil*.TIFF")
-    for pixels, frame in zip(pictures, frames_of(pictures, **CELSIUS), strict=True):
+    stack = load("flame3_noncommercial/Wil*.TIFF")
+    for pixels, frame in zip(stack, frames_of(stack, **CELSIUS), strict=True):
         found = np.flatnonzero(frame.clipped).tolist()
         yield "Wilamette clips at 500 °C", found == np.flatnonzero(pixels == 500).tolist(), True
     for pattern, settings in (

@@ -9,6 +9,9 @@ from machine import hardware
 
 from thermal4d_ros import Camera, Config, Scene
 from thermal4d_ros.core.scale import Basis, ValueScale
+from thermal4d_ros.mapping.observation import Observation
+from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
+from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
 from thermal4d_ros.process import tune_process
 from thermal4d_ros.render import Raster, rasterize
 from thermal4d_ros.render.device import budget_threads
@@ -18,16 +21,13 @@ from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.gaussians import pack
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
-from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.surfaces.keyframes import Keyframe
-from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
 CAMERA = Camera("benchmark", 320, 256, 300.0, 300.0, 159.5, 127.5)
 Work = Callable[[], object]
 
 
 def splats(count: int, camera: Camera, device: str) -> list[torch.Tensor]:
-    """The arguments of `rasterize`, for splats of 0.8 to 2.5 pixels spread over the picture."""
+    """The arguments of `rasterize`, for splats of 0.8 to 2.5 pixels spread over the image."""
     torch.manual_seed(0)
     depth_m = 2 + 4 * torch.rand(count, 1)
     slopes = (torch.rand(count, 2) - 0.5) * torch.tensor([camera.width, camera.height]) / camera.fx

@@ -10,7 +10,7 @@ import numpy as np
 from quality import print_table
 
 from thermal4d_ros import Reconstructor, Scene
-from thermal4d_ros.fields.bodies import bodies
+from thermal4d_ros.outputs.bodies import bodies
 from thermal4d_ros.sim import Ring, Robot, Simulation, Walker
 from thermal4d_ros.sim.room import AMBIENT_K
 

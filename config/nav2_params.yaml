@@ -44,7 +44,7 @@ local_costmap:
           expected_update_rate: 1.5  # longer than the collision monitor's, which must act first
 
 # Clearing a costmap resets its watchdog, but not this. It stops the robot when the heartbeat's
-# stamp, that of the newest picture, is too old. Add the source to those that you have.
+# stamp, that of the newest image, is too old. Add the source to those that you have.
 collision_monitor:
   ros__parameters:
     observation_sources: [scan, fire_watchdog]

@@ -1,9 +1,9 @@
-"""Pictures, emitters and sights with known answers, for the tests of the safety path."""
+"""Images, emitters and sights with known answers, for the tests of the safety path."""
 
 import numpy as np
 
 from thermal4d_ros import Camera, Config, Frame
-from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
+from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders
 from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
 
@@ -38,7 +38,7 @@ def ball_power_w(radius_m=0.3, emissivity=0.3, kelvin=1000.0):
     return 4 * np.pi * radius_m**2 * emissivity * SIGMA * (kelvin**4 - AMBIENT_K**4)
 
 
-def picture(balls, eye=(0, 0, 0.6), yaw_deg=0.0, t_s=0.0, name="left", ceiling_k=None, depth=False):
+def image(balls, eye=(0, 0, 0.6), yaw_deg=0.0, t_s=0.0, name="left", ceiling_k=None, depth=False):
     """Grey balls before an ambient background. In the depth image they are solid."""
     camera, world_from_camera = Camera(name, 160, 120, 120.0, 120.0, 79.5, 59.5), pose(eye, yaw_deg)
     fine = camera.resized(320, 240)
@@ -68,8 +68,8 @@ def picture(balls, eye=(0, 0, 0.6), yaw_deg=0.0, t_s=0.0, name="left", ceiling_k
 def stereo(balls, eye=(0, 0, 0.6), yaw_deg=0.0, **options):
     half = 0.15 * pose(eye, yaw_deg)[:3, 0]
     return [
-        picture(balls, eye - half, yaw_deg, name="left", **options),
-        picture(balls, eye + half, yaw_deg, name="right", **options),
+        image(balls, eye - half, yaw_deg, name="left", **options),
+        image(balls, eye + half, yaw_deg, name="right", **options),
     ]
 
 
@@ -83,10 +83,10 @@ def somewhere(near_m=1.0, far_m=10.0, eye=(0, 0, 0.5), **fields):
     return flame(seen_from_m=np.array(eye, float), range_interval_m=(near_m, far_m), **fields)
 
 
-def sight(eye=(0, 0, 0.5), yaw_deg=0.0, depth_m=12.0, cold=True):
+def depth_view(eye=(0, 0, 0.5), yaw_deg=0.0, depth_m=12.0, cold=True):
     camera = Camera("left", 32, 24, 24.0, 24.0, 15.5, 11.5)
     shape = (24, 32)
-    return Sight(
+    return DepthView(
         camera, pose(eye, yaw_deg), np.full(shape, depth_m, np.float32), np.full(shape, cold)
     )
 

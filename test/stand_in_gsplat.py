@@ -11,7 +11,7 @@ import torch
 from stand_in import OnDevice, count, refuse
 
 from thermal4d_ros.render.blending import CLEAR, COLOR_SUM
-from thermal4d_ros.render.cpu import Drawing
+from thermal4d_ros.render.cpu import Splatting
 from thermal4d_ros.sensing.frame import Camera
 
 
@@ -79,7 +79,7 @@ class Kernels:
         _, conics, (colors,), _ = _launch(1, means2d, conics, colors, opacities)
         projection = conics.untyped_storage().projection
         camera = projection.camera
-        drawing = Drawing(projection.shapes, False, colors.numpy(), projection.pose, camera)
+        drawing = Splatting(projection.shapes, False, colors.numpy(), projection.pose, camera)
         projection.drawings[colors.data_ptr()] = drawing
         projection.radii[0, drawing.boxes[:, 0] >= 0] = 1
         planes = torch.from_numpy(drawing.planes[:, : camera.height, : camera.width])

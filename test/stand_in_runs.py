@@ -15,7 +15,7 @@ import torch
 from typer.testing import CliRunner
 
 from thermal4d_ros.cli.main import app
-from thermal4d_ros.pipeline import mapper_link, mapper_process
+from thermal4d_ros.runtime import mapper_link, mapper_process
 from thermal4d_ros.sim import Robot, Simulation, Walker, write_bag
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.2, width=64, height=48)
@@ -62,7 +62,7 @@ def live(device):
     """The products of the nodes' pipeline, which is given each set once it has shown the last."""
     from test_pipeline import Collector
 
-    from thermal4d_ros.pipeline.live import LivePipeline
+    from thermal4d_ros.runtime.live import LivePipeline
 
     view = {"chase": {"width": 32, "height": 24}}
     rates = {"fields_rate_hz": 100, "views_rate_hz": 100}
@@ -79,9 +79,9 @@ def live(device):
             if pipeline.first_failure:
                 raise pipeline.first_failure
             sink.wait_for("fields", number)
-        picture = pipeline.call(methodcaller("render", CAMERA, POSE)).result(_PATIENCE_S)
+        image = pipeline.call(methodcaller("render", CAMERA, POSE)).result(_PATIENCE_S)
     stand_in.faults += faults
-    return {"device": used, "stats": pipeline.stats, "products": dict(sink.got), "view": picture}
+    return {"device": used, "stats": pipeline.stats, "products": dict(sink.got), "view": image}
 
 
 def walker(device):

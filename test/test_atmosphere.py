@@ -8,7 +8,7 @@ import torch
 import walls
 
 from thermal4d_ros import Camera, Config, Frame, Reconstructor, load_scene
-from thermal4d_ros.fields.warming import warming
+from thermal4d_ros.outputs.warming import warming
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.air import Attenuation

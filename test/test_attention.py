@@ -1,4 +1,4 @@
-"""The pictures of TherHiLo's attention."""
+"""The images of TherHiLo's attention."""
 
 from dataclasses import replace
 
@@ -36,11 +36,11 @@ def test_high_heads_hold_more_of_their_power_in_detail_than_low_heads(encoder):
 
 
 def test_it_draws_the_encoders_own_stream_where_there_is_one(encoder, tmp_path):
-    pictures = []
+    images = []
     for frame in (FRAME, LATER, replace(FRAME, encoder_image=LATER.image)):
         draw_attention(encoder.state_dict(), [[FRAME], [frame]], 1, tmp_path / "new/a.png")
-        pictures.append((tmp_path / "new/a.png").read_bytes())
-    assert pictures[0] != pictures[1] == pictures[2]
+        images.append((tmp_path / "new/a.png").read_bytes())
+    assert images[0] != images[1] == images[2]
 
 
 def test_no_encoder_and_no_such_frame_are_clear_errors(encoder, tmp_path):

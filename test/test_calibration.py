@@ -9,12 +9,12 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from thermal4d_ros import Reconstructor, load_scene
+from thermal4d_ros.mapping.calibration import alignment
+from thermal4d_ros.mapping.calibration.calibrator import corrected, refit
+from thermal4d_ros.mapping.observation import Observation
 from thermal4d_ros.scene import calibration
 from thermal4d_ros.sim.rigs import Robot
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training.calibration import alignment
-from thermal4d_ros.training.calibration.calibrator import corrected, refit
-from thermal4d_ros.training.observation import Observation
 
 DRIVE = Simulation(Robot(speed_m_s=0.8), duration_s=1.2, rate_hz=10, width=128, height=96)
 STAND = Simulation(Robot(speed_m_s=0.0), fire=None, width=64, height=48)
@@ -43,7 +43,7 @@ def disturbed(frame, error):
 
 
 def noisy_drive():
-    """The errors have no mean, which no picture could reveal."""
+    """The errors have no mean, which no image could reveal."""
     errors = SIGMAS * np.random.default_rng(0).standard_normal((len(drive()), 2, 6))
     errors -= errors.mean((0, 1))
     return [list(map(disturbed, *pair)) for pair in zip(drive(), errors, strict=True)]

@@ -39,19 +39,19 @@ def yaw(degrees):
 
 
 def lepton(seed, counter, header_rows):
-    picture = np.random.default_rng(seed).normal(30000, 5, (120, 160)).astype(np.uint16)
+    image = np.random.default_rng(seed).normal(30000, 5, (120, 160)).astype(np.uint16)
     telemetry = np.zeros((2, 160), np.uint16)
     telemetry[0, :4] = counter, 65535, 50000, 14
-    return picture, np.vstack([telemetry, picture] if header_rows else [picture, telemetry])
+    return image, np.vstack([telemetry, image] if header_rows else [image, telemetry])
 
 
 @pytest.mark.parametrize("calibrated_rows", [120, 122])
 @pytest.mark.parametrize("header_rows", [False, True])
 def test_telemetry_is_no_hot_spot_and_does_not_hide_a_freeze(header_rows, calibrated_rows):
     intake = rig(info("a", 160, calibrated_rows), ignore_px=(5, 10, 6, 11))
-    picture, pixels = lepton(0, 1, header_rows)
+    image, pixels = lepton(0, 1, header_rows)
     frame, top = send(intake, 0, pixels), 2 * header_rows
-    expected_k = picture * 0.01
+    expected_k = image * 0.01
     expected_k[10 - top, 5] = np.nan
     np.testing.assert_allclose(frame.image, expected_k, rtol=1e-6)
     assert frame.clipped is None
@@ -60,7 +60,7 @@ def test_telemetry_is_no_hot_spot_and_does_not_hide_a_freeze(header_rows, calibr
     assert intake.stats.dropped == {"a": {"frozen": 1}}
 
 
-def test_a_picture_of_a_telemetry_size_keeps_its_rows():
+def test_an_image_of_a_telemetry_size_keeps_its_rows():
     pixels = np.random.default_rng(0).normal(30000, 5, (122, 160)).astype(np.uint16)
     assert send(rig(info("a", 160, 122)), 0, pixels).image.shape == (122, 160)
 

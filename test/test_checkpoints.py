@@ -8,8 +8,8 @@ import pytest
 
 from thermal4d_ros.messages.diagnostics import Level
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.checkpoints import Checkpoints
+from thermal4d_ros.runtime.live import LivePipeline
 from thermal4d_ros.sim import Simulation
 
 SIMULATION = Simulation(width=48, height=36, fire=None)

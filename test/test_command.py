@@ -24,15 +24,15 @@ from thermal4d_ros.cli.main import app
 from thermal4d_ros.cli.sample import EvenSample
 from thermal4d_ros.formats import queries
 from thermal4d_ros.frontend.detector import Detector
-from thermal4d_ros.pipeline.offline import OfflinePipeline
+from thermal4d_ros.refine.refinement import Refinement
+from thermal4d_ros.runtime.offline import OfflinePipeline
+from thermal4d_ros.runtime.reconstructor import Reconstructor
 from thermal4d_ros.scene.folder import move_beside, replacing
 from thermal4d_ros.sim import Ring, Robot, Simulation, write_bag
-from thermal4d_ros.training.reconstructor import Reconstructor
-from thermal4d_ros.training.refinement import Refinement
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.8, width=80, height=60)
 QUICK = ("--device=cpu", "--set=training.steps_per_frame=2", "--set=view.chase.width=64")
-QUICK += ("--set=threads=1",)  # more only spin on pictures this small
+QUICK += ("--set=threads=1",)  # more only spin on images this small
 KELVIN = ("--kelvin-per-count", SIMULATION.kelvin_per_count, *QUICK)
 
 
@@ -416,7 +416,7 @@ def given(monkeypatch):
         method = getattr(owner, name)
 
         def watched(self, frames, *rest, **options):
-            # The kernels are warmed up on made-up pictures of stamp 0.
+            # The kernels are warmed up on made-up images of stamp 0.
             seen.update((f.camera.name, f.stamp_ns) for f in frames if f.stamp_ns)
             return method(self, frames, *rest, **options)
 
@@ -522,6 +522,6 @@ def test_a_missing_file_gets_one_line(scene, tmp_path):
 
 
 def test_help_and_the_live_pipeline_load_no_torch():
-    code = "import sys, thermal4d_ros.cli.main, thermal4d_ros.pipeline.live; print(*sys.modules)"
+    code = "import sys, thermal4d_ros.cli.main, thermal4d_ros.runtime.live; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "viser"} & set(loaded)

@@ -16,11 +16,10 @@ from typer.testing import CliRunner
 
 from thermal4d_ros import Config, InputError, Reconstructor
 from thermal4d_ros.cli.main import app
-from thermal4d_ros.pipeline import lean
+from thermal4d_ros.mapping.mapper import Mapper
 from thermal4d_ros.render import device, gsplat_build, host
+from thermal4d_ros.runtime import cpu_profile, warm_up
 from thermal4d_ros.sim import write_bag
-from thermal4d_ros.training import warm_up
-from thermal4d_ros.training.mapper import Mapper
 
 GB = 10**9
 
@@ -109,7 +108,7 @@ def test_available_memory_keeps_within_every_cgroup(tmp_path, files, spare_gb):
 def test_auto_falls_back_with_one_warning_and_one_try_but_cuda_fails(gpu, caplog):
     gpu.compile = fail_to_compile
     assert [device.choose_device("auto").type for _ in range(2)] == ["cpu", "cpu"]
-    assert not lean.for_live(Config()).calibration.poses  # as on any CPU
+    assert not cpu_profile.for_live(Config()).calibration.poses  # as on any CPU
     with pytest.raises(InputError, match=r"nvcc: killed.*thermal4d doctor"):
         device.choose_device("cuda")
     assert len(gpu.builds) == 1
@@ -148,7 +147,7 @@ print(import_gsplat().rasterization.__name__)
 def test_of_gpus_only_a_jetsons_is_lean(gpu, monkeypatch, release):
     monkeypatch.setattr(host.platform, "release", lambda: release)
     monkeypatch.setattr(host.Path, "exists", lambda _: False)
-    assert (lean.for_live(Config()) != Config()) == ("tegra" in release)
+    assert (cpu_profile.for_live(Config()) != Config()) == ("tegra" in release)
 
 
 def test_a_set_is_undone_when_a_jetson_runs_out_of_memory(monkeypatch, caplog):

@@ -6,14 +6,14 @@ import torch
 from walls import CAMERA, LEFT, frame, pose
 
 from thermal4d_ros import Config, Reconstructor, load_scene
+from thermal4d_ros.mapping.losses import corner_weights
 from thermal4d_ros.scene.diffusion import Diffusion, laplacian
-from thermal4d_ros.training.losses import corner_weights
 
 
 def square():
-    picture = torch.zeros(40, 40)
-    picture[10:30, 10:30] = 0.2
-    return picture
+    image = torch.zeros(40, 40)
+    image[10:30, 10:30] = 0.2
+    return image
 
 
 def test_the_correction_starts_as_none_and_at_its_bound_is_a_step_of_the_heat_equation():
@@ -37,16 +37,16 @@ def test_the_correction_learns_to_undo_a_blur():
     assert (diffusion(blurred) - square()).norm() < 0.85 * (blurred - square()).norm()
 
 
-def test_the_correction_is_saved_and_changes_pictures_but_no_field(tmp_path):
+def test_the_correction_is_saved_and_changes_images_but_no_field(tmp_path):
     reconstructor = Reconstructor(Config(surfaces={"diffusion": True}), has_floor=False)
     for time_s in range(2):
         reconstructor.add_frames([frame(time_s, 320.0, 300.0)], 20)
     reconstructor.scene.save(tmp_path)
     scene = load_scene(tmp_path)
-    picture, kelvin = scene.render(CAMERA, pose()).image, scene.query([LEFT]).kelvin
-    np.testing.assert_array_equal(picture, reconstructor.scene.render(CAMERA, pose()).image)
+    image, kelvin = scene.render(CAMERA, pose()).image, scene.query([LEFT]).kelvin
+    np.testing.assert_array_equal(image, reconstructor.scene.render(CAMERA, pose()).image)
     scene.diffusion = None
-    assert np.abs(scene.render(CAMERA, pose()).image - picture).max() > 0.05
+    assert np.abs(scene.render(CAMERA, pose()).image - image).max() > 0.05
     assert scene.query([LEFT]).kelvin == kelvin
 
 

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from thermal4d_ros.mapping.noise import BODY, SENSOR_LOG_RADIANCE, SIGNIFICANT, SURFACE, Noise
 from thermal4d_ros.render.gather import gather
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.gaussians import Gaussians, spheres
 from thermal4d_ros.sensing.frame import Camera
-from thermal4d_ros.training.noise import BODY, SENSOR_TONE, SIGNIFICANT, SURFACE, Noise
 
 VIEWPOINT = Viewpoint(Camera("eye", 40, 30, 40.0, 40.0, 19.5, 14.5), torch.eye(4))
 EDGE = (torch.arange(20) >= 10).float().expand(20, 20) * 3
@@ -36,8 +36,10 @@ def test_gathering_onto_nothing_gives_nothing():
 def test_on_a_plain_image_sigma_is_that_of_the_sensor_and_the_model():
     torch.manual_seed(0)
     plain = torch.ones(100, 100)
-    tones = plain + SENSOR_TONE * torch.randn(100, 100) + 0.01 * torch.randn(100, 100)
-    assert float(Noise(1.0, 0.01).sigmas(tones, plain).std()) == pytest.approx(1, abs=0.03)
+    log_radiances = (
+        plain + SENSOR_LOG_RADIANCE * torch.randn(100, 100) + 0.01 * torch.randn(100, 100)
+    )
+    assert float(Noise(1.0, 0.01).sigmas(log_radiances, plain).std()) == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(("noise", "allowed_px"), [(BODY, 1), (SURFACE, 2)])

@@ -15,11 +15,11 @@ from test_scene_v1 import SCENE_V1
 from trimesh.exchange.ply import load_ply
 
 from thermal4d_ros import Config, InputError, Reconstructor, load_scene
-from thermal4d_ros.fields.maps import maps
 from thermal4d_ros.formats.output_bag import OutputBag
 from thermal4d_ros.hazard.grid import Grid
 from thermal4d_ros.messages.colors import colorize
-from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.outputs.maps import maps
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.history import History
 from thermal4d_ros.sim import Simulation
 from thermal4d_ros.sim.room import AMBIENT_K
@@ -79,7 +79,7 @@ def test_the_splats_have_the_standard_layout_and_the_scenes_shapes(tmp_path):
     # Viewers drop what is fainter than about this.
     assert 0.05 < np.median(1 / (1 + np.exp(-gas["opacity"]))) < 0.5
     assert 1 / (1 + np.exp(-walls["opacity"])) == pytest.approx(scene.surfaces.opacities, abs=1e-4)
-    floor = walls[(np.abs(walls["z"]) < 0.05) & scene.surfaces.located.numpy()]
+    floor = walls[(np.abs(walls["z"]) < 0.05) & scene.surfaces.depth_measured.numpy()]
     normals = Rotation.from_quat(np.roll(stacked(floor, *quats), -1, 1)).as_matrix()[:, :, 2]
     assert np.median(np.abs(normals[:, 2])) > 0.9
     rgb = 255 * (0.5 + 0.28209479 * stacked(floor, *colours))
@@ -168,13 +168,17 @@ def test_utm_positions_keep_their_millimetres(tmp_path):
 
 def test_a_sight_through_a_wall_frees_nothing_behind_it():
     scene = load_scene(SCENE_V1)
-    for sighting in scene.sightings.items:
-        sighting.depth_m.fill_(12)
-    eye = scene.sightings.items[0].viewpoint
-    scene.sightings.items = [s for s in scene.sightings.items if s.viewpoint.camera == eye.camera]
+    for depth_view in scene.observed_space.items:
+        depth_view.depth_m.fill_(12)
+    eye = scene.observed_space.items[0].viewpoint
+    scene.observed_space.items = [
+        s for s in scene.observed_space.items if s.viewpoint.camera == eye.camera
+    ]
     scene.history = History(scene.device)
-    scene.history.append(Generation.empty(scene.device))
-    scene.surfaces = wall = scene.surfaces[scene.surfaces.located & (scene.surfaces.values < 1)]
+    scene.history.append(DynamicFrame.empty(scene.device))
+    scene.surfaces = wall = scene.surfaces[
+        scene.surfaces.depth_measured & (scene.surfaces.values < 1)
+    ]
     across = torch.linspace(-4, 4, len(wall))[:, None]
     wall.means_m[:] = eye.centre_m + 3 * eye.rotation[:, 2] + across * eye.rotation[:, 0]
     grid = maps(scene, scene.stamp_ns, Config(), None)[1]

@@ -7,21 +7,21 @@ import pytest
 import torch
 
 from thermal4d_ros import Camera, Reconstructor
+from thermal4d_ros.mapping.adam import STATE_COLUMNS, step_fused, step_in_torch
+from thermal4d_ros.mapping.filters import blur, dilate, erode, neighbours
+from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.mapping.surfaces.stereo import estimate_depth
+from thermal4d_ros.mapping.surfaces.sweep_kernels import best_paths
 from thermal4d_ros.render import kernels
 from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat, sample
 from thermal4d_ros.scene.cells import cell_means, cells_of
-from thermal4d_ros.scene.scale import tones_of, values_of
+from thermal4d_ros.scene.scale import log_radiance_of, values_of
 from thermal4d_ros.sim import Robot, Simulation
-from thermal4d_ros.training.adam import STATE_COLUMNS, step_fused, step_in_torch
-from thermal4d_ros.training.filters import blur, dilate, erode, neighbours
-from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
-from thermal4d_ros.training.surfaces.stereo import estimate_depth
-from thermal4d_ros.training.surfaces.sweep_kernels import best_paths
 
 
 def test_tones_are_asinh_in_value_and_gradient():
     values = torch.tensor([-3e3, -6, -1e-3, -0.0, 0, 1e-4, 0.5, 40, 1e6], requires_grad=True)
-    ours, theirs = tones_of(values), values.asinh()
+    ours, theirs = log_radiance_of(values), values.asinh()
     torch.testing.assert_close(ours, theirs, atol=2e-7, rtol=1e-6)
     torch.testing.assert_close(*(torch.autograd.grad(t.sum(), values) for t in (ours, theirs)))
     torch.testing.assert_close(values_of(ours), values)
@@ -88,7 +88,7 @@ def test_lookups_follow_their_twins():
             view.unproject(depth_m[0, :4, :1], pixels),
             sample(image, pixels),
             sample(image[0] > 0, pixels, "nearest"),
-            tones_of(points_m * torch.logspace(-4, 5, 300)[:, None]),
+            log_radiance_of(points_m * torch.logspace(-4, 5, 300)[:, None]),
         ]
 
     torch.testing.assert_close(*both_ways(looked_up), atol=1e-4, rtol=1e-3)
@@ -121,10 +121,12 @@ def test_the_plane_sweep_follows_its_twin(seeded):
     tilted = Viewpoint(replace(right.viewpoint.camera, cy=23.7), right.viewpoint.world_from_camera)
     right = replace(right, observation=replace(right.observation, viewpoint=tilted))
     ours, theirs = both_ways(lambda: estimate_depth(left, [right], -1.0, 50_000))
-    assert ours.trusted.float().mean() > 0.1
+    assert ours.depth_confident.float().mean() > 0.1
     # Where the partner sees nothing, depths tie and rounding chooses.
-    assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3)[ours.trusted].float().mean() > 0.97
-    assert (ours.trusted == theirs.trusted).float().mean() > 0.99
+    assert ((ours.depth_m / theirs.depth_m - 1).abs() < 1e-3)[
+        ours.depth_confident
+    ].float().mean() > 0.97
+    assert (ours.depth_confident == theirs.depth_confident).float().mean() > 0.99
 
 
 def test_best_paths_follow_the_plain_recurrence():
@@ -148,7 +150,7 @@ def test_the_steps_by_hand_follow_autograd(seeded, as_a_gpu, has_depth):
     keyframes = keyframes if has_depth else [replace(k, depth_m=None) for k in keyframes]
 
     def stepped(learn):
-        own = scene.present()
+        own = scene.snapshot()
         optimiser = SurfaceOptimiser(own, config)
         for keyframe in keyframes:
             learn(optimiser, keyframe)

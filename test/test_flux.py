@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from thermal4d_ros.core.sources import Occluders
 from thermal4d_ros.hazard.flux import incident_flux
-from thermal4d_ros.hazard.shade import LEAK
+from thermal4d_ros.hazard.occlusion import LEAK
 from thermal4d_ros.physics.flux import flame_emissivity, flame_exitance, surface_exitance
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 
@@ -80,11 +80,13 @@ def test_the_worst_plane_is_that_of_a_search_over_all_planes(seed, count):
 
 def test_an_uncertain_range_gives_the_worst_of_all_ranges():
     points = np.random.default_rng(0).uniform((-2, -4, 0), (14, 4, 2), (300, 3))
-    located = [
+    depth_measured = [
         flux(points, flame((5 * s, 0, 0.5), 30e3 * s**2, np.full(3, 0.4 * s)))
         for s in np.geomspace(0.2, 2, 500)
     ]
-    assert flux(points, somewhere(1.0, 10.0)) == pytest.approx(np.max(located, axis=0), rel=0.01)
+    assert flux(points, somewhere(1.0, 10.0)) == pytest.approx(
+        np.max(depth_measured, axis=0), rel=0.01
+    )
 
 
 def test_flux_is_finite_inside_a_flame_zero_without_one_and_nan_at_no_place():

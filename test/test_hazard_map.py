@@ -9,11 +9,11 @@ from hazard_cases import (
     CONFIG,
     configured,
     cubes,
+    depth_view,
     flame,
     lethal,
     mapped,
     report,
-    sight,
     somewhere,
     stamp,
     value,
@@ -125,11 +125,11 @@ def test_a_puff_is_held_and_then_let_go():
     "sights",
     [
         [],
-        [sight(yaw_deg=180)],
-        [sight(depth_m=3)],
-        [sight(depth_m=np.nan)],
-        [sight(cold=False)],
-        [sight(eye=(-30, 0, 0.5), depth_m=50)],
+        [depth_view(yaw_deg=180)],
+        [depth_view(depth_m=3)],
+        [depth_view(depth_m=np.nan)],
+        [depth_view(cold=False)],
+        [depth_view(eye=(-30, 0, 0.5), depth_m=50)],
     ],
     ids=["no camera", "looking away", "hidden", "depth unknown", "not cold", "too far"],
 )
@@ -143,10 +143,10 @@ def test_a_fire_stays_unless_its_place_is_seen_cold(fire, sights):
 
 def test_a_fire_seen_cold_for_the_hold_time_is_cleared():
     hazard_map = mapped(flame())
-    hazard_map.update(report(60, sights=[sight()]))  # one picture is not enough
-    watch(hazard_map, 60, 61.3, sights=[sight()])
+    hazard_map.update(report(60, sights=[depth_view()]))  # one image is not enough
+    watch(hazard_map, 60, 61.3, sights=[depth_view()])
     assert lethal(hazard_map, 5, 0)
-    watch(hazard_map, 61.3, 62, sights=[sight()])
+    watch(hazard_map, 61.3, 62, sights=[depth_view()])
     assert (hazard_map.grids()[0].cells == -1).all()
 
 
@@ -155,7 +155,7 @@ def test_a_fire_seen_cold_for_the_hold_time_is_cleared():
     [(True, 12, False), (False, np.nan, False), (False, 12, True)],
 )
 def test_a_fading_fire_shrinks_only_in_plain_sight(partial, depth_m, shrinks):
-    hazard_map, sights = mapped(flame()), [sight(depth_m=depth_m, cold=False)]
+    hazard_map, sights = mapped(flame()), [depth_view(depth_m=depth_m, cold=False)]
     for t_s in np.arange(0.1, 15, 0.1):  # so slowly that no step looks sudden
         fading = flame(power_w=30e3 * 0.8**t_s, partial=partial)
         hazard_map.update(report(t_s, fading, sights=sights))
@@ -170,7 +170,7 @@ def test_a_fading_fire_shrinks_only_in_plain_sight(partial, depth_m, shrinks):
 def test_a_fire_on_a_machine_that_stays_hot_is_cleared_once_out(depth_m, others, clears):
     machine = flame(power_w=300, kelvin=350, flame=False)
     hazard_map = mapped(flame(), machine)
-    watch(hazard_map, 0, 3, machine, *others, sights=[sight(depth_m=depth_m, cold=False)])
+    watch(hazard_map, 0, 3, machine, *others, sights=[depth_view(depth_m=depth_m, cold=False)])
     assert lethal(hazard_map, 5, 0.7) != clears
 
 
@@ -184,13 +184,13 @@ def test_an_interval_is_covered_wholly_until_the_fire_is_located():
 
 def test_an_interval_loses_the_part_that_is_seen_cold():
     hazard_map = mapped(somewhere(1, 10))
-    watch(hazard_map, 0, 3, sights=[sight((9, -4, 0.5), 90)])  # sees x from 6.3 to 11.7
+    watch(hazard_map, 0, 3, sights=[depth_view((9, -4, 0.5), 90)])  # sees x from 6.3 to 11.7
     assert [lethal(hazard_map, x, 0) for x in (1, 6, 9.5)] == [True, True, False]
 
 
 def test_an_interval_that_ends_behind_a_wall_clears_from_where_it_was_seen():
-    hazard_map = mapped(somewhere(1, 10), sights=[sight(depth_m=7, cold=False)])
-    watch(hazard_map, 0, 3, sights=[sight(depth_m=7)])
+    hazard_map = mapped(somewhere(1, 10), sights=[depth_view(depth_m=7, cold=False)])
+    watch(hazard_map, 0, 3, sights=[depth_view(depth_m=7)])
     assert (hazard_map.grids()[0].cells == -1).all()
 
 
@@ -230,7 +230,7 @@ def test_from_every_graded_cell_a_neighbour_leads_down_over_a_wide_band(fire):
 
 
 def test_a_robot_caught_inside_gets_a_sloping_way_out_wide_enough_for_it():
-    fire, robot = flame(power_w=300e3), [sight((3.55, 0.05, 0.5))]
+    fire, robot = flame(power_w=300e3), [depth_view((3.55, 0.05, 0.5))]
     grid, _ = mapped(fire, sights=robot).grids()
     costs = [value(grid, x, 0.05) for x in np.arange(3.55, 0, -0.3)]
     assert costs == sorted(costs, reverse=True)
@@ -241,12 +241,12 @@ def test_a_robot_caught_inside_gets_a_sloping_way_out_wide_enough_for_it():
     assert value(replace(grid, cells=room), 3.55, 0.05) > 0.35
 
     assert lethal(mapped(fire, sights=robot, config=configured(escape_radius_m=0)), 3.55, 0.05)
-    assert lethal(mapped(fire, sights=[sight((3.55, 0.05, 3))]), 3.55, 0.05)  # not on a robot
+    assert lethal(mapped(fire, sights=[depth_view((3.55, 0.05, 3))]), 3.55, 0.05)  # not on a robot
 
 
 def test_the_observed_map_tells_unseen_from_harmless():
-    hazard_map = mapped(sights=[sight(depth_m=6)])
-    hazard_map.update(report(1, sights=[sight(yaw_deg=90, depth_m=np.nan)]))
+    hazard_map = mapped(sights=[depth_view(depth_m=6)])
+    hazard_map.update(report(1, sights=[depth_view(yaw_deg=90, depth_m=np.nan)]))
     hazard, observed = hazard_map.grids()
     places = [(4, 1), (7, 0), (-3, 0), (0, 4)]
     assert [value(observed, *xy) for xy in places] == [SEEN, UNSEEN, UNSEEN, IN_VIEW]
@@ -261,7 +261,7 @@ def test_a_jump_back_keeps_the_fires_and_everything_still_works():
     hazard_map.update(report(-1000))
     assert hazard_map.stamp_ns == stamp(-1000)
     assert lethal(hazard_map, 5, 0)
-    watch(hazard_map, -1000, -997, sights=[sight()])
+    watch(hazard_map, -1000, -997, sights=[depth_view()])
     assert not lethal(hazard_map, 5, 0)
 
 
@@ -294,14 +294,16 @@ def test_after_a_long_drive_the_grid_is_no_larger_and_every_fire_is_there_on_the
             report(
                 t_s,
                 flame((x_m, 3 * (-1) ** t_s, 0.5), 3e3),
-                sights=[sight((x_m - 5, 0, 0.5), cold=False)],
+                sights=[depth_view((x_m - 5, 0, 0.5), cold=False)],
             )
         )
         if t_s % 20 == 0:
             sizes.append(hazard_map.grids()[0].cells.size)
     assert max(sizes[8:]) <= max(sizes[:8])
     for i in range(len(fires_m))[::-10]:
-        hazard_map.update(report(1000 - i, sights=[sight((fires_m[i], 0, 0.5), depth_m=np.nan)]))
+        hazard_map.update(
+            report(1000 - i, sights=[depth_view((fires_m[i], 0, 0.5), depth_m=np.nan)])
+        )
         hazard, observed = hazard_map.grids()
         for k in range(max(0, i - 5), min(len(fires_m), i + 5)):
             assert value(hazard, fires_m[k], 3 * (-1) ** k) == 100
@@ -317,7 +319,7 @@ def test_a_map_that_is_drawn_often_equals_one_that_is_drawn_once(seed, matched):
         eye_m = eye_m + np.append(random.uniform(-1.5, 2, 2), 0)
         place_m = eye_m + random.uniform((2, -9, 0), (12, 9, 1))
         fire = random.choice([flame(place_m), somewhere(2, 6, eye_m, centre=place_m), None])
-        seen = [sight(eye_m, random.uniform(-60, 60))]
+        seen = [depth_view(eye_m, random.uniform(-60, 60))]
         for hazard_map in (often, once):
             hazard_map.update(report(t_s, *filter(None, [fire]), sights=seen))
         if matched:
@@ -349,7 +351,7 @@ def test_the_grid_is_padded_stays_bounded_and_keeps_distant_fires():
     hazard_map.update(report(1, flame((east + 2000, north, 0.5)), sights=[]))
     assert max(hazard_map.grids()[0].cells.shape) * 0.1 < CONFIG.hazard.max_size_m + 7
     assert lethal(hazard_map, east + 2000, north + 0.95)
-    hazard_map.update(report(2, sights=[sight((east + 5, north, 0.5))]))
+    hazard_map.update(report(2, sights=[depth_view((east + 5, north, 0.5))]))
     assert lethal(hazard_map, east, north + 0.95)
 
 
@@ -363,7 +365,7 @@ def test_the_grid_is_padded_stays_bounded_and_keeps_distant_fires():
         (report(1, flame(range_interval_m=(1, 2))), "only one of"),
         (report(1, *[flame()] * 1025), "the limit is 1024"),
         (report(1, *[flame((k, 0, 0)) for k in range(97)]), "97 separate sources"),
-        (report(1, sights=[replace(sight(), cold=np.ones((2, 2), bool))]), "do not match"),
+        (report(1, sights=[replace(depth_view(), cold=np.ones((2, 2), bool))]), "do not match"),
         (report(1, occluders=Occluders(edge_m=0)), "occluders"),
     ],
 )

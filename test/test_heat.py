@@ -7,12 +7,12 @@ from scipy.integrate import solve_ivp
 from walls import BETWEEN, CAMERA, LEFT, RIGHT, ROOM_K, frame, newton, pose, stamp_ns
 
 from thermal4d_ros import Config, Reconstructor, load_scene
-from thermal4d_ros.fields.clouds import temperature_field
-from thermal4d_ros.fields.regions import RegionTracker
-from thermal4d_ros.fields.sources import heat_sources
-from thermal4d_ros.fields.warming import warming
+from thermal4d_ros.mapping.heat.network import HeatNetwork
+from thermal4d_ros.outputs.clouds import temperature_field
+from thermal4d_ros.outputs.regions import RegionTracker
+from thermal4d_ros.outputs.sources import heat_sources
+from thermal4d_ros.outputs.warming import warming
 from thermal4d_ros.physics.heat_balance import effective_s, loss_w_m2_k
-from thermal4d_ros.training.heat.network import HeatNetwork
 
 DOOR = newton(ROOM_K, 353.0, 240.0)
 HEATING, COOLING = newton(296.0, 345.0, 1500.0), newton(390.0, 300.0, 2000.0)
@@ -133,7 +133,7 @@ def test_a_moving_camera_flags_the_door_and_gives_the_wall_no_past():
     assert kelvin[0] == pytest.approx(DOOR(4), abs=2)  # It has since warmed by 14 K.
 
 
-def test_a_jump_of_the_whole_picture_is_not_heating():
+def test_a_jump_of_the_whole_image_is_not_heating():
     reconstructor = trained([frame(t, 300.0, 300.0) for t in range(0, 20, 2)])
     for time_s in range(20, 100, 4):
         shuttered = frame(time_s, 300.0, 300.0)
@@ -145,11 +145,11 @@ def test_a_jump_of_the_whole_picture_is_not_heating():
 @pytest.mark.parametrize("time_s", [1, 300, 900, 1800, 2400])
 def test_revisited_surfaces_answer_for_any_time(revisited, time_s):
     probes = revisited.query([LEFT, RIGHT, BETWEEN], stamp_ns(time_s))
-    picture = revisited.render(CAMERA, pose(), stamp_ns(time_s)).image
+    image = revisited.render(CAMERA, pose(), stamp_ns(time_s)).image
     true = frame(time_s, HEATING(time_s), COOLING(time_s)).image
     assert probes.kelvin[:2] == pytest.approx([HEATING(time_s), COOLING(time_s)], abs=1.5)
-    assert picture[24, [17, 46]] == pytest.approx(true[24, [17, 46]], abs=1.5)
-    assert np.median(np.abs(picture - true)) < 0.2
+    assert image[24, [17, 46]] == pytest.approx(true[24, [17, 46]], abs=1.5)
+    assert np.median(np.abs(image - true)) < 0.2
     assert probes.rate[2] == pytest.approx(0, abs=5e-4)
 
 
@@ -236,7 +236,7 @@ def test_the_network_alone_learns_both_time_constants(revisited):
     assert found_s == pytest.approx([1500, 2000], rel=0.2)
 
 
-def test_refinement_draws_each_picture_at_its_own_time():
+def test_refinement_draws_each_image_at_its_own_time():
     frames = visits([0, 600, 1200], HEATING, COOLING)
     reconstructor = trained(frames)
     reconstructor.refine([[one] for one in frames], 20)

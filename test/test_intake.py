@@ -58,7 +58,7 @@ def test_a_camera_without_a_pose_is_named_and_blocks_nothing():
     assert "'b' is not connected to 'map'" in intake.stats.problems["b"]
 
 
-def test_frozen_pictures_are_dropped_without_holding_up_the_other_camera():
+def test_frozen_images_are_dropped_without_holding_up_the_other_camera():
     intake, sizes = rig("ab"), []
     for index, seed in enumerate([0, 1, 1, 1, 2]):
         intake.add_image("a", image(index / 10, "a", room_counts(seed)))

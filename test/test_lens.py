@@ -90,7 +90,7 @@ def test_shrinking_keeps_a_hot_pixels_power_and_its_flag():
     image = np.full((128, 160), 295, np.float32)
     image[50, 50], image[:4, :4] = 1000, np.nan
     small = shrink(Frame(CAMERA, 1, np.eye(4), image, clipped=image == 1000), 40)
-    power = [np.nanmean(radiance_from_kelvin(picture)) for picture in (image, small.image)]
+    power = [np.nanmean(radiance_from_kelvin(kelvin)) for kelvin in (image, small.image)]
     assert power[0] == pytest.approx(power[1], rel=1e-4)
     assert np.argwhere(small.clipped).tolist() == [[12, 12]]
     assert np.argwhere(np.isnan(small.image)).tolist() == [[0, 0]]

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from thermal4d_ros import Reconstructor, load_scene
-from thermal4d_ros.fields.clouds import temperature_field
-from thermal4d_ros.pipeline.lean import for_live
+from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.outputs.clouds import temperature_field
+from thermal4d_ros.runtime.cpu_profile import for_live
 from thermal4d_ros.sim import Robot, Simulation, body_pose
-from thermal4d_ros.training.surfaces.optimiser import SurfaceOptimiser
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), width=64, height=48)
 
@@ -31,8 +31,8 @@ def test_what_is_out_of_sight_is_shelved_and_still_answers_and_comes_back(tmp_pa
     ahead = face(0, 3)
     before, hot = look(scene, ahead), int(scene.is_hot(scene.surfaces).sum())
     face(np.pi, 2)
-    shelved = len(scene.shelf)
-    assert shelved > 500
+    evicted = len(scene.inactive)
+    assert evicted > 500
     assert scene.is_hot(scene.surfaces).sum() == hot > 0
     assert np.nanmedian(np.abs(look(scene, ahead) - before)) < 0.05
     assert scene.query([SIMULATION.fire.centre_m]).heat_flux[0] > config.hazard.lethal_w_m2
@@ -44,7 +44,7 @@ def test_what_is_out_of_sight_is_shelved_and_still_answers_and_comes_back(tmp_pa
 
     since_s = scene.time_s() + 0.01
     face(0, 1)
-    assert (scene.surfaces.since_s > since_s).sum() < shelved / 2
+    assert (scene.surfaces.since_s > since_s).sum() < evicted / 2
     assert ((scene.surfaces.means_m[:, 0] > 3) & (scene.surfaces.since_s < since_s)).sum() > 500
 
 
@@ -63,9 +63,9 @@ def test_a_hot_surface_left_far_behind_is_shelved_and_never_forgotten():
     count = int((hot.means_m[:, 0] + scene.origin_m[0] > 5).sum())
     face(np.pi)
     assert not (scene.is_hot(scene.surfaces) & (scene.surfaces.means_m[:, 0] > 5)).any()
-    shelved = len(scene.shelf)
-    scene.shelf = scene.shelf.nearest(torch.zeros(3), 0)
-    assert len(scene.shelf) < shelved
+    evicted = len(scene.inactive)
+    scene.inactive = scene.inactive.nearest(torch.zeros(3), 0)
+    assert len(scene.inactive) < evicted
     assert scene.is_hot(scene.every_surface()).sum() >= count > 0
 
 

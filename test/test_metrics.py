@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 from skimage.metrics import structural_similarity
 
-from thermal4d_ros.cli.evaluate import score_pictures
+from thermal4d_ros.cli.evaluate import score_images
 from thermal4d_ros.cli.holdout import Holdout
 from thermal4d_ros.cli.metrics import PictureScore, velocity_score
 from thermal4d_ros.config import Config
@@ -104,7 +104,7 @@ def scores_of(render, rig):
         return View(*render(kelvin, depth_m), np.zeros_like(kelvin))
 
     scene = SimpleNamespace(render=view, radiometric=True)
-    return score_pictures(scene, holdout, (280, 1000), Config(), None)
+    return score_images(scene, holdout, (280, 1000), Config(), None)
 
 
 @pytest.mark.parametrize("rig", [Robot(), Ring(2)], ids=["moving", "fixed"])

@@ -8,10 +8,10 @@ import pytest
 from test_pipeline import Collector
 
 from thermal4d_ros import Reconstructor, load_scene
-from thermal4d_ros.fields.maps import maps
-from thermal4d_ros.pipeline.flame_outputs import FlameOutputs
-from thermal4d_ros.pipeline.model_outputs import ModelOutputs
-from thermal4d_ros.pipeline.timing import Stopwatch
+from thermal4d_ros.outputs.maps import maps
+from thermal4d_ros.runtime.flame_outputs import FlameOutputs
+from thermal4d_ros.runtime.model_outputs import ModelOutputs
+from thermal4d_ros.runtime.timing import Stopwatch
 from thermal4d_ros.sensing.frame import Floor
 from thermal4d_ros.sim import Robot, Simulation, body_pose
 

@@ -6,11 +6,11 @@ import torch
 import transformers
 
 from thermal4d_ros import InputError, Reconstructor
+from thermal4d_ros.mapping import mapper
+from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.mapping.surfaces.stereo import Depth
 from thermal4d_ros.sim.rigs import Ring
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training import mapper
-from thermal4d_ros.training.surfaces.monocular import MonocularDepth, fill_depth
-from thermal4d_ros.training.surfaces.stereo import Depth
 
 SIMULATION = Simulation(Ring(), fire=None, width=96, height=72)
 
@@ -23,7 +23,7 @@ def test_the_affine_fit_survives_wrong_anchors():
     depth = Depth(torch.where(wrong, 9.0, truth_m), torch.ones_like(anchors), anchors)
     filled = fill_depth(depth, 7 / truth_m + 3, anchors)
     assert (filled.depth_m / truth_m - 1)[~anchors].abs().max() < 0.05
-    assert not filled.located[~anchors].any()
+    assert not filled.depth_measured[~anchors].any()
     assert fill_depth(depth, truth_m, anchors) is depth  # near and far the wrong way round
 
 
@@ -34,7 +34,7 @@ def test_a_good_prediction_improves_a_wide_rig(monkeypatch):
     monkeypatch.setattr(
         mapper,
         "MonocularDepth",
-        lambda *_: lambda tones: tones.new_tensor(3 / next(predictions) + 1),
+        lambda *_: lambda log_radiances: log_radiances.new_tensor(3 / next(predictions) + 1),
     )
     errors = []
     for model in ("", "oracle"):

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from thermal4d_ros import Reconstructor, load_scene
-from thermal4d_ros.fields.bodies import bodies
-from thermal4d_ros.fields.regions import RegionTracker
-from thermal4d_ros.fields.sources import heat_sources
+from thermal4d_ros.outputs.bodies import bodies
+from thermal4d_ros.outputs.regions import RegionTracker
+from thermal4d_ros.outputs.sources import heat_sources
 from thermal4d_ros.scene.deformation import Deformation
 from thermal4d_ros.sim import Ring, Robot, Simulation, Walker, body_pose
 from thermal4d_ros.sim.room import AMBIENT_K, CABINET

@@ -8,11 +8,11 @@ import pytest
 from hazard_cases import (
     CONFIG,
     configured,
+    depth_view,
     flame,
     lethal,
     mapped,
     report,
-    sight,
     somewhere,
     value,
     watch,
@@ -61,7 +61,7 @@ def test_the_model_does_not_bring_back_a_cleared_fire_until_a_camera_has_seen_it
 def test_a_stuck_pixel_that_ends_takes_the_models_copy_with_it_and_no_fire_behind_it():
     pixel = somewhere(0.3, 15, power_w=150, extent=(0.04,) * 3)
     copy, hidden = flame((8, 0, 0.5), 10, (0.1,) * 3, 600, flame=False), flame((12, 0, 0.5))
-    hazard_map, cold = HazardMap(CONFIG), sight(depth_m=np.nan)
+    hazard_map, cold = HazardMap(CONFIG), depth_view(depth_m=np.nan)
     for t_s in np.arange(0, 6, 0.1):
         shown = [pixel] if t_s < 2 else []
         hazard_map.update(report(t_s, *shown, sights=[cold], sender="detector"))
@@ -71,7 +71,7 @@ def test_a_stuck_pixel_that_ends_takes_the_models_copy_with_it_and_no_fire_behin
 
 def test_the_flux_map_is_the_inverse_square_law_with_no_margin():
     leaning = flame(velocity_m_s=np.array([0, 2.0, 0]))
-    hazard_map = mapped(leaning, sights=[sight()], config=configured(margin_m=0.5))
+    hazard_map = mapped(leaning, sights=[depth_view()], config=configured(margin_m=0.5))
     flux = hazard_map.flux_grid(hazard_map.grids()[1])
     for y_m in (0.75, 1.05, -1.55, 2.55):
         assert value(flux, 5.05, y_m) == pytest.approx(INTENSITY_W / y_m**2 / 100, abs=1, rel=0.05)
@@ -93,7 +93,7 @@ def test_a_path_is_lethal_between_its_poses_in_the_way_out_and_off_the_grid():
         return check_path(hazard_map, np.array(poses, float), 1).first_lethal
 
     assert first_lethal(mapped(flame()), (0, 0), (2, 0), (8, 0), (9, 0)) == 2
-    caught = mapped(flame(power_w=300e3), sights=[sight((3.55, 0.05, 0.5))])
+    caught = mapped(flame(power_w=300e3), sights=[depth_view((3.55, 0.05, 0.5))])
     assert not lethal(caught, 3.55, 0.05)
     assert first_lethal(caught, (3.55, 0.05)) == 0
     caught.match((-50, -50), 0.1, 20, 20)
@@ -102,7 +102,7 @@ def test_a_path_is_lethal_between_its_poses_in_the_way_out_and_off_the_grid():
 
 def test_the_unseen_share_is_by_length():
     poses = np.array([(1, 0), (1.1, 0), (1.2, 0), (11, 0)])
-    check = check_path(mapped(sights=[sight(depth_m=6)]), poses, 1)
+    check = check_path(mapped(sights=[depth_view(depth_m=6)]), poses, 1)
     assert (check.dose_j_m2, check.unseen_share) == (0, pytest.approx(0.5, abs=0.03))
 
 
@@ -162,9 +162,9 @@ def test_saved_sources_give_the_same_map_once_or_twice_and_no_fresh_data():
 def test_a_saved_fire_is_cleared_when_its_place_is_seen_cold():
     hazard_map = HazardMap(CONFIG)
     hazard_map.restore(mapped(flame()).known())
-    watch(hazard_map, 0, 3, sights=[sight(depth_m=np.nan)])
+    watch(hazard_map, 0, 3, sights=[depth_view(depth_m=np.nan)])
     assert lethal(hazard_map, 5, 0)
-    watch(hazard_map, 3, 6, sights=[sight()])
+    watch(hazard_map, 3, 6, sights=[depth_view()])
     assert not lethal(hazard_map, 5, 0)
 
 
@@ -215,7 +215,7 @@ def drive(start_x_m, step_m, fire=lambda _: BIG, ahead_m=0.15, has_base=False, s
     for t_s in np.arange(steps) / 10:
         if has_base:
             hazard_map.set_floor("", replace(Floor.level(0), base_xy_m=(x_m, 0)))
-        eye = sight((x_m + math.copysign(ahead_m, step_m), 0, 0.5), cold=False)
+        eye = depth_view((x_m + math.copysign(ahead_m, step_m), 0, 0.5), cold=False)
         hazard_map.update(report(t_s, fire(t_s), sights=[eye]))
         grid = hazard_map.grids()[0]
         assert clearance_m(grid, x_m) > ROBOT_RADIUS_M

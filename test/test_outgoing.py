@@ -12,16 +12,16 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
+from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.fields.types import FlameVelocity, HotRegion, TemperatureField
 from thermal4d_ros.formats.output_bag import OutputBag
 from thermal4d_ros.messages import heat_sources
 from thermal4d_ros.messages.colors import UNKNOWN_RGB, colorize
 from thermal4d_ros.messages.markers import ARROW_S, MAX_ARROWS, marker_array
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import matrix, pose, serialize, typestore, xyz
-from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
+from thermal4d_ros.outputs.types import FlameVelocity, HotRegion, TemperatureField
+from thermal4d_ros.runtime.products import Fields, RenderedView, Stats
 from thermal4d_ros.sensing.frame import Camera, Floor
 from thermal4d_ros.sensing.stats import RigStatus
 
@@ -69,14 +69,14 @@ def make_sources():
         velocity_m_s=np.array([0.0, 1, 2]), saturated=True, seen_from_m=np.array([4.0, 5, 6]),
         range_interval_m=(0.5, 9.0), normal=np.array([0.0, 0, -1]), partial=True,
     )  # fmt: skip
-    located = Emitter(np.ones(3), np.ones(3), 10.0, 350.0, False)
+    depth_measured = Emitter(np.ones(3), np.ones(3), 10.0, 350.0, False)
     depth = make_view().depth_m
     return HeatSources(
         "detector",
         STAMP_NS,
-        (emitter, located),
+        (emitter, depth_measured),
         Occluders((np.array([[-3, 0, 2], [2_000_000, -1, 0]]) + 0.5) * 0.25, 0.25),
-        (Sight(CAMERA, POSE, depth, depth < 5),),
+        (DepthView(CAMERA, POSE, depth, depth < 5),),
     )
 
 
@@ -169,12 +169,12 @@ def test_a_heating_surface_says_how_fast_and_how_long():
 
 
 def test_a_view_comes_with_its_intrinsics_and_its_transform(recorded):
-    picture = recorded["views/chase/temperature"]
-    np.testing.assert_array_equal(message_to_cvimage(picture), make_view().image)
+    image = recorded["views/chase/temperature"]
+    np.testing.assert_array_equal(message_to_cvimage(image), make_view().image)
     assert tuple(message_to_cvimage(recorded["views/chase/color"])[0, 1]) == UNKNOWN_RGB
     assert list(recorded["views/chase/camera_info"].p) == [5, 0, 1.5, 0, 0, 6, 1, 0, 0, 0, 1, 0]
     (placement,) = recorded["/tf"].transforms
-    assert (placement.header.frame_id, placement.child_frame_id) == ("map", picture.header.frame_id)
+    assert (placement.header.frame_id, placement.child_frame_id) == ("map", image.header.frame_id)
     q = placement.transform.rotation
     np.testing.assert_allclose(Rotation.from_quat([q.x, q.y, q.z, q.w]).as_matrix(), POSE[:3, :3])
 
@@ -210,7 +210,7 @@ def test_counts_are_never_called_temperature():
     assert sent["temperature_field"].fields[3].name == "intensity"
 
 
-def test_a_temperature_has_one_colour_in_every_picture():
+def test_a_temperature_has_one_colour_in_every_image():
     outputs = Config().outputs
     room = colorize(np.float32([292, 294, 300]), outputs, True)
     fire = colorize(np.float32([300, 700, 900]), outputs, True)

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from thermal4d_ros import InputError
-from thermal4d_ros.training.perceptual import DinoDistance, Lpips
+from thermal4d_ros.mapping.perceptual import DinoDistance, Lpips
 
 CPU = torch.device("cpu")
 needs_lpips = pytest.mark.skipif(find_spec("lpips") is None, reason="./run installs lpips")
@@ -40,7 +40,7 @@ def write_dino(folder):
 def test_lpips_is_the_weighted_distance_of_unit_features(tmp_path, monkeypatch):
     features, state = write_vgg(tmp_path), {}
     rendered, target = torch.rand(2, 3, 20, 35)
-    # The paper's scaling of pictures from -1 to 1.
+    # The paper's scaling of images from -1 to 1.
     shift, scale = torch.tensor([[-0.030, -0.088, -0.188], [0.458, 0.448, 0.450]])[..., None, None]
     expected = 0
     for index, end in enumerate((4, 9, 16, 23, 30)):

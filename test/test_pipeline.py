@@ -17,13 +17,13 @@ from mapper_calls import PATIENCE_S, busy, fail, until
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.frontend.volumes import VolumeEstimator
-from thermal4d_ros.pipeline import mapper_link, measuring
-from thermal4d_ros.pipeline.epoch import Epoch
-from thermal4d_ros.pipeline.lean import for_live
-from thermal4d_ros.pipeline.live import MAX_UNSCREENED_SETS, LivePipeline
-from thermal4d_ros.pipeline.mapper_client import MAX_CALLS
-from thermal4d_ros.pipeline.offline import OfflinePipeline
-from thermal4d_ros.pipeline.realtime import RealtimePipeline
+from thermal4d_ros.runtime import frontend_stage, mapper_link
+from thermal4d_ros.runtime.cpu_profile import for_live
+from thermal4d_ros.runtime.epoch import Epoch
+from thermal4d_ros.runtime.live import MAX_UNSCREENED_SETS, LivePipeline
+from thermal4d_ros.runtime.mapper_client import MAX_CALLS
+from thermal4d_ros.runtime.offline import OfflinePipeline
+from thermal4d_ros.runtime.realtime import RealtimePipeline
 from thermal4d_ros.sensing.transforms import TransformTree
 from thermal4d_ros.sim import Robot, Simulation, body_pose
 
@@ -218,7 +218,7 @@ def test_voxels_get_coarser_when_sets_come_too_fast():
     simulation, counts = replace(SIMULATION, width=240, height=180), []
     sets = [simulation.frames(t_s) for t_s in simulation.times_s]
     for interval_s, waiting in ((1e-6, 3), (1e3, 0)):
-        stage = measuring.Measuring(config(), Epoch(), True)
+        stage = frontend_stage.FrontendStage(config(), Epoch(), True)
         results = [stage.measure(frames, None, interval_s, waiting) for frames in sets]
         counts.append(len(results[-1].flames.gas.means_m))
         assert results[-1].frames_measured == 2

@@ -93,7 +93,7 @@ def test_driving_past_the_map_holds_every_burning_place_and_little_else():
     points_m = np.random.default_rng(0).uniform((3, 0.3, 0.5), (6.2, 3.5, 0.5), (80, 3))
     for index, t_s in enumerate(simulation.times_s):
         hazard_map.update(detector.screen(simulation.frames(t_s)))
-        if index % 37 == 0:  # the last time, the fire has left the pictures
+        if index % 37 == 0:  # the last time, the fire has left the images
             grid, _ = hazard_map.grids()
             burning_m = points_m[simulation.truth.flux_w_m2(points_m, t_s) >= 2500]
             assert len(burning_m) > 5

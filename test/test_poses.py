@@ -36,20 +36,20 @@ def counts(pose, seed=0):
     return ((SIM.view(CAMERA, pose, 0) + noise_k) * 100).astype(np.uint16)
 
 
-def write_images(folder, pictures):
+def write_images(folder, images):
     (folder / "images").mkdir(parents=True)
-    for index, picture in enumerate(pictures):
-        cv2.imwrite(str(folder / "images" / f"view {index}.PNG"), picture)
+    for index, image in enumerate(images):
+        cv2.imwrite(str(folder / "images" / f"view {index}.PNG"), image)
     return folder
 
 
-def write_videos(folder, pictures):
+def write_videos(folder, images):
     """A bright thing crosses each."""
-    for index, picture in enumerate(pictures):
-        size = picture.shape[::-1]
+    for index, image in enumerate(images):
+        size = image.shape[::-1]
         video = cv2.VideoWriter(str(folder / f"cam{index}.avi"), 0x31564646, 30, size, False)
         for step in range(18):
-            video.write(cv2.circle(equalise(picture), (12 * step, 90), 25, 255, -1))
+            video.write(cv2.circle(equalise(image), (12 * step, 90), 25, 255, -1))
         video.release()
     return folder
 
@@ -119,9 +119,9 @@ def test_colmap_finds_the_walk_drops_what_it_cannot_place_and_ignores_held_out_i
 
 
 def test_colmap_copes_with_a_camera_that_rolls(walk, tmp_path):
-    pictures = [picture[::-1, ::-1] if i % 2 else picture for i, picture in enumerate(walk[:6])]
+    images = [image[::-1, ::-1] if i % 2 else image for i, image in enumerate(walk[:6])]
     truths = [pose * [-1, -1, 1, 1] if i % 2 else pose for i, pose in enumerate(WALK[:6])]
-    check_poses([frame for (frame,) in posed(write_images(tmp_path, pictures))], truths, 1.5, 0.08)
+    check_poses([frame for (frame,) in posed(write_images(tmp_path, images))], truths, 1.5, 0.08)
 
 
 def test_colmap_poses_videos_past_what_moves_in_them(walk, tmp_path):
@@ -187,7 +187,7 @@ class TrueVggt(torch.nn.Module):
 
     def __init__(self, walk):
         super().__init__()
-        self.known = np.array([cv2.resize(equalise(picture), (518, 392)) / 255 for picture in walk])
+        self.known = np.array([cv2.resize(equalise(image), (518, 392)) / 255 for image in walk])
         self.passes = []
 
     def forward(self, images):

@@ -35,9 +35,9 @@ def mottled():
 
 
 def cabinet(kelvin):
-    picture = np.full((60, 80), 295.0)
-    picture[10:40, 20:50] = kelvin
-    return picture
+    image = np.full((60, 80), 295.0)
+    image[10:40, 20:50] = kelvin
+    return image
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_planck_counts_off_the_curve_are_unknown_below_and_clipped_above():
 
 
 @given(st.sampled_from(sorted(PRESETS)), st.sampled_from(["u1", "u2", "i2", "f4"]), seeds)
-def test_whatever_follows_a_good_picture_is_refused_or_keeps_its_order(preset, kind, seed):
+def test_whatever_follows_a_good_image_is_refused_or_keeps_its_order(preset, kind, seed):
     """No value, however odd, may read cooler than a smaller one."""
     camera, mode = meter(preset=preset), PRESETS[preset].modes[0]
     good = np.full((16, 16), (295 - mode.offset_k) / mode.kelvin_per_count)
@@ -277,7 +277,7 @@ def test_a_switch_to_an_unknown_scale_is_refused_until_it_is_undone(scale, other
 
 
 @pytest.mark.parametrize("ceiling_k", [455, 590, 655])
-def test_fire_that_fills_the_picture_at_once_and_leaves_it_is_no_gain_switch(ceiling_k):
+def test_fire_that_fills_the_image_at_once_and_leaves_it_is_no_gain_switch(ceiling_k):
     camera, room, blaze = meter(0.01), counts(flame(296), 0.01), flame(1500, 60)
     camera.convert(room)
     assert camera.convert(counts(blaze, 0.01, ceiling_k=ceiling_k))[1].all()

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from thermal4d_ros import InputError, Reconstructor
-from thermal4d_ros.fields.clouds import temperature_field
-from thermal4d_ros.fields.flame_velocity import flame_velocity
-from thermal4d_ros.fields.sources import heat_sources
+from thermal4d_ros.outputs.clouds import temperature_field
+from thermal4d_ros.outputs.flame_velocity import flame_velocity
+from thermal4d_ros.outputs.sources import heat_sources
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Ring, Robot, body_pose
 from thermal4d_ros.sim.room import AMBIENT_K, CABINET
@@ -29,7 +29,7 @@ def trained(simulation, steps=0):
 
 
 def aside(simulation, scene):
-    """A view from 0.3 m beside and above the last pose, with its true picture and depth."""
+    """A view from 0.3 m beside and above the last pose, with its true image and depth."""
     t_s, camera = simulation.times_s[-1], replace(simulation.cameras["left"], name="aside")
     pose = body_pose(0, -0.3, z_m=0.2) @ simulation.world_from_camera("left", t_s)
     truth_k, depth_m = simulation.view(camera, pose, t_s), simulation.truth.depth_m(camera, pose)
@@ -108,8 +108,8 @@ def test_space_never_observed_is_nan():
 
 def test_a_first_depth_that_was_too_long_does_not_show_what_is_behind_a_wall(monkeypatch):
     scene = trained(DRIVE, 8)
-    too_long = [replace(s, depth_m=3 * s.depth_m) for s in scene.sightings.items]
-    monkeypatch.setattr(scene.sightings, "items", too_long)
+    too_long = [replace(s, depth_m=3 * s.depth_m) for s in scene.observed_space.items]
+    monkeypatch.setattr(scene.observed_space, "items", too_long)
     points_m = [[3.0, 0.0, 1.0], [11.0, 0.0, 1.0], [5.0, 0.0, -1.0]]
     local_m = torch.tensor(points_m - scene.origin_m, dtype=torch.float32)
     assert torch.stack([s.covers(local_m) for s in too_long]).any(0).all()
@@ -128,7 +128,7 @@ def test_an_empty_scene_knows_nothing():
     [RING, replace(RING, fire=Fire.jet(), rig=Ring(target_m=(4.2, 2.2, 0.7), arc_deg=150))],
     ids=["pool", "sideways jet"],
 )
-def test_velocity_comes_from_the_pictures(simulation):
+def test_velocity_comes_from_the_images(simulation):
     found, truth, _ = velocities(simulation)
     mean, true_mean = found.mean(0), truth.mean(0)
     assert mean @ simulation.fire.axes[0] > 0.85 * np.linalg.norm(mean)
@@ -267,7 +267,7 @@ def test_plain_counts_give_views_but_never_kelvin():
         reconstructor.add_frames(simulation.frames(1.0))
 
 
-def test_pictures_with_no_data_or_no_texture_do_no_harm():
+def test_images_with_no_data_or_no_texture_do_no_harm():
     simulation = replace(DRIVE, width=40, height=30)
     reconstructor = Reconstructor(simulation.config())
     for index, fill in enumerate([np.nan, 293.0, 293.0, 900.0, np.nan, 0.0, 293.0]):

@@ -5,7 +5,7 @@ import pytest
 
 from thermal4d_ros import Config
 from thermal4d_ros.core.sources import Emitter, HeatSources
-from thermal4d_ros.fields.regions import RegionTracker
+from thermal4d_ros.outputs.regions import RegionTracker
 
 
 def emitter(x_m, power_w=1e4, flame=True):

@@ -8,7 +8,7 @@ import torch
 from gsplat.cuda import _torch_impl as gsplat_torch
 
 from thermal4d_ros.render import cpu, rasterize, rasterize_rows
-from thermal4d_ros.render.cpu import Drawing
+from thermal4d_ros.render.cpu import Splatting
 from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.render.geometry import Viewpoint, quat_from_rotation, rotation_from_quat
 from thermal4d_ros.render.projection import DEPTH
@@ -106,7 +106,7 @@ def test_projection_matches_gsplat():
         means, covariances, pose[None], k[None], CAMERA.width, CAMERA.height
     )
     shapes = torch.column_stack([means, quats, scales, opacities])
-    drawing = Drawing(shapes.numpy(), False, colors.numpy(), pose.numpy(), CAMERA)
+    drawing = Splatting(shapes.numpy(), False, colors.numpy(), pose.numpy(), CAMERA)
 
     # gsplat rounds its boxes up, and so keeps a few that reach no pixel's centre.
     theirs, seen = (radii[0] > 0).all(-1).numpy(), drawing.boxes[:, 0] >= 0
@@ -135,7 +135,7 @@ def test_one_splat_lands_on_its_ros_pixel_with_its_width(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("count", [0, 5], ids=["none", "all behind"])
-def test_nothing_to_draw_is_an_empty_picture_with_zero_gradients(device, count):
+def test_nothing_to_draw_is_an_empty_image_with_zero_gradients(device, count):
     *gaussians, pose = cloud(0)
     tensors = [t[:count].to(device) for t in gaussians] + [pose.to(device)]
     planes, gradients, _ = values_and_gradients(rasterize, tensors)

@@ -37,7 +37,7 @@ def test_two_robots_share_their_fires_and_one_dies(graph):
     for robot, simulation in ROBOTS.items():
         cameras = [f"camera.{c}.image_topic:=/{robot}/{c}/image_raw" for c in simulation.cameras]
         cheap = ["threads:=1", "training.live_steps_per_frame:=0", "outputs.views_rate_hz:=0.0"]
-        cheap += ["sensing.drop_frozen:=false"]  # each camera repeats one picture
+        cheap += ["sensing.drop_frozen:=false"]  # each camera repeats one image
         folder = f"outputs.scene_dir:={graph.folder / robot}"
         start(graph, "reconstruct", robot, "kelvin_per_count:=0.04", *cameras, *cheap, folder)
         start(graph, "hazard", robot, folder)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from geometry_msgs.msg import Point, PoseStamped
-from hazard_cases import flame, sight
+from hazard_cases import depth_view, flame
 from nav_msgs.msg import OccupancyGrid, Path
 from rcl_interfaces.srv import GetParameters
 from rclpy.node import Node
@@ -15,12 +15,12 @@ from sensor_msgs.msg import PointCloud2
 from thermal4d_ros.srv import CheckPath, Clear
 
 from thermal4d_ros.core.sources import HeatSources
-from thermal4d_ros.fields.types import HotRegion
 from thermal4d_ros.hazard.grid import Grid
 from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.diagnostics import Level
 from thermal4d_ros.messages.outgoing import _hot_region, occupancy_grid
 from thermal4d_ros.messages.types import build, serialize
+from thermal4d_ros.outputs.types import HotRegion
 from thermal4d_ros.ros import local
 from thermal4d_ros.ros.wire import LATCHED, STREAM
 from thermal4d_ros.sensing.frame import Floor
@@ -38,7 +38,7 @@ def detector(graph):
     publish = graph.publisher("heat_sources", "thermal4d_ros/msg/HeatSources", STREAM)
 
     def send(*fires):
-        sources = HeatSources("detector", now_ns(graph), fires, sights=(sight(cold=False),))
+        sources = HeatSources("detector", now_ns(graph), fires, sights=(depth_view(cold=False),))
         publish(heat_sources.to_message(sources, "map"))
 
     return send

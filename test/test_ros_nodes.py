@@ -133,7 +133,12 @@ def test_best_effort_sensors_are_found_and_a_dead_camera_is_reported(graph):
     def sights():
         sources = graph.heard.messages("heat_sources")
         last = [message for message in sources if message.sender == "detector"][-1:]
-        return [sight.camera for message in last if message.emitters for sight in message.sights]
+        return [
+            depth_view.camera
+            for message in last
+            if message.emitters
+            for depth_view in message.sights
+        ]
 
     graph.until(lambda: sights() == ["left", "right"], expose)
     graph.until(lambda: graph.state("depth") == "receiving", expose)

@@ -83,7 +83,7 @@ def test_the_node_says_which_camera_lacks_what_and_the_sound_one_works(graph):
         "absent": "nothing publishes /absent/image_raw",
     }
     graph.until(lambda: all(v in graph.state(f"camera {k}") for k, v in expected.items()), expose)
-    assert [sight.camera for sight in graph.more("heat_sources", meanwhile=expose).sights] == [
-        "good"
-    ]
+    assert [
+        depth_view.camera for depth_view in graph.more("heat_sources", meanwhile=expose).sights
+    ] == ["good"]
     assert all(text in graph.log("reconstruct") for text in expected.values())

@@ -136,17 +136,17 @@ def test_the_room_reads_near_ambient_and_the_fire_hot(system):
 def test_the_chase_view_shows_the_room_from_its_own_tf_frame(system):
     def one_moment():
         depth = system.heard.last("views/chase/depth")
-        pictures = system.heard.messages("views/chase/temperature")[-3:]
+        images = system.heard.messages("views/chase/temperature")[-3:]
         placements = [message.transforms[0] for message in system.heard.messages("/tf")]
-        for picture, placed in product(pictures, placements):
+        for image, placed in product(images, placements):
             name = (placed.header.stamp, placed.child_frame_id)
-            if picture.header == depth.header and name == (
+            if image.header == depth.header and name == (
                 depth.header.stamp,
                 depth.header.frame_id,
             ):
-                return picture, depth, placed
+                return image, depth, placed
 
-    picture, depth, placed = system.until(one_moment)
+    image, depth, placed = system.until(one_moment)
     assert placed.header.frame_id == "map"
     shift, turn = placed.transform.translation, placed.transform.rotation
     world_from_view = matrix(SimpleNamespace(position=shift, orientation=turn))
@@ -155,7 +155,7 @@ def test_the_chase_view_shows_the_room_from_its_own_tf_frame(system):
 
     behind_m = np.linalg.inv(simulation.world_from_camera("left", t_s)) @ world_from_view[:, 3]
     assert behind_m[2] < -0.5
-    error_k = decode_image(picture) - simulation.view(camera, world_from_view, t_s)
+    error_k = decode_image(image) - simulation.view(camera, world_from_view, t_s)
     assert np.isfinite(error_k).mean() > 0.4
     assert np.nanmedian(np.abs(error_k)) < 1.5
     ratio = decode_image(depth) / simulation.truth.depth_m(camera, world_from_view)

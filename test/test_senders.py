@@ -4,18 +4,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hazard_cases import CONFIG, configured, flame, lethal, mapped, report, sight, stamp, watch
+from hazard_cases import CONFIG, configured, depth_view, flame, lethal, mapped, report, stamp, watch
 from pydantic import ValidationError
 
 from thermal4d_ros import InputError
 from thermal4d_ros.hazard.grid import HazardMap, in_messages
 from thermal4d_ros.hazard.senders import MAX_SENDERS
-from thermal4d_ros.pipeline.recording import Recording
-from thermal4d_ros.pipeline.timing import Stopwatch
+from thermal4d_ros.runtime.recording import Recording
+from thermal4d_ros.runtime.timing import Stopwatch
 
 A, B = "detector@a", "detector@b"
 FOR_A = configured(robot="a")
-FROM_THE_SIDE = sight((5, -5, 0.5), 90)
+FROM_THE_SIDE = depth_view((5, -5, 0.5), 90)
 
 
 @pytest.mark.parametrize("other", ["model@a", B])
@@ -23,7 +23,7 @@ def test_senders_do_not_add_up_and_one_that_misses_a_fire_does_not_remove_it(oth
     hazard_map = mapped(flame(), sender=A)
     watch(hazard_map, 0, 1, flame((5.3, 0, 0.6)), sender=other)
     assert not lethal(hazard_map, 5.15, 1.25)
-    watch(hazard_map, 1, 5, flame(power_w=1e3), sender=other, sights=[sight(cold=False)])
+    watch(hazard_map, 1, 5, flame(power_w=1e3), sender=other, sights=[depth_view(cold=False)])
     assert lethal(hazard_map, 5, 0.9)
 
 
@@ -48,12 +48,12 @@ def test_different_fires_add_up_whichever_robots_see_them():
     assert hazard_map.grids()[0].cells.max() == mapped(*fires).grids()[0].cells.max() > 60
 
 
-def test_a_dead_senders_fire_is_cleared_by_anothers_later_cold_pictures_only():
+def test_a_dead_senders_fire_is_cleared_by_anothers_later_cold_images_only():
     hazard_map = mapped(flame(), sender=A)
-    watch(hazard_map, -4, 0, sights=[sight()], sender=B)  # lagging, from before it was lit
-    watch(hazard_map, 0, 2, sights=[sight()], sender=B)
+    watch(hazard_map, -4, 0, sights=[depth_view()], sender=B)  # lagging, from before it was lit
+    watch(hazard_map, 0, 2, sights=[depth_view()], sender=B)
     assert lethal(hazard_map, 5, 0)
-    watch(hazard_map, 2, 3, sights=[sight()], sender=B)
+    watch(hazard_map, 2, 3, sights=[depth_view()], sender=B)
     assert not lethal(hazard_map, 5, 0)
 
 
@@ -62,7 +62,7 @@ def test_whatever_its_clock_a_robot_clears_only_what_it_sees_cold(skew_s):
     in_view, hidden, aside = (5, 0), (5, 6), (-4, -4)
     fires = [flame((*xy, 0.5)) for xy in (in_view, hidden, aside)]
     hazard_map = mapped(*fires, sender=A, config=FOR_A)
-    seen = [sight((5, -5, 0.5), 90, depth_m=8)]
+    seen = [depth_view((5, -5, 0.5), 90, depth_m=8)]
     watch(hazard_map, skew_s, skew_s + 1.5, sights=seen, sender=B)
     assert lethal(hazard_map, *in_view)
     watch(hazard_map, skew_s + 1.5, skew_s + 4, sights=seen, sender=B)
@@ -74,29 +74,31 @@ def test_whatever_its_clock_a_robot_clears_only_what_it_sees_cold(skew_s):
 def test_a_robots_restart_or_wild_clock_takes_nothing_from_another_nor_stops_it_clearing():
     hazard_map = mapped(flame(power_w=55e3), sender=A, config=FOR_A)
     hazard_map.update(report(0.1, flame(), sender=A))
-    for t_s in (0.2, 86400, -86400, 5, -1e9, 1e8):  # each with one cold picture
+    for t_s in (0.2, 86400, -86400, 5, -1e9, 1e8):  # each with one cold image
         hazard_map.update(report(t_s, sights=[FROM_THE_SIDE], sender=B))
     assert lethal(hazard_map, 5, 1.35)
     assert hazard_map.stamp_ns == stamp(0.1)
-    watch(hazard_map, 0.1, 3, sights=[sight()], sender=A)
+    watch(hazard_map, 0.1, 3, sights=[depth_view()], sender=A)
     assert not lethal(hazard_map, 5, 0)
 
 
 def test_two_robots_that_see_a_place_cold_clear_it_no_sooner_than_one():
     hazard_map = mapped(flame(), sender=A)
     for t_s in np.arange(0.1, 2, 0.1):
-        hazard_map.update(report(t_s, sights=[sight()], sender=A))
+        hazard_map.update(report(t_s, sights=[depth_view()], sender=A))
         hazard_map.update(report(t_s + 0.03, sights=[FROM_THE_SIDE], sender=B))
     assert lethal(hazard_map, 5, 0)
 
 
 def test_the_way_out_and_the_grid_are_those_of_the_maps_own_robot():
     hazard_map, fire = HazardMap(FOR_A), flame(power_w=300e3)
-    hazard_map.update(report(0, fire, sights=[sight((6.45, 0.05, 0.5))], sender=B))
+    hazard_map.update(report(0, fire, sights=[depth_view((6.45, 0.05, 0.5))], sender=B))
     assert hazard_map.stamp_ns is None
-    hazard_map.update(report(-500, sights=[sight((3.55, 0.05, 0.5))], sender=A))
+    hazard_map.update(report(-500, sights=[depth_view((3.55, 0.05, 0.5))], sender=A))
     assert [lethal(hazard_map, x, 0.05) for x in (3.55, 6.45)] == [False, True]
-    hazard_map.update(report(1, flame((3000, 0, 0.5)), sights=[sight((2995, 0, 0.5))], sender=B))
+    hazard_map.update(
+        report(1, flame((3000, 0, 0.5)), sights=[depth_view((2995, 0, 0.5))], sender=B)
+    )
     assert lethal(hazard_map, 5, 0)
 
 
@@ -132,8 +134,10 @@ def test_other_robots_cannot_crowd_out_the_maps_own():
 def test_two_robots_of_one_name_are_noticed_and_a_fast_one_is_not():
     hazard_map = HazardMap(CONFIG)
     for i in range(12):
-        hazard_map.update(report(i / 10, sights=[sight((i / 20, 3 * (i // 2 % 2), 0.5))], sender=A))
-        hazard_map.update(report(i / 10, sights=[sight((2 * i, 0, 9))], sender=B))
+        hazard_map.update(
+            report(i / 10, sights=[depth_view((i / 20, 3 * (i // 2 % 2), 0.5))], sender=A)
+        )
+        hazard_map.update(report(i / 10, sights=[depth_view((2 * i, 0, 9))], sender=B))
     assert hazard_map.doubled == [A]
 
 

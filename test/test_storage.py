@@ -13,10 +13,10 @@ from thermal4d_ros import Camera, InputError, Reconstructor, load_scene
 from thermal4d_ros.core.scale import Basis, ValueScale
 from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene import keys
-from thermal4d_ros.scene.flames import Transients
-from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
+from thermal4d_ros.scene.flames import Flames
 from thermal4d_ros.scene.history import History
-from thermal4d_ros.scene.movers import Departed, Movers
+from thermal4d_ros.scene.movers import FormerSurfaces, Movers
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import read_tensors
 from thermal4d_ros.sim.rigs import Ring
@@ -98,7 +98,7 @@ def test_forgotten_time_is_unknown_where_fire_was_and_keeps_its_heat(recorded, t
 
 def test_a_long_unrecorded_history_stays_small_and_loses_no_fire(recorded):
     burning, history = recorded[0].newest, History(torch.device("cpu"))
-    quiet = Generation.empty(torch.device("cpu"))
+    quiet = DynamicFrame.empty(torch.device("cpu"))
     for index in range(5000):
         history.append(replace(burning if index == 777 else quiet, birth_s=index / 10))
     assert len({id(history.at(index / 10)) for index in range(5000)}) <= 128
@@ -137,8 +137,8 @@ def test_what_is_not_a_scene_is_neither_read_nor_overwritten(recorded, tmp_path)
     [
         (Surfaces, keys.SURFACES),
         (Movers, keys.MOVERS),
-        (Departed, keys.DEPARTED),
-        (Transients, keys.FLAMES),
+        (FormerSurfaces, keys.FORMER_SURFACES),
+        (Flames, keys.FLAMES),
         (Emitter, keys.EMITTER),
         (Camera, keys.CAMERA),
         (Basis, keys.BASIS),
@@ -166,7 +166,9 @@ def test_a_version_1_scene_is_saved_again_under_all_of_its_keys(tmp_path):
 
     old = Path(__file__).parent / "scene_v1"
     scene = load_scene(old, "cpu")
-    scene.history.rewrite(lambda generation: generation, tmp_path / "history")  # not a mere copy
+    scene.history.rewrite(
+        lambda dynamic_frame: dynamic_frame, tmp_path / "history"
+    )  # not a mere copy
     scene.save(tmp_path / "new")
     assert len(keys_in(old)) > 80
     assert keys_in(old) <= keys_in(tmp_path / "new")

@@ -89,36 +89,36 @@ def test_it_has_the_papers_depth_and_every_weight_gets_a_gradient(width):
 
 
 def test_a_point_gets_the_mean_of_the_cameras_that_see_it():
-    encoder, pictures = TherHiLo(8).eval(), [counts(), counts(17, 31), counts(700, 900)]
+    encoder, images = TherHiLo(8).eval(), [counts(), counts(17, 31), counts(700, 900)]
     views = [AHEAD, AHEAD, BEHIND]
-    alone = [encoder([p], [v], POINTS_M) for p, v in zip(pictures, views, strict=True)]
-    together = encoder(pictures, views, POINTS_M)
+    alone = [encoder([p], [v], POINTS_M) for p, v in zip(images, views, strict=True)]
+    together = encoder(images, views, POINTS_M)
     assert together.shape == (5, encoder.channels)
     assert together.any(1).tolist() == [True, True, True, False, False]
     assert torch.allclose(together, (alone[0] + alone[1]) / 2 + alone[2], atol=1e-4)
     assert not encoder([], [], POINTS_M).any()
-    assert encoder(pictures, views, POINTS_M[:0]).shape == (0, encoder.channels)
+    assert encoder(images, views, POINTS_M[:0]).shape == (0, encoder.channels)
 
 
 def test_a_feature_comes_from_where_its_point_projects():
-    encoder, picture = TherHiLo(8).eval(), counts()
-    changed = picture.clone()
+    encoder, image = TherHiLo(8).eval(), counts()
+    changed = image.clone()
     changed[34:38, 47:51] += 500  # around the first point's pixel
-    before, after = (encoder([p], [AHEAD], POINTS_M)[:2, :8] for p in (picture, changed))
+    before, after = (encoder([p], [AHEAD], POINTS_M)[:2, :8] for p in (image, changed))
     here, elsewhere = (after - before).norm(dim=1)
     assert here > 10 * elsewhere
 
 
 def test_gain_and_offset_do_not_matter_and_one_count_shows_beside_a_fire():
-    encoder, picture = TherHiLo(8).eval(), torch.randint(7000, 7004, (60, 80)).float()
-    picture[:15, 60:] = 60000
-    features = encoder([picture], [AHEAD], POINTS_M)
-    assert torch.allclose(encoder([picture / 32 - 100], [AHEAD], POINTS_M), features, atol=1e-4)
-    picture[34:38, 47:51] += 1
-    assert (encoder([picture], [AHEAD], POINTS_M) - features)[0].abs().max() > 0.1
+    encoder, image = TherHiLo(8).eval(), torch.randint(7000, 7004, (60, 80)).float()
+    image[:15, 60:] = 60000
+    features = encoder([image], [AHEAD], POINTS_M)
+    assert torch.allclose(encoder([image / 32 - 100], [AHEAD], POINTS_M), features, atol=1e-4)
+    image[34:38, 47:51] += 1
+    assert (encoder([image], [AHEAD], POINTS_M) - features)[0].abs().max() > 0.1
 
 
-def test_pictures_with_little_or_no_data_give_finite_features():
+def test_images_with_little_or_no_data_give_finite_features():
     encoder, holed = TherHiLo(8), counts()
     holed[:, :30], holed[35, 48], holed[0, 70] = torch.nan, torch.nan, torch.inf
     cases = {
@@ -127,21 +127,21 @@ def test_pictures_with_little_or_no_data_give_finite_features():
         torch.full((1, 1), 300.0): [True, True],
         counts().to(torch.int32): [True, True],
     }
-    for picture, seen in cases.items():
-        features = encoder([picture], [AHEAD], POINTS_M[:2])
+    for image, seen in cases.items():
+        features = encoder([image], [AHEAD], POINTS_M[:2])
         assert features.isfinite().all()
         assert features.any(1).tolist() == seen
 
 
 def test_a_seed_or_a_saved_state_repeats_the_features():
-    picture, runs = counts(), []
+    image, runs = counts(), []
     for _ in range(2):
         torch.manual_seed(1)
         encoder = TherHiLo(10)
-        runs.append(encoder([picture], [AHEAD], POINTS_M))
+        runs.append(encoder([image], [AHEAD], POINTS_M))
     assert torch.equal(*runs)
     loaded = TherHiLo.from_state(encoder.state_dict())
-    assert torch.equal(*(e([picture], [AHEAD], POINTS_M) for e in (loaded, encoder.eval())))
+    assert torch.equal(*(e([image], [AHEAD], POINTS_M) for e in (loaded, encoder.eval())))
     assert all(weight.requires_grad for weight in loaded.parameters())
     for state in ({}, {"embed.weight": encoder.embed.weight}):
         with pytest.raises(InputError, match="TherHiLo"):

@@ -12,7 +12,7 @@ from test_scene_v1 import SCENE_V1
 
 from thermal4d_ros import Config, load_scene
 from thermal4d_ros.cli.viewer import FIELD, Viewer
-from thermal4d_ros.scene.generation import Generation
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_the_controls_change_what_is_shown(viewed):
 def test_a_fire_out_of_view_is_shown_as_its_box(viewed):
     viewer, scene = viewed
     (fire,) = scene.newest.emitters
-    quiet = Generation.empty(scene.device)
+    quiet = DynamicFrame.empty(scene.device)
     scene.history.append(replace(quiet, birth_s=scene.time_s(), remembered=(fire,)))
     change(viewer, viewer.arrows, True)
     corners_m = viewer.shown["fires"].points.reshape(-1, 3) + scene.origin_m

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.pipeline.timing import Pace
-from thermal4d_ros.pipeline.views import ViewPlacer
+from thermal4d_ros.runtime.timing import Pace
+from thermal4d_ros.runtime.views import ViewPlacer
 from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 from thermal4d_ros.sensing.transforms import TransformTree
 from thermal4d_ros.sim import Ring, Robot, Simulation, body_pose

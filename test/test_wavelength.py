@@ -1,11 +1,11 @@
-"""A mid-wave rig, from its pictures to power and temperature."""
+"""A mid-wave rig, from its images to power and temperature."""
 
 import numpy as np
 import pytest
 
 from thermal4d_ros import Reconstructor, load_scene, open_source
-from thermal4d_ros.fields.sources import heat_sources
 from thermal4d_ros.frontend.detector import Detector
+from thermal4d_ros.outputs.sources import heat_sources
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sim import Robot, Simulation, write_bag
 

@@ -8,18 +8,18 @@ import pytest
 import torch
 
 from thermal4d_ros import Reconstructor
+from thermal4d_ros.mapping.observation import Observation
+from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
+from thermal4d_ros.mapping.surfaces.patches import PatchedImage
+from thermal4d_ros.mapping.surfaces.pruning import blinding
+from thermal4d_ros.mapping.surfaces.room_axes import room_axes
+from thermal4d_ros.mapping.surfaces.seeding import seed_surfaces
+from thermal4d_ros.mapping.surfaces.stereo import Depth
+from thermal4d_ros.mapping.surfaces.wide_baseline import WideBaselineStereo
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.sim.rigs import Ring, Robot, body_pose
 from thermal4d_ros.sim.room import AMBIENT_K
 from thermal4d_ros.sim.simulation import Simulation
-from thermal4d_ros.training.observation import Observation
-from thermal4d_ros.training.surfaces.keyframes import Keyframe
-from thermal4d_ros.training.surfaces.patches import Picture
-from thermal4d_ros.training.surfaces.pruning import blinding
-from thermal4d_ros.training.surfaces.room_axes import room_axes
-from thermal4d_ros.training.surfaces.seeding import seed_surfaces
-from thermal4d_ros.training.surfaces.stereo import Depth
-from thermal4d_ros.training.surfaces.survey import Survey
 
 RIG = Simulation(Ring(4, arc_deg=160), fire=None, width=128, height=96)
 HIDDEN = np.s_[30:70, 50:75]
@@ -39,7 +39,7 @@ def keyframes(frames):
 
 
 def surveyed(views):
-    survey = Survey(-seeded().basis.origin_m[2])
+    survey = WideBaselineStereo(-seeded().basis.origin_m[2])
     assert survey.covers(views)
     assert survey.update(views)
     return survey
@@ -67,17 +67,17 @@ def test_cameras_that_read_kelvins_apart_still_match():
     ]
     views = keyframes(frames)
     depth = surveyed(views).depth(views[1]).depth
-    assert depth.trusted.float().mean() > 0.5
-    assert (depth_errors(depth, frames[1])[depth.trusted.cpu()] < 0.05).float().mean() > 0.9
+    assert depth.depth_confident.float().mean() > 0.5
+    assert (depth_errors(depth, frames[1])[depth.depth_confident.cpu()] < 0.05).float().mean() > 0.9
 
 
 def test_what_a_mover_hid_is_matched_once_it_has_gone_and_only_then():
     frames = RIG.frames(0)
     first = keyframes(frames)
-    first[1].still[HIDDEN] = False
+    first[1].static_mask[HIDDEN] = False
     survey = surveyed(first)
     depth, usable, _ = survey.depth(first[1])
-    assert not (usable | depth.trusted)[HIDDEN].any()
+    assert not (usable | depth.depth_confident)[HIDDEN].any()
 
     later = keyframes(RIG.frames(1))
     assert survey.update(later)
@@ -93,7 +93,7 @@ def test_what_a_mover_hid_is_matched_once_it_has_gone_and_only_then():
     shared = [k.viewpoint.contains(k.viewpoint.project(points_m)[0]) for k in later[1:]]
     alone = ~torch.stack(shared).any(0) & (points_m[..., 2] + seeded().basis.origin_m[2] > 0.5)
     assert alone.sum() > 500
-    assert depth.located[alone].float().mean() < 0.1
+    assert depth.depth_measured[alone].float().mean() < 0.1
 
     moved = body_pose(0.1, 0) @ frames[0].world_from_camera
     assert not survey.covers(keyframes([replace(frames[0], world_from_camera=moved)]))
@@ -101,8 +101,8 @@ def test_what_a_mover_hid_is_matched_once_it_has_gone_and_only_then():
 
 def test_seeds_that_would_veil_another_camera_are_told_apart():
     own = keyframes(RIG.frames(0))[1]
-    camera, everywhere = own.viewpoint.camera, own.still
-    # A wall that passes just before another camera, which stands in this one's picture.
+    camera, everywhere = own.viewpoint.camera, own.static_mask
+    # A wall that passes just before another camera, which stands in this one's image.
     pose = own.viewpoint.world_from_camera.clone()
     pose[:3, 3] += 2.95 * pose[:3, 2]
     other = Viewpoint(camera, pose)
@@ -116,26 +116,26 @@ def test_seeds_that_would_veil_another_camera_are_told_apart():
 
 
 def test_a_stereo_pair_is_left_to_the_sweep():
-    assert not Survey(0.0).covers(keyframes(replace(RIG, rig=Robot()).frames(0)))
+    assert not WideBaselineStereo(0.0).covers(keyframes(replace(RIG, rig=Robot()).frames(0)))
 
 
 @pytest.mark.parametrize("yaw_rad", [0.0, 0.5])
 def test_the_axes_turn_with_the_room(yaw_rad):
     turn = body_pose(0, 0, yaw_rad)
     frames = [replace(f, world_from_camera=turn @ f.world_from_camera) for f in RIG.frames(0)]
-    axes = room_axes([Picture.of(keyframe) for keyframe in keyframes(frames)]).cpu().numpy()
+    axes = room_axes([PatchedImage.of(keyframe) for keyframe in keyframes(frames)]).cpu().numpy()
     assert np.abs(axes @ turn[:3, 0]).max() > np.cos(np.radians(1.5))
 
 
 @pytest.mark.parametrize("blind", [0, 1, 2])
-def test_blank_or_hidden_pictures_give_no_trusted_depth(blind):
+def test_blank_or_hidden_images_give_no_trusted_depth(blind):
     small = replace(RIG, rig=Ring(2), width=32, height=24)
     views = keyframes([replace(f, image=0 * f.image + AMBIENT_K) for f in small.frames(0)])
     for view in views[:blind]:
-        view.still[:] = False
+        view.static_mask[:] = False
     depth = surveyed(views).depth(views[1]).depth
     assert depth.depth_m.isfinite().all()
-    assert not depth.trusted.any()
+    assert not depth.depth_confident.any()
 
 
 def test_air_before_a_guessed_wall_counts_as_seen_but_not_space_behind_it():

@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.messages.incoming import Intake
 from thermal4d_ros.physics.planck import kelvin_from_radiance, radiance_from_kelvin
-from thermal4d_ros.pipeline.recording import Recording
-from thermal4d_ros.pipeline.screening import Screening
-from thermal4d_ros.pipeline.timing import Stopwatch
+from thermal4d_ros.runtime.detector_stage import DetectorStage
+from thermal4d_ros.runtime.recording import Recording
+from thermal4d_ros.runtime.timing import Stopwatch
 from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 
 WIDTH, HEIGHT, FOCAL = 128, 96, 112.0
@@ -163,7 +163,7 @@ def run(trial):
         heartbeat=lambda _: outcome.beats.append((t_s, outcome.grid)),
     )
     recording = Recording(config, sink, Stopwatch())
-    screening, shown = Screening(config, recording, Stopwatch()), {}
+    detector_stage, shown = DetectorStage(config, recording, Stopwatch()), {}
 
     def screen(sets):
         for frames in sets:
@@ -171,7 +171,7 @@ def run(trial):
                 for flame in shown.get((frame.camera.name, frame.stamp_ns), ()):
                     outcome.first_seen_s.setdefault(flame, t_s)
             recording.rig_status(intake.stats.rig)
-            screening.screen(frames, ())
+            detector_stage.screen(frames, ())
 
     frames = {n: f"{n}_link" if trial.frame_is_body else f"{n}_optical" for n in trial.mounts}
     raised, axes = (

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from thermal4d_ros.config import Config
     from thermal4d_ros.errors import InputError
     from thermal4d_ros.formats.source import open_source
+    from thermal4d_ros.runtime.reconstructor import Reconstructor
     from thermal4d_ros.scene.scene import Scene
     from thermal4d_ros.scene.storage import load_scene
     from thermal4d_ros.sensing.frame import Camera, Frame
-    from thermal4d_ros.training.reconstructor import Reconstructor
 
 __all__ = [
     "Camera",
@@ -29,7 +29,7 @@ _HOMES = {
     "Config": "config",
     "Frame": "sensing.frame",
     "InputError": "errors",
-    "Reconstructor": "training.reconstructor",
+    "Reconstructor": "runtime.reconstructor",
     "Scene": "scene.scene",
     "load_scene": "scene.storage",
     "open_source": "formats.source",

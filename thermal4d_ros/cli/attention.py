@@ -1,4 +1,4 @@
-"""Draws what the high and the low heads of a scene's TherHiLo make of a picture."""
+"""Draws what the high and the low heads of a scene's TherHiLo make of an image."""
 
 import itertools
 from pathlib import Path
@@ -26,9 +26,9 @@ def draw_attention(weights: dict[str, Tensor], source: Source, index: int, out: 
     if frames is None:
         raise InputError(f"--frame {index} is past the end of the source; the first is 0")
     frame = frames[0]
-    picture = torch.tensor(frame.image if frame.encoder_image is None else frame.encoder_image)
-    stages = TherHiLo.from_state(weights).cpu().attention(picture)
-    figure = _figure(picture, stages, f"{frame.camera.name}, frame {index}")
+    image = torch.tensor(frame.image if frame.encoder_image is None else frame.encoder_image)
+    stages = TherHiLo.from_state(weights).cpu().attention(image)
+    figure = _figure(image, stages, f"{frame.camera.name}, frame {index}")
     write_output(out, png(figure))
 
 
@@ -39,11 +39,11 @@ def spectrum_db(response: Tensor) -> NDArray[np.float32]:
     return 10 * shares.clamp(min=1e-30).log10().numpy()
 
 
-def _figure(picture: Tensor, stages: list[Attention], title: str) -> Figure:
+def _figure(image: Tensor, stages: list[Attention], title: str) -> Figure:
     figure = Figure(figsize=(16, 3.1 * len(stages)), layout="constrained")
     grid = figure.add_gridspec(len(stages), 2, width_ratios=(1, 4))
     axes = figure.add_subfigure(grid[:, 0]).subplots()
-    axes.imshow(levels(picture).numpy(), cmap="inferno")
+    axes.imshow(levels(image).numpy(), cmap="inferno")
     axes.set(title=title, xticks=[], yticks=[])
     for index, stage in enumerate(stages):
         row = figure.add_subfigure(grid[index, 1])
@@ -57,7 +57,7 @@ def _figure(picture: Tensor, stages: list[Attention], title: str) -> Figure:
             height, width, _ = response.shape
             varying = (response - response.mean((0, 1))).norm(dim=-1).numpy()
             place, frequency = panels[column], panels[column + 2]
-            aspect = picture.shape[0] / picture.shape[1] * width / height
+            aspect = image.shape[0] / image.shape[1] * width / height
             row.colorbar(place.imshow(varying, vmin=0, aspect=aspect), shrink=0.7)
             place.set(title=f"{name}: response", xticks=[], yticks=[])
             x, y = (np.fft.fftshift(np.fft.fftfreq(size)) for size in (width, height))

@@ -78,9 +78,9 @@ def _numba() -> str:
     import thermal4d_ros.frontend.frontend
     import thermal4d_ros.hazard.grid  # noqa: F401  (these two compile as they are imported)
     from thermal4d_ros.config import Config
+    from thermal4d_ros.runtime.warm_up import warm_up
     from thermal4d_ros.sensing.frame import Camera, Frame
     from thermal4d_ros.sensing.lens import Lens, shrink, undistort
-    from thermal4d_ros.training.warm_up import warm_up
 
     camera = Camera("doctor", 32, 24, 30.0, 30.0, 15.5, 11.5)
     frame = Frame(camera, 0, np.eye(4), np.full((24, 32), 295, np.float32))
@@ -129,7 +129,7 @@ def _gsplat() -> str:
 
 def _model(device: str) -> str:
     from thermal4d_ros.config import Config
-    from thermal4d_ros.training.warm_up import warm_up
+    from thermal4d_ros.runtime.warm_up import warm_up
 
     warm_up(Config(device=device))
     return f"a tiny scene trains on {device}"

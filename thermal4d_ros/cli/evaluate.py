@@ -41,7 +41,7 @@ def evaluate_job(
     holdout: Holdout,
     window: tuple[float, float] | None,
     true_velocity: Path | None,
-    pictures: Path | None,
+    images: Path | None,
     lpips_model: str | None = None,
 ) -> dict[str, Any]:
     """Run `job` without the held-out images. A score is None where nothing could be scored."""
@@ -55,9 +55,9 @@ def evaluate_job(
     samples = _samples_by_stamp(true_velocity) if true_velocity else {}
     # Before training, so that a missing model costs no wait.
     lpips = load_lpips(lpips_model, job.config.device) if lpips_model else None
-    if pictures is not None:
-        pictures.mkdir(parents=True, exist_ok=True)
-        for path in pictures.glob("[0-9][0-9][0-9][0-9]*_*.png"):
+    if images is not None:
+        images.mkdir(parents=True, exist_ok=True)
+        for path in images.glob("[0-9][0-9][0-9][0-9]*_*.png"):
             check_replaceable(path)
 
     with TemporaryDirectory(prefix="thermal4d.") as history_dir:
@@ -68,19 +68,19 @@ def evaluate_job(
         if not holdout.held:
             raise InputError(f"--holdout-camera: no usable image came from {holdout.camera}")
         velocity = [velocity_score(scene.flame_gaussians(ns), *samples[ns]) for ns in samples]
-        with staged(pictures) if pictures else nullcontext() as new:
-            scores = score_pictures(scene, holdout, window, job.config, new, lpips)
+        with staged(images) if images else nullcontext() as new:
+            scores = score_images(scene, holdout, window, job.config, new, lpips)
     means = np.mean(velocity, axis=0).tolist() if velocity else [None] * 3
     scores |= dict(zip(("dve_l2", "dve_cosine", "dve_coverage"), means, strict=True))
     return {key: summary[key] for key in _FROM_SUMMARY} | scores
 
 
-def score_pictures(
+def score_images(
     scene: "Scene",
     holdout: Holdout,
     window: tuple[float, float] | None,
     config: Config,
-    pictures: Path | None,
+    figures: Path | None,
     lpips: Distance | None = None,
 ) -> dict[str, Any]:
     """Render each held-out image at its own stamp and pose, and pool the errors."""
@@ -108,8 +108,8 @@ def score_pictures(
             depths_m.append(np.stack([view.depth_m[measured], frame.depth_m[measured]]))
         name = frame.camera.name
         images.append({"camera": name, "stamp_ns": frame.stamp_ns, "psnr_db": single.psnr_db})
-        if pictures is not None:
-            path = pictures / (f"{index:04d}_" + re.sub(r"\W", "_", name) + ".png")
+        if figures is not None:
+            path = figures / (f"{index:04d}_" + re.sub(r"\W", "_", name) + ".png")
             write_comparison(path, frame, _as_the_camera_reads(view.image, frame))
     return {
         "frames_held_out": len(holdout.held),

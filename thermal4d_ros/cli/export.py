@@ -9,8 +9,6 @@ from thermal4d_ros.cli.terminal import say
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.fields.clouds import temperature_field
-from thermal4d_ros.fields.maps import maps
 from thermal4d_ros.formats.color_scale import ColorScale
 from thermal4d_ros.formats.nav2_map import map_files
 from thermal4d_ros.formats.output_bag import recorded_hazard
@@ -18,10 +16,12 @@ from thermal4d_ros.formats.overwriting import check_replaceable, write_output
 from thermal4d_ros.formats.ply import cloud_ply, gaussians_ply, ply_origin_m
 from thermal4d_ros.formats.queries import nanoseconds
 from thermal4d_ros.messages import known_sources
+from thermal4d_ros.outputs.clouds import temperature_field
+from thermal4d_ros.outputs.maps import maps
 from thermal4d_ros.render.device import budget_threads
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.snapshot import snapshot
+from thermal4d_ros.scene.snapshot import scene_at
 from thermal4d_ros.scene.storage import load_scene
 
 _GAUSSIANS, _CLOUD = "gaussians.ply", "temperature.ply"
@@ -57,7 +57,7 @@ def export_scene(
         check_replaceable(out / name)
     scene, config = open_scene(folder, config_file, assignments)
     stamp_ns = _stamp_ns(scene, stamp_s)
-    now, colors = snapshot(scene, stamp_ns), ColorScale.of(scene, config.outputs)
+    now, colors = scene_at(scene, stamp_ns), ColorScale.of(scene, config.outputs)
     if now.newest.forgotten:
         raise InputError("the scene has not kept its flames of that stamp: ask for a later one")
     files = {}
@@ -82,7 +82,7 @@ def export_scene(
     if (origin_m := ply_origin_m(scene)).any():
         say(f"warning: the PLY files' positions count from {origin_m.tolist()}", err=True)
     files |= {_GAUSSIANS: gaussians_ply(now, colors), _CLOUD: cloud_ply(field, colors, origin_m)}
-    with unstoppable():  # or a new map's picture could be left with the old one's origin
+    with unstoppable():  # or a new map's image could be left with the old one's origin
         for name in set(_MAPS) - set(files):  # those of another scene must not pass for this one's
             (out / name).unlink(missing_ok=True)
         for name, content in files.items():

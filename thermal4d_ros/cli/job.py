@@ -19,8 +19,8 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.source import open_source
-from thermal4d_ros.pipeline.products import RecordingSink
-from thermal4d_ros.pipeline.timing import jumped_back, newest_ns
+from thermal4d_ros.runtime.products import RecordingSink
+from thermal4d_ros.runtime.timing import jumped_back, newest_ns
 from thermal4d_ros.sensing.frame import Frame
 
 if TYPE_CHECKING:
@@ -79,9 +79,9 @@ class Job:
         select: Callable[[list[Frame]], list[Frame]],
     ) -> Outcome:
         """Train on what `select` returns of each set. The scene needs `history_dir` to last."""
-        from thermal4d_ros.pipeline.offline import OfflinePipeline
-        from thermal4d_ros.pipeline.realtime import RealtimePipeline
         from thermal4d_ros.render.device import budget_threads, fallback_warning
+        from thermal4d_ros.runtime.offline import OfflinePipeline
+        from thermal4d_ros.runtime.realtime import RealtimePipeline
 
         # Live, this process has the front end alone, whose calls are too short to share out.
         budget_threads(1 if self._realtime else self.config.threads)
@@ -129,7 +129,7 @@ class Job:
         elif not source.has_floor:
             warnings.append("the hazard map holds only if the folder's poses are in metres, z up")
         if self.config.sensing.poses:
-            warnings.append("poses from pictures have no scale: distances are not true metres")
+            warnings.append("poses from images have no scale: distances are not true metres")
         warnings += [*source.stats.warnings, *pipeline.recording.warnings]
         if stats.resets:
             warnings.append("time or the map jumped: the scene holds only what came after that")
@@ -192,7 +192,7 @@ class Job:
         self, scene: "Scene", history_dir: Path, sample: EvenSample, summary: dict[str, Any]
     ) -> None:
         """A stop only cuts it short, which `refined_steps` then shows."""
-        from thermal4d_ros.cli.teamwork import refine
+        from thermal4d_ros.cli.distributed import refine
 
         start_s, steps = time.perf_counter(), self.refine_steps
         with _progress() as progress:

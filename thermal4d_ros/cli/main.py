@@ -152,8 +152,8 @@ def render(
     quantity = "kelvin" if model.radiometric else "intensity"
     with _stoppable(), staged(out) as new:
         for path, request in requests.items():
-            picture = model.render(*request)
-            arrays = {quantity: picture.image, "depth": picture.depth_m}
+            view = model.render(*request)
+            arrays = {quantity: view.image, "depth": view.depth_m}
             queries.write_arrays(new / path.name, arrays)
     say(f"Wrote {len(requests)} views to {out}")
 
@@ -329,7 +329,7 @@ def _running(config: "Config") -> Iterator[tuple["Config", Stop]]:
     """Under torchrun only rank 0 runs the block."""
     with _stoppable() as stop:
         if "TORCHELASTIC_RUN_ID" in os.environ:
-            from thermal4d_ros.cli.teamwork import enlisted
+            from thermal4d_ros.cli.distributed import enlisted
 
             with enlisted(config, stop) as own:
                 yield own, stop

@@ -1,4 +1,4 @@
-"""Scores of pictures and of velocities."""
+"""Scores of images and of velocities."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from thermal4d_ros.scene.scene import FlameGaussians
 
 Distance = Callable[[NDArray[np.float64], NDArray[np.float64]], float]
-"""Between two pictures [H, W] of values from 0 to 1."""
+"""Between two images [H, W] of values from 0 to 1."""
 
 PERFECT_PSNR_DB = 100.0
 MIN_VELOCITY_SAMPLES = 8
@@ -30,7 +30,7 @@ _NODE_WEIGHTS = np.prod(list(itertools.product((1 / 6, 2 / 3, 1 / 6), repeat=3))
 
 
 class PictureScore:
-    """PSNR, SSIM and mean absolute error, pooled over the chosen pixels of many pictures."""
+    """PSNR, SSIM and mean absolute error, pooled over the chosen pixels of many images."""
 
     def __init__(self, window: tuple[float, float], distance: Distance | None = None) -> None:
         self.pixels = 0
@@ -63,7 +63,7 @@ class PictureScore:
 
     @property
     def mae(self) -> float | None:
-        """In the pictures' unit, and not clipped to the window."""
+        """In the images' unit, and not clipped to the window."""
         return self._absolute / self.pixels if self.pixels else None
 
     @property
@@ -76,8 +76,8 @@ def load_lpips(model: str, device: str) -> Distance:
     """LPIPS on this VGG16."""
     import torch
 
+    from thermal4d_ros.mapping.perceptual import Lpips
     from thermal4d_ros.render.device import choose_device
-    from thermal4d_ros.training.perceptual import Lpips
 
     chosen = choose_device(device)
     lpips = Lpips(model, chosen)

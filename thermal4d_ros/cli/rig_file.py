@@ -21,14 +21,14 @@ _LIKELY_C = (-30, 70)
 _PLAIN_SCALES = (0.01, 0.04, 0.1, 0.4)
 
 
-class Rig(NamedTuple):
+class RigDraft(NamedTuple):
     """The file, and the settings that it holds as it stands."""
 
     text: str
     config: Config
 
 
-def draft_rig(bag: Bag) -> Rig | None:
+def draft_rig(bag: Bag) -> RigDraft | None:
     """None for a bag without cameras. It never chooses a scale, since values do not prove one."""
     try:
         cameras = bag_cameras(bag, Config())
@@ -72,7 +72,7 @@ def draft_rig(bag: Bag) -> Rig | None:
     settings = {"world_frame": world_frame, "cameras": list(cameras), "camera": own}
     with suppress(InputError):  # a topic that ROS would not allow can make a name with a dot
         heading = "# A rig file for this bag. Save from here on as rig.yaml."
-        return Rig("\n".join([heading, *lines]), config_from_parameters(settings))
+        return RigDraft("\n".join([heading, *lines]), config_from_parameters(settings))
     return None
 
 
@@ -126,8 +126,8 @@ def _scale_notes(name: str, image: Any) -> list[str]:
     for choice in choices:
         with suppress(InputError):
             settings = CameraConfig(**choice)
-            picture = find_window(name, settings, pixels).cut(pixels)
-            kelvin, _ = Radiometer(name, settings, Config()).convert(picture)
+            window = find_window(name, settings, pixels).cut(pixels)
+            kelvin, _ = Radiometer(name, settings, Config()).convert(window)
             known_k = kelvin[np.isfinite(kelvin)]
             median_c = np.median(known_k) - ZERO_CELSIUS_K if known_k.size else np.inf
             if _LIKELY_C[0] <= median_c <= _LIKELY_C[1]:

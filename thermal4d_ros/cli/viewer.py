@@ -13,13 +13,13 @@ import viser
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.fields.arrows import ARROW_S, flame_arrows
-from thermal4d_ros.fields.clouds import temperature_field
 from thermal4d_ros.formats.color_scale import ColorScale
+from thermal4d_ros.outputs.arrows import ARROW_S, flame_arrows
+from thermal4d_ros.outputs.clouds import temperature_field
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.gaussians import Drawable
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.snapshot import snapshot, splats
+from thermal4d_ros.scene.snapshot import scene_at, splats
 
 GAUSSIANS, FIELD = "Gaussians", "Field"
 _HOST = "127.0.0.1"
@@ -84,8 +84,8 @@ class Viewer:
     def _aim(self) -> None:
         """From a little behind the first camera."""
         self._server.scene.set_up_direction("+z")
-        if self._scene.sightings.items:
-            first = self._scene.sightings.items[0]
+        if self._scene.observed_space.items:
+            first = self._scene.observed_space.items[0]
             _, down, ahead, eye_m = first.viewpoint.world_from_camera[:3].T.cpu().numpy()
             range_m = float(first.depth_m.nanmedian().nan_to_num(3.0))
             camera = self._server.initial_camera
@@ -100,7 +100,7 @@ class Viewer:
         stamp_ns = scene.basis.origin_ns + round(1e9 * max(self.time.value, 0))
         parts: dict[str, tuple[np.ndarray, ...]] = {}
         try:
-            now = snapshot(scene, stamp_ns)
+            now = scene_at(scene, stamp_ns)
         except InputError as error:  # past flames are only read now
             note = str(error)
         else:
@@ -128,7 +128,7 @@ class Viewer:
             arrows_m, _ = flame_arrows(now, self._config)
             parts["velocity"] = (arrows_m - now.origin_m,)
             if len(arrows_m):  # in place of the gas, which would hide them
-                now.history.append(replace(now.newest, transients=now.newest.transients[:0]))
+                now.history.append(replace(now.newest, flames=now.newest.flames[:0]))
         if self.kind.value == GAUSSIANS:
             table = splats(now)
             parts["surfaces"] = self._splats(table[~table.moving])

@@ -43,7 +43,7 @@ class HazardConfig(Section):
     rate_hz: PositiveFloat = 2.0
     """Rate of the grids. A new lethal cell is published at once."""
     stale_s: PositiveFloat = 1.0
-    """Age of the newest picture at which the heartbeat stops. A camera that is frozen, or that
+    """Age of the newest image at which the heartbeat stops. A camera that is frozen, or that
     fails while another works, gets 0.5 s more."""
     nav2: bool = False
     """Nav2 must obey the map: there is no heartbeat while nothing subscribes to `hazard_map`, and

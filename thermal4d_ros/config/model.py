@@ -16,11 +16,11 @@ class TrainingConfig(Section):
     live_steps_per_frame: NonNegativeInt = 4
     """Optimiser steps for each set of frames that is trained live or with `--realtime`."""
     lean: bool | None = None
-    """Live, trade the mapper's detail for rate: smaller pictures, fewer Gaussians and keyframes,
+    """Live, trade the mapper's detail for rate: smaller images, fewer Gaussians and keyframes,
     no refinement of poses. Settings that you give still hold. Unset: on a CPU or a Jetson. False
     also keeps the flames at full detail, even if sets are then skipped."""
     max_pixels: PositiveInt | None = None
-    """Larger pictures are shrunk by a whole factor for the model. The detector gets them whole."""
+    """Larger images are shrunk by a whole factor for the model. The detector gets them whole."""
 
 
 class SurfacesConfig(Section):
@@ -30,13 +30,13 @@ class SurfacesConfig(Section):
     """Past this many, the cold Gaussians farthest from the cameras are dropped."""
     working_gaussians: int = Field(default=300_000, ge=1000)
     """Past this many, some that are out of sight are shelved until a camera comes back, and no
-    more are split. Too few for the picture size cost detail."""
+    more are split. Too few for the image size cost detail."""
     max_keyframes: int = Field(default=160, ge=16)
-    """Most pictures kept to train on. Past it, the most redundant one goes."""
+    """Most images kept to train on. Past it, the most redundant one goes."""
     keyframe_gap_s: NonNegativeFloat = 0.0
     """Least time between two keyframes of a rig. 0: as often as the cameras move or wait enough."""
     sweep_pixels: int = Field(default=50_000, ge=1000)
-    """Stereo matches a larger picture at about this many pixels."""
+    """Stereo matches a larger image at about this many pixels."""
     emissivity: float = Field(default=0.95, gt=0, le=1)
     """Assumed of every solid for `kinetic_kelvin`: one band cannot measure it."""
     depth_weight: NonNegativeFloat = 0.2
@@ -132,6 +132,6 @@ class FlamesConfig(Section):
     gas_per_pattern_speed: PositiveFloat = 1.25
     """Gas flows through a flame's visible shapes, this much faster than they move."""
     mask_weight: NonNegativeFloat = 0.001
-    """Weight in the loss of flame drawn where the picture shows no motion."""
+    """Weight in the loss of flame drawn where the image shows no motion."""
     max_gaussians: int = Field(default=16_000, ge=100)
     """Most Gaussians born from one set of frames. Live, it is as many as there is time for."""

@@ -23,7 +23,7 @@ class OutputsConfig(Section):
     max_field_points: PositiveInt = 20_000
     """Most points in one cloud; past it the spacing widens."""
     color_min_k: PositiveFloat = 285.0
-    """Cold end of the fixed colour scale of pictures and markers."""
+    """Cold end of the fixed colour scale of images and markers."""
     color_max_k: PositiveFloat = 1000.0
     """Hot end of the fixed colour scale."""
     scene_dir: Path = Path("~/.ros/thermal4d")

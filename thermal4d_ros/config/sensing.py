@@ -25,7 +25,7 @@ class LedBoardConfig(Section):
     exposure_s: float = Field(gt=0, lt=3.2e-3)
     """Exposure of one row: under 3.2 ms, or no strip is ever dark."""
     readout: Literal["down", "up", "left", "right"] = "down"
-    """The way that the shutter rolls across the picture."""
+    """The way that the shutter rolls across the image."""
 
 
 class CameraConfig(Section):
@@ -70,7 +70,7 @@ class CameraConfig(Section):
     swap_bytes: bool = False
     """Exchange the bytes of each value, for a driver that sets `is_bigendian` wrongly."""
     crop_px: tuple[int, ...] = ()
-    """Left, top, right and bottom of the picture within the image, with right and bottom excluded.
+    """Left, top, right and bottom of the image within the image, with right and bottom excluded.
     Empty: all of it, but for the telemetry rows of a known sensor."""
     ignore_px: tuple[int, ...] = ()
     """Boxes of the raw image to treat as unseen, such as the robot's own body: left, top, right,
@@ -138,7 +138,7 @@ class SensingConfig(Section):
     video_rate_hz: PositiveFloat | None = None
     """The rate at which a folder's videos were captured. Unset: the rate that they play at."""
     poses: Literal["colmap", "vggt"] | None = None
-    """Find a folder's poses and lenses from its pictures, in relative mode only. Unset: read them
+    """Find a folder's poses and lenses from its images, in relative mode only. Unset: read them
     from its COLMAP model or transforms.json."""
     vggt_weights: str | None = None
     """For `poses: vggt`: a `model.pt`, a folder saved by Hugging Face, or a name there such as

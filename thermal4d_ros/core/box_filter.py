@@ -38,7 +38,7 @@ def sweep(flat: NDArray[Any], sizes: tuple[int, ...], kind: int, passes: int) ->
     """Combine each entry with its neighbours, along each of the last dimensions in turn."""
     volume = sizes[0] * sizes[1] * sizes[2]
     result, spare = flat.copy(), np.empty(volume, flat.dtype)
-    # One picture at a time, which stays in the cache.
+    # One image at a time, which stays in the cache.
     for first in range(0, len(flat), volume):
         source, target, swapped = result[first : first + volume], spare, False
         for _ in range(passes):

@@ -20,7 +20,7 @@ class Gas(NamedTuple):
     velocity_m_s: Floats  # [N, 3]
     confidence: Floats  # [N] in the velocity, 0 to 1
     content: Floats  # [N] value of the gas itself, were it opaque
-    located: Mask  # [N] its depth was measured and not guessed
+    depth_measured: Mask  # [N] its depth was measured and not guessed
 
     @classmethod
     def join(cls, parts: Sequence["Gas"]) -> "Gas":

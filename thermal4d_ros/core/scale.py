@@ -18,7 +18,7 @@ from thermal4d_ros.physics.planck import (
 from thermal4d_ros.sensing.frame import Frame
 
 _KNEE_RADIANCE = 1.5  # in the long-wave band: about 10 K at room temperature
-_HOTTEST_AMBIENT_K = 320.0  # a first picture that is mostly fire must not raise the baseline
+_HOTTEST_AMBIENT_K = 320.0  # a first image that is mostly fire must not raise the baseline
 _COLDEST_K = 150.0  # below any sky; a forecast of cooling stops here
 _LEAST_UNITS = 1e-3 / _KNEE_RADIANCE  # of radiance, which must stay positive
 
@@ -27,7 +27,7 @@ _LEAST_UNITS = 1e-3 / _KNEE_RADIANCE  # of radiance, which must stay positive
 class ValueScale:
     """A *value* is band radiance above ambient, in units of `unit`; counts if not radiometric.
 
-    Values blend linearly, and an empty pixel is ambient and not absolute zero. A *tone* is
+    Values blend linearly, and an empty pixel is ambient and not absolute zero. A *log radiance* is
     asinh(value): linear over a wall's texture and logarithmic over a flame, so one loss and one
     learning rate serve both.
     """

@@ -84,7 +84,7 @@ class Emitter:
     """[3] unit vector that a flat surface faces, such as down for a ceiling: all its power goes
     to that side. Zero for whatever radiates all round."""
     partial: bool = False
-    """Cut by the edge of the picture, so it cannot show that a fire has become smaller."""
+    """Cut by the edge of the image, so it cannot show that a fire has become smaller."""
 
     @cached_property
     def centre_m(self) -> Point:
@@ -114,7 +114,7 @@ class Emitter:
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class DepthView:
     """How far one camera saw at one moment, on a coarse grid of pixels."""
 
     camera: Camera
@@ -130,7 +130,7 @@ class Sight:
         return view_of(self.camera, self.world_from_camera)
 
     def in_view(self, points_m: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """[N] whether [N, 3] points lie within its picture."""
+        """[N] whether [N, 3] points lie within its image."""
         return self.camera.pixels((points_m - self.view[:3, 3]) @ self.view[:3, :3])[2]
 
     @cached_property
@@ -160,9 +160,9 @@ class HeatSources:
     sender: str
     """See `sender_name`."""
     stamp_ns: int
-    """Of the newest picture that went into it."""
+    """Of the newest image that went into it."""
     emitters: tuple[Emitter, ...] = ()
     occluders: Occluders = field(default_factory=Occluders)
-    sights: tuple[Sight, ...] = ()
+    sights: tuple[DepthView, ...] = ()
     radiometric: bool = True
     """False if no camera measured kelvin. Finding no emitter then says nothing about safety."""

@@ -1,4 +1,4 @@
-"""Pictures for people: a render beside its image, and the hazard map."""
+"""Images for people: a render beside its image, and the hazard map."""
 
 import io
 from pathlib import Path
@@ -33,10 +33,10 @@ def png(figure: Figure, **options: Any) -> bytes:
 
 
 def write_comparison(path: Path, frame: Frame, rendered: NDArray[np.float32]) -> None:
-    """A labelled PNG of a held-out picture, its render and the error, on scales that fit them."""
+    """A labelled PNG of a held-out image, its render and the error, on scales that fit them."""
     error, unit = rendered - frame.image, "K" if frame.radiometric else "counts"
     low, usual, high = np.nan_to_num(np.nanpercentile(frame.image, [0.5, 90, 100])).tolist()
-    # Linear over most of the picture and logarithmic beyond, so that a fire leaves walls visible.
+    # Linear over most of the image and logarithmic beyond, so that a fire leaves walls visible.
     knee = usual - low or 1.0
     curve = (lambda x: np.arcsinh((x - low) / knee)), (lambda y: low + knee * np.sinh(y))
     shared = FuncNorm(curve, low, max(high, low + knee))
@@ -57,8 +57,8 @@ def write_comparison(path: Path, frame: Frame, rendered: NDArray[np.float32]) ->
         "wspace": 0.08,
         "hspace": 0.05,
     }
-    pictures, bars = figure.subplots(2, 3, height_ratios=(24, 1), gridspec_kw=layout)
-    for axes, bar, (title, values) in zip(pictures, bars, panels, strict=True):
+    images, bars = figure.subplots(2, 3, height_ratios=(24, 1), gridspec_kw=layout)
+    for axes, bar, (title, values) in zip(images, bars, panels, strict=True):
         if values is error:
             drawn = axes.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
             ticks = np.linspace(-limit, limit, 5).round(2)

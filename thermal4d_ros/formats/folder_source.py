@@ -12,7 +12,7 @@ from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.config.sensing import MAX_CAMERAS
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.shots import Shot
-from thermal4d_ros.messages.incoming import decode_picture
+from thermal4d_ros.messages.incoming import decode_file
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.layout import find_window
 from thermal4d_ros.sensing.lens import to_pinhole
@@ -55,7 +55,7 @@ class ImageFolder:
         for stamp_ns, shots in self._sets:
             frames = []
             for shot in shots:
-                name, pixels = shot.lens.camera.name, read_picture(self._files[shot])
+                name, pixels = shot.lens.camera.name, read_image(self._files[shot])
                 meter, window = radiometers[name], find_window(name, self.cameras[name], pixels)
                 image, clipped = meter.convert(window.cut(pixels), window)
                 stats.note(f"{name} scale", meter.doubt)
@@ -70,10 +70,10 @@ class ImageFolder:
             yield frames
 
 
-def read_picture(file: Path) -> NDArray[Any]:
+def read_image(file: Path) -> NDArray[Any]:
     """[H, W] values or BGR [H, W, 3] of an image file."""
     try:
-        return decode_picture(np.fromfile(file, np.uint8), str(file))
+        return decode_file(np.fromfile(file, np.uint8), str(file))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
 

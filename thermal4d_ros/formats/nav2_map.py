@@ -28,8 +28,6 @@ def map_files(name: str, grid: Grid, graded: bool) -> dict[str, bytes]:
         f"occupied_thresh: {_OCCUPIED_THRESH}\n"
         f"free_thresh: {_FREE_THRESH}\n"
     )
-    # A picture's first row is the one of highest y.
-    picture = (
-        f"P5\n# {MARK}\n{width} {height}\n255\n".encode() + pixels[::-1].astype("u1").tobytes()
-    )
-    return {f"{name}.pgm": picture, f"{name}.yaml": description.encode()}
+    # An image's first row is the one of highest y.
+    image = f"P5\n# {MARK}\n{width} {height}\n255\n".encode() + pixels[::-1].astype("u1").tobytes()
+    return {f"{name}.pgm": image, f"{name}.yaml": description.encode()}

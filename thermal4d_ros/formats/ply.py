@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from thermal4d_ros.fields.types import TemperatureField
 from thermal4d_ros.formats.color_scale import ColorScale
 from thermal4d_ros.formats.overwriting import MARK
+from thermal4d_ros.outputs.types import TemperatureField
 from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import splats

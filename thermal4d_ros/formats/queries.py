@@ -47,7 +47,7 @@ def _flatten(value: Any) -> Any:
     return [item for row in value for item in row] if rows else value
 
 
-class _View(BaseModel):
+class _ViewEntry(BaseModel):
     # A misspelt `stamp` must not quietly mean "the newest".
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -66,7 +66,7 @@ def read_views(path: Path) -> list[ViewRequest]:
     if path.stat().st_size > _MAX_VIEWS_BYTES:
         raise InputError(f"{path} is over 32 MB; the limit is {MAX_VIEWS} views")
     try:
-        views = TypeAdapter(list[_View]).validate_json(path.read_text("utf-8-sig"))
+        views = TypeAdapter(list[_ViewEntry]).validate_json(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text") from None
     except ValidationError as error:
@@ -89,7 +89,7 @@ def read_views(path: Path) -> list[ViewRequest]:
     return list(requests.values())
 
 
-def _request(view: _View) -> ViewRequest:
+def _request(view: _ViewEntry) -> ViewRequest:
     if not _FILE_NAME.fullmatch(view.name) or len(view.name.encode()) > _MAX_NAME_BYTES:
         raise InputError(
             f"the name must be a plain file name of 1 to {_MAX_NAME_BYTES} bytes, "

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.arrows import ARROW_S, flame_arrows
-from thermal4d_ros.fields.clouds import temperature_field
 from thermal4d_ros.formats.color_scale import ColorScale
 from thermal4d_ros.formats.figures import hazard_png
 from thermal4d_ros.formats.turntable import SCRIPT, turntable
 from thermal4d_ros.hazard.grid import Grid
 from thermal4d_ros.messages.colors import colorize
+from thermal4d_ros.outputs.arrows import ARROW_S, flame_arrows
+from thermal4d_ros.outputs.clouds import temperature_field
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.snapshot import snapshot
+from thermal4d_ros.scene.snapshot import scene_at
 from thermal4d_ros.sensing.frame import Frame
 
 _STYLE = """
@@ -35,7 +35,7 @@ th, td { padding: .15rem 1.5rem .15rem 0; border-bottom: 1px solid #ddd; text-al
 th { font-weight: normal } td { text-align: right; font-variant-numeric: tabular-nums }
 td { overflow-wrap: anywhere } .bar { height: .8em; background: #1558b0 }
 """
-_MAX_PICTURE_WIDTH = 1280
+_MAX_IMAGE_WIDTH = 1280
 
 
 def write_report(
@@ -60,7 +60,7 @@ def write_report(
     # The fire may be out of view at the end, so take the last example that shows much of it.
     sizes = [len(scene.flame_gaussians(frame.stamp_ns).means_m) for frame in examples]
     shown = [f for f, size in zip(examples, sizes, strict=True) if 2 * size >= max(sizes)][-1]
-    then = snapshot(scene, max(shown.stamp_ns, scene.basis.origin_ns))
+    then = scene_at(scene, max(shown.stamp_ns, scene.basis.origin_ns))
     yaw_rad = math.atan2(*shown.world_from_camera[1::-1, 2])
     rest = {k: v for k, v in summary.items() if k not in ("wall_s", "timings_s", "warnings")}
     path.write_text(
@@ -69,8 +69,8 @@ def write_report(
 <title>{title}</title><style>{_STYLE}</style></head><body>
 <h1>{title}</h1>{warnings}
 <h2>Input (left) and render (right)</h2>
-<p>{scale} Grey is unknown. The model was given these pictures;
-<code>thermal4d evaluate</code> scores it on pictures that it was not.</p>
+<p>{scale} Grey is unknown. The model was given these images;
+<code>thermal4d evaluate</code> scores it on images that it was not.</p>
 {colors.html() if scene.radiometric else ""}<div class="pairs">{pairs}</div>
 <h2>{"Temperature" if scene.radiometric else "Intensity"} field at {then.time_s():.2f} s</h2>
 {_field(then, config, colors, yaw_rad)}
@@ -86,14 +86,14 @@ def write_report(
 
 
 def _pair(frame: Frame, scene: Scene, config: Config) -> str:
-    """A picture and its render, on one colour scale."""
+    """An image and its render, on one colour scale."""
     rendered = scene.render(frame.camera, frame.world_from_camera, frame.stamp_ns).image
     rgb = colorize(np.hstack([frame.image, rendered]), config.outputs, frame.radiometric)
-    if (scale := _MAX_PICTURE_WIDTH / rgb.shape[1]) < 1:
+    if (scale := _MAX_IMAGE_WIDTH / rgb.shape[1]) < 1:
         rgb = np.asarray(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
-    picture = _img(cv2.imencode(".png", rgb[..., ::-1])[1].tobytes(), "input and render")
+    image = _img(cv2.imencode(".png", rgb[..., ::-1])[1].tobytes(), "input and render")
     caption = f"{escape(frame.camera.name)} at {scene.time_s(frame.stamp_ns):.2f} s"
-    return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+    return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
 
 
 def _field(scene: Scene, config: Config, colors: ColorScale, yaw_rad: float) -> str:

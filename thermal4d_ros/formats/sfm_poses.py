@@ -1,4 +1,4 @@
-"""Poses and lenses from the pictures alone, by COLMAP's structure from motion."""
+"""Poses and lenses from the images alone, by COLMAP's structure from motion."""
 
 import os
 from collections import Counter
@@ -14,7 +14,7 @@ import numpy as np
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.colmap import colmap_lens
-from thermal4d_ros.formats.shots import Placement, View
+from thermal4d_ros.formats.shots import Placement, ShotView
 from thermal4d_ros.sensing.transforms import Pose, invert
 
 try:
@@ -24,9 +24,9 @@ except ImportError as error:
 
 _MOST_FEATURES = 2048
 _MOST_SIDE_PX = 1280
-_SMALL_PX = 400  # narrower pictures are enlarged
+_SMALL_PX = 400  # narrower images are enlarged
 _ENOUGH_SHARE = 0.9
-_ALL_PAIRS = 64  # so many pictures are all matched with each other; longer runs are thinned to it
+_ALL_PAIRS = 64  # so many images are all matched with each other; longer runs are thinned to it
 _NEIGHBOURS = 8
 _INLIER_PX = 3.0
 _LEAST_INLIERS = 20
@@ -34,25 +34,27 @@ _LEAST_PARALLAX_DEG = 2.0
 _NO_PARALLAX = "the camera turns or stands still, but must move sideways for depth to show"
 
 
-def place_views(views: Sequence[View], config: Config) -> list[Placement | None]:
+def place_views(views: Sequence[ShotView], config: Config) -> list[Placement | None]:
     """One for each view; None where it did not register. InputError if there is no model."""
     level, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, pycolmap.logging.FATAL.value
     try:
         with TemporaryDirectory(prefix="thermal4d.") as folder:
             # Features that take the camera to be upright match several times as often, if it is.
-            best = _Survey(Path(folder, "upright"), views, config, upright=True)
+            best = _SparseModel(Path(folder, "upright"), views, config, upright=True)
             if best.share < _ENOUGH_SHARE:
-                turned = _Survey(Path(folder, "turned"), views, config, upright=False)
+                turned = _SparseModel(Path(folder, "turned"), views, config, upright=False)
                 best = turned if turned.share > best.share else best
             return best.placements()
     finally:
         pycolmap.logging.minloglevel = level
 
 
-class _Survey:
+class _SparseModel:
     """A model of the views that are not held out. A view's index is its image's id less one."""
 
-    def __init__(self, folder: Path, views: Sequence[View], config: Config, upright: bool) -> None:
+    def __init__(
+        self, folder: Path, views: Sequence[ShotView], config: Config, upright: bool
+    ) -> None:
         self._folder, self._views = folder, views
         self._database = folder / "database.db"
         self._seed = config.seed % 2**31
@@ -89,10 +91,10 @@ class _Survey:
     def _extract(self, upright: bool) -> None:
         # Ids are given here, since COLMAP's own follow the order in which its threads finish.
         with pycolmap.Database.open(self._database) as database:
-            for index, (picture, lens_id, _) in enumerate(self._views):
-                cv2.imwrite(str(self._folder / self._names[index]), picture)
+            for index, (grey, lens_id, _) in enumerate(self._views):
+                cv2.imwrite(str(self._folder / self._names[index]), grey)
                 if not database.exists_camera(lens_id):
-                    height, width = picture.shape
+                    height, width = grey.shape
                     camera = pycolmap.Camera.create_from_model_name(
                         lens_id, "SIMPLE_RADIAL", max(width, height), width, height
                     )
@@ -113,7 +115,7 @@ class _Survey:
                 "upright": upright,
                 # Thermal optics are soft, so the finest scales hold mostly noise.
                 "first_octave": -1
-                if max(self._views[self._used[0]].picture.shape) < _SMALL_PX
+                if max(self._views[self._used[0]].image.shape) < _SMALL_PX
                 else 0,
                 "octave_resolution": 5,
                 "peak_threshold": 0.002,
@@ -190,12 +192,12 @@ class _Survey:
         return max(sound, key=lambda model: model.num_reg_images(), default=None)
 
     def _cause(self) -> str:
-        """Why no pair of pictures could start a model."""
+        """Why no pair of images could start a model."""
         with pycolmap.Database.open(self._database) as database:
             geometries = database.read_two_view_geometries()[1]
         if any(len(geometry.inlier_matches) >= 5 * _LEAST_INLIERS for geometry in geometries):
-            return f"the pictures match, but show no parallax; {_NO_PARALLAX}"
-        return "the pictures share too few features; they need more texture or more overlap"
+            return f"the images match, but show no parallax; {_NO_PARALLAX}"
+        return "the images share too few features; they need more texture or more overlap"
 
     def _locate(self, index: int, model: Any) -> Pose | None:
         """The pose of a held-out view, from its matches with the finished model's points."""

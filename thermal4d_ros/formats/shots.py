@@ -24,13 +24,13 @@ class Shot:
     """Of an image, if known. Images of one time form a set."""
 
 
-class View(NamedTuple):
-    """A picture whose pose is to be found."""
+class ShotView(NamedTuple):
+    """An image whose pose is to be found."""
 
-    picture: NDArray[np.uint8]
+    image: NDArray[np.uint8]
     """[H, W]"""
     lens_id: int
-    """The same for pictures through the same lens."""
+    """The same for images through the same lens."""
     held_out: bool
     """It gets a pose, but has no say in any other pose or in any lens."""
 
@@ -41,4 +41,4 @@ class Placement(NamedTuple):
     lens: Lens
     world_from_camera: Pose
     depth: NDArray[np.float32] | None = None
-    """[h, w] over the whole picture, NaN where unsure."""
+    """[h, w] over the whole image, NaN where unsure."""

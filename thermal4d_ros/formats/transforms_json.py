@@ -11,7 +11,7 @@ import numpy as np
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag_files import natural_order
-from thermal4d_ros.formats.folder_source import locate, read_picture
+from thermal4d_ros.formats.folder_source import locate, read_image
 from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, Shot
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.lens import Lens
@@ -71,7 +71,7 @@ def _shot(folder: Path, top: dict[str, Any], frame: dict[str, Any]) -> Shot:
     values = {key: value for key, value in top.items() if not (own_focal and key in _FOCAL_KEYS)}
     values = {k: v for part in (values, frame) for k, v in part.items() if v is not None}
     if "w" not in values or "h" not in values:
-        values["h"], values["w"] = read_picture(locate(folder, name)).shape[:2]
+        values["h"], values["w"] = read_image(locate(folder, name)).shape[:2]
     time_s = None if frame.get("time") is None else float(frame["time"])
     if not math.isfinite(time_s or 0):
         raise ValueError("its time is not finite")

@@ -98,5 +98,5 @@ def turntable(
     }
     return (
         f'<canvas width="1280" height="760" role="img" aria-label="{name}" '
-        f"data-view='{json.dumps(view)}'>This picture needs JavaScript.</canvas>"
+        f"data-view='{json.dumps(view)}'>This image needs JavaScript.</canvas>"
     )

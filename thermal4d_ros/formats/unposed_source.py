@@ -1,4 +1,4 @@
-"""A folder of images or videos whose poses are found from the pictures."""
+"""A folder of images or videos whose poses are found from the images."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag_files import natural_order
-from thermal4d_ros.formats.folder_source import SECOND_NS, ImageFolder, locate, read_picture
-from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Placement, Shot, View
+from thermal4d_ros.formats.folder_source import SECOND_NS, ImageFolder, locate, read_image
+from thermal4d_ros.formats.shots import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Placement, Shot, ShotView
 from thermal4d_ros.formats.video_source import VideoFolder, video_camera
 from thermal4d_ros.sensing.contrast import enhance, equalise
 from thermal4d_ros.sensing.frame import Camera, Frame
@@ -21,7 +21,7 @@ from thermal4d_ros.sensing.lens import Lens
 from thermal4d_ros.sensing.stats import SensingStats
 
 MEDIAN_DEPTH_M = 4.0
-"""Pictures do not tell scale. This is the range at which the search for depth begins."""
+"""Images do not tell scale. This is the range at which the search for depth begins."""
 _LEAST_SHARE = 0.5
 _VIDEO_SETS, _VIDEO_STRIDE = 120, 8  # of which a median is taken, to see past what moves
 
@@ -64,7 +64,7 @@ class UnposedFolder:
         shots = [replace(shot, time_s=index) for index, shot in enumerate(shots)]
         if next(iter(raw))[0].radiometric:
             raise InputError(
-                "poses found from pictures have no scale and no vertical, so a hazard map or a "
+                "poses found from images have no scale and no vertical, so a hazard map or a "
                 "heat flux on them could be a false all clear: remove kelvin_per_count and any "
                 "preset to run in relative mode, or give poses in metres"
             )
@@ -74,16 +74,14 @@ class UnposedFolder:
         else:
             from thermal4d_ros.formats.sfm_poses import place_views
         prepare = equalise if config.sensing.poses == "vggt" else enhance
-        pictures = self._medians(raw, shots) if self._videos else (f.image for (f,) in raw)
+        images = self._medians(raw, shots) if self._videos else (f.image for (f,) in raw)
         views, lens_ids = [], dict[object, int]()
-        for index, (shot, picture) in enumerate(zip(shots, pictures, strict=True)):
+        for index, (shot, image) in enumerate(zip(shots, images, strict=True)):
             name = shot.lens.camera.name
-            # One picture cannot tell its own lens, so videos of one size are taken to share one.
-            lens_id = lens_ids.setdefault(
-                picture.shape if self._videos else name, len(lens_ids) + 1
-            )
+            # One image cannot tell its own lens, so videos of one size are taken to share one.
+            lens_id = lens_ids.setdefault(image.shape if self._videos else name, len(lens_ids) + 1)
             held = name == held_out_camera or (not self._videos and held_out(index))
-            views.append(View(prepare(picture), lens_id, held))
+            views.append(ShotView(prepare(image), lens_id, held))
         if sum(not view.held_out for view in views) < 2:
             raise InputError("--poses needs two or more images or videos that are not held out")
         placements = place_views(views, config)
@@ -93,7 +91,7 @@ class UnposedFolder:
         self._lost = [shot for shot, placement in pairs if not placement]
         if len(placed) < _LEAST_SHARE * len(shots):
             raise InputError(
-                f"only {len(placed)} of the {len(shots)} pictures in {folder} could be posed "
+                f"only {len(placed)} of the {len(shots)} images in {folder} could be posed "
                 "together: the others need more texture, or more overlap with them"
             )
         self._depths = {
@@ -146,7 +144,7 @@ class UnposedFolder:
 
 
 def _unposed(file: str, camera: str) -> Shot:
-    """A lens without a size fits any picture, and leaves it as it is."""
+    """A lens without a size fits any image, and leaves it as it is."""
     return Shot(file, Lens(Camera(camera, 0, 0, 1, 1, 0, 0)), np.eye(4))
 
 
@@ -158,7 +156,7 @@ def _image_shots(folder: Path, files: Sequence[str]) -> list[Shot]:
     """Images of one size in one folder are one camera's."""
     shots, ids = [], dict[object, int]()
     for file in files:
-        kind = Path(file).parent, read_picture(locate(folder, file)).shape[:2]
+        kind = Path(file).parent, read_image(locate(folder, file)).shape[:2]
         shots.append(_unposed(file, f"camera_{ids.setdefault(kind, len(ids) + 1)}"))
     return shots
 

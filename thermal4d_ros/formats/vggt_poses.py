@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.formats.shots import Placement, View
+from thermal4d_ros.formats.shots import Placement, ShotView
 from thermal4d_ros.render.device import budget_threads, choose_device
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.lens import Lens
@@ -22,17 +22,17 @@ _WIDTH_PX = 37 * _PATCH_PX  # what the network was trained on
 _CONFIDENCE_PERCENTILE = 80  # as in Thermal4D
 
 
-def place_views(views: Sequence[View], config: Config) -> list[Placement | None]:
-    """One for each view. The network never declines a picture."""
-    if len({view.picture.shape for view in views}) > 1:
-        raise InputError("--poses vggt needs pictures of one size")
+def place_views(views: Sequence[ShotView], config: Config) -> list[Placement | None]:
+    """One for each view. The network never declines an image."""
+    if len({view.image.shape for view in views}) > 1:
+        raise InputError("--poses vggt needs images of one size")
     network = _Network(config)
     used = [index for index, view in enumerate(views) if not view.held_out]
-    found = network([views[index].picture for index in used])
+    found = network([views[index].image for index in used])
     placements = dict(zip(used, found, strict=True))
     if held := [index for index, view in enumerate(views) if view.held_out]:
-        # Every picture attends to every other, so these get a pass of their own.
-        again = network([views[index].picture for index in used + held])
+        # Every image attends to every other, so these get a pass of their own.
+        again = network([views[index].image for index in used + held])
         placements |= zip(held, _carry_over(again, found), strict=True)
     return [placements[index] for index in range(len(views))]
 
@@ -64,13 +64,13 @@ class _Network:
             raise InputError(f"cannot load sensing.vggt_weights '{weights}': {error}") from error
         self._model = model.to(self._device).eval()
 
-    def __call__(self, pictures: Sequence[NDArray[np.uint8]]) -> list[Placement]:
-        height, width = pictures[0].shape
+    def __call__(self, images: Sequence[NDArray[np.uint8]]) -> list[Placement]:
+        height, width = images[0].shape
         patches = _WIDTH_PX / _PATCH_PX / max(height, width)
         across, down = (_PATCH_PX * max(1, round(side * patches)) for side in (width, height))
         how = cv2.INTER_AREA if across < width else cv2.INTER_CUBIC
-        greys = np.stack([cv2.resize(p, (across, down), interpolation=how) for p in pictures])
-        margin = (_WIDTH_PX - across) // 2  # VGGT's own loader pads an upright picture with white
+        greys = np.stack([cv2.resize(p, (across, down), interpolation=how) for p in images])
+        margin = (_WIDTH_PX - across) // 2  # VGGT's own loader pads an upright image with white
         greys = np.pad(greys, ((0, 0), (0, 0), (margin, margin)), constant_values=255)
         extrinsics, intrinsics, *maps = self._predict(greys)
         depths, confidences = (values[:, :, margin : margin + across] for values in maps)
@@ -80,7 +80,7 @@ class _Network:
         for extrinsic, k, depth in zip(
             extrinsics, intrinsics.tolist(), np.where(sure, depths / unit, np.nan), strict=True
         ):
-            # It predicts fields of view, about the picture's centre.
+            # It predicts fields of view, about the image's centre.
             camera = Camera("", across, down, k[0][0], k[1][1], (across - 1) / 2, (down - 1) / 2)
             pose = invert(np.vstack([extrinsic, [0, 0, 0, 1]]))
             pose[:3, 3] /= unit
@@ -98,7 +98,7 @@ class _Network:
                 output = self._model(images.repeat(1, 1, 3, 1, 1))
         except torch.cuda.OutOfMemoryError:
             raise InputError(
-                f"VGGT cannot hold {len(greys)} pictures on {self._device}: give it fewer"
+                f"VGGT cannot hold {len(greys)} images on {self._device}: give it fewer"
             ) from None
         cameras = self._decode(output["pose_enc"], greys.shape[1:])
         parts = (*cameras, output["depth"][..., 0], output["depth_conf"])

@@ -70,8 +70,8 @@ class VideoFolder:
             assembler.transforms.add(self._config.world_frame, optical_frame, 0, pose, static=True)
         starts_s: list[float] = []
         streams = [self._stamped(name, starts_s) for name in self.cameras]
-        for stamp_ns, name, pixels in heapq.merge(*streams, key=lambda picture: picture[0]):
-            assembler.add_picture(name, stamp_ns, "", pixels)
+        for stamp_ns, name, pixels in heapq.merge(*streams, key=lambda image: image[0]):
+            assembler.add_image(name, stamp_ns, "", pixels)
             yield from assembler.pop()
         yield from assembler.flush()
 
@@ -80,13 +80,13 @@ class VideoFolder:
         file, frame_s = self._files[name], 1 / self._rates_hz[name]
         settings = self.cameras[name].led_board
         if settings is None:
-            for index, pixels in zip(count(), _pictures(file)):
+            for index, pixels in zip(count(), _images(file)):
                 yield round((1 + index * frame_s) * 1e9), name, pixels
             return
-        height, width = next(_pictures(file)).shape[:2]
+        height, width = next(_images(file)).shape[:2]
         board = LedBoard(settings, width, height)
         try:
-            readings_s = [board.read_s(p) for p in islice(_pictures(file), _FIRST_READINGS)]
+            readings_s = [board.read_s(p) for p in islice(_images(file), _FIRST_READINGS)]
             clock = BoardClock(readings_s, frame_s)
         except ValueError as error:
             raise InputError(
@@ -94,7 +94,7 @@ class VideoFolder:
                 f"Check camera.{name}.led_board and sensing.video_rate_hz"
             ) from None
         wraps_s = None
-        for pixels in _pictures(file):
+        for pixels in _images(file):
             time_s = clock.tick(board.read_s(pixels))
             if wraps_s is None:
                 starts_s.append(time_s)
@@ -114,7 +114,7 @@ def _open(file: Path) -> cv2.VideoCapture:
     return video
 
 
-def _pictures(file: Path) -> Iterator[NDArray[Any]]:
+def _images(file: Path) -> Iterator[NDArray[Any]]:
     video = _open(file)
     try:
         more, pixels = video.read()

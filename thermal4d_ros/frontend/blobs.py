@@ -1,4 +1,4 @@
-"""Hot blobs in one picture, and what they radiate."""
+"""Hot blobs in one image, and what they radiate."""
 
 import math
 from functools import lru_cache
@@ -17,7 +17,7 @@ from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Frame, coarse
 
 MAX_BLOBS = 12
-"""In one picture. Past it, neighbours are joined; none is dropped."""
+"""In one image. Past it, neighbours are joined; none is dropped."""
 
 _MAX_TILES = 4  # emitters along a blob's longer side
 _HOTTEST_K = 5000.0
@@ -25,7 +25,7 @@ _UNCLIPPED = np.zeros((0, 0), bool)
 
 
 class Outline(NamedTuple):
-    """Where a blob lay in a picture: all that is needed to range it from another."""
+    """Where a blob lay in an image: all that is needed to range it from another."""
 
     view: View
     centre_px: tuple[float, float]
@@ -35,7 +35,7 @@ class Outline(NamedTuple):
     signal_sr: float
     """Radiance above ambient times solid angle: falls with the square of the range."""
     cut: float
-    """0 if whole, up to 1 where the picture's edge runs through its full width."""
+    """0 if whole, up to 1 where the image's edge runs through its full width."""
     floor_z_m: float
     """Under the camera; 0 if that is not known."""
 
@@ -84,7 +84,7 @@ class Blob:
         width, height = _side(xx), _side(yy)
         self.cut: float = min(1.0, edge_sr / signal_sr * math.sqrt(width * height))
         self.partial = self.cut > 0.2
-        """Whether more than a wisp leaves the picture."""
+        """Whether more than a wisp leaves the image."""
         floor_z_m = frame.floor.z_m if frame.floor else 0.0
         self.outline = Outline(view, (x, y), (width, height), signal_sr, self.cut, floor_z_m)
         self.size_rad = (width / frame.camera.fx, height / frame.camera.fy)
@@ -94,7 +94,7 @@ class Blob:
         """Unit vector from the camera to the centre."""
 
     def is_flame(self, threshold_k: float) -> bool:
-        """Whether this picture alone shows that it is."""
+        """Whether this image alone shows that it is."""
         return self.saturated or self.peak_k >= threshold_k
 
     def ray(self, column: float, row: float) -> tuple[Point, float]:
@@ -159,7 +159,7 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
 
 
 def _ambient_k(image: NDArray[np.float32], config: Config) -> float:
-    """The cooler quartile, and never so warm that a picture full of fire looks ordinary."""
+    """The cooler quartile, and never so warm that an image full of fire looks ordinary."""
     step = max(8, len(image) // 24)
     some = image[::step, ::step].ravel()
     sample = some[(some > 200) & (some < config.hazard.hot_k)]
@@ -181,7 +181,7 @@ def emitters_of(
     camera, eye_m = blob.frame.camera, np.array(blob.eye_m)
     near_m, far_m = interval_m
     range_m = (near_m + far_m) / 2
-    located = far_m - near_m <= 2 * config.hazard.margin_m  # the margin covers the doubt
+    depth_measured = far_m - near_m <= 2 * config.hazard.margin_m  # the margin covers the doubt
     emitters = []
     for flux_w_m2, (weight, x, y, xx, yy) in _tiles(blob, flame):
         x, y = x / weight, y / weight
@@ -203,8 +203,8 @@ def emitters_of(
                 flame=flame,
                 velocity_m_s=velocity_m_s,
                 saturated=blob.saturated,
-                seen_from_m=None if located else eye_m,
-                range_interval_m=None if located else (near_m, far_m),
+                seen_from_m=None if depth_measured else eye_m,
+                range_interval_m=None if depth_measured else (near_m, far_m),
                 partial=blob.partial,
             )
         )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sights import make_sight
-from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight, along, between
+from thermal4d_ros.core.depth_views import make_depth_view
+from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders, along, between
 from thermal4d_ros.frontend import ranging
 from thermal4d_ros.frontend.blobs import Blob, emitters_of, find_blobs
-from thermal4d_ros.frontend.parting import Parting
 from thermal4d_ros.frontend.ranging import Interval
-from thermal4d_ros.frontend.tracks import Fix, Track, Tracker
+from thermal4d_ros.frontend.surface_splitting import SurfaceSplitter
+from thermal4d_ros.frontend.tracks import RangeEstimate, Track, Tracker
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
@@ -28,7 +28,7 @@ class _Match:
     """The best first, then those of other cameras that are surely the same."""
     interval: Interval
     cut: bool
-    """Whether the interval rests on a blob that the picture's edge cuts."""
+    """Whether the interval rests on a blob that the image's edge cuts."""
 
 
 class Detector:
@@ -37,7 +37,7 @@ class Detector:
     def __init__(self, config: Config, sender: str) -> None:
         self._config = config
         self._sender = sender
-        self._parting = Parting(config)
+        self._splitter = SurfaceSplitter(config)
         self._tracker = Tracker(config.hazard.hot_k)
 
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
@@ -51,13 +51,13 @@ class Detector:
             # Walls outlast a slow model; what it knew of fires and of clear views does not.
             model = HeatSources("", 0, occluders=model.occluders if model else Occluders())
 
-        sights = {f.camera.name: make_sight(f, cold, model.sights) for f, (_, cold) in scans}
+        sights = {f.camera.name: make_depth_view(f, cold, model.sights) for f, (_, cold) in scans}
         tracks = [
             track
             for f, (blobs, _) in scans
-            for track in self._tracker.follow(f, self._parting.part(f, blobs))
+            for track in self._tracker.follow(f, self._splitter.split_flame_from_surface(f, blobs))
         ]
-        # Each source is measured in the picture that shows most of it.
+        # Each source is measured in the image that shows most of it.
         waiting = sorted(tracks, key=lambda t: (t.blob.partial, -t.blob.outline.signal_sr))
         reported: list[tuple[str, Emitter]] = []
         while waiting:
@@ -69,7 +69,7 @@ class Detector:
             if not _is_explained(found, [e for camera, e in reported if camera != name]):
                 reported += [(name, emitter) for emitter in found]
         for track in tracks:
-            track.keep_sighting()
+            track.keep_outline()
         emitters = tuple(emitter for _, emitter in reported)
         return HeatSources(
             self._sender, stamp_ns, emitters, model.occluders, tuple(sights.values())
@@ -82,14 +82,14 @@ class Detector:
             a.steady and b.is_flame(threshold_k) for a, b in ((one, other), (other, one))
         )
 
-    def _measure(self, match: _Match, sight: Sight, model: HeatSources) -> list[Emitter]:
+    def _measure(self, match: _Match, depth_view: DepthView, model: HeatSources) -> list[Emitter]:
         """One source's emitters."""
         config, track, blob = self._config, match.views[0], match.views[0].blob
         flame = any(
             view.blob.is_flame(config.flames.threshold_k) or view.flickers for view in match.views
         )
         modelled = ranging.shown_by(blob, [e for e in model.emitters if e.flame == flame])
-        interval = self._range(match, flame, sight, modelled)
+        interval = self._range(match, flame, depth_view, modelled)
         velocity_m_s = np.zeros(3)
         if modelled:
             weights = np.array([emitter.power_w + 1e-9 for emitter in modelled])
@@ -112,40 +112,44 @@ class Detector:
                 view.whole, view.whole_ns = emitters, blob.frame.stamp_ns
         return emitters
 
-    def _range(self, match: _Match, flame: bool, sight: Sight, modelled: list[Emitter]) -> Interval:
+    def _range(
+        self, match: _Match, flame: bool, depth_view: DepthView, modelled: list[Emitter]
+    ) -> Interval:
         """Narrow the range with each kind of evidence in turn, the surest first."""
         config, track, blob = self._config, match.views[0], match.views[0].blob
         stamp_ns = blob.frame.stamp_ns
-        earlier, beside = _carried(track.fix, blob), _carried(track.borrowed, blob)
+        earlier, beside = _carried(track.estimate, blob), _carried(track.borrowed, blob)
         interval = match.interval
         if match.cut and (known := beside or earlier):  # the centre of a cut blob says little
             interval = ranging.narrowed(known, interval)
         interval = ranging.narrowed(interval, ranging.by_depth(blob, flame, config))
         if len(match.views) == 1:
-            sightings = list(track.sightings)[::-3]
-            interval = ranging.narrowed(interval, ranging.across_time(blob, sightings, flame))
+            outlines = list(track.outlines)[::-3]
+            interval = ranging.narrowed(interval, ranging.across_time(blob, outlines, flame))
         interval = ranging.narrowed(interval, ranging.above_floor(blob, config))
 
         # A fix bridges dropped frames. It holds nothing of the past, or an error would stay.
         near_m, far_m = ranging.bounded(interval, blob, config)
         if not match.cut and (earlier is None or far_m - near_m <= earlier[1] - earlier[0]):
             for view in match.views:
-                view.fix = Fix((blob.at(near_m), blob.at(far_m)), stamp_ns)
-        located = [emitter for emitter in modelled if emitter.range_interval_m is None]
+                view.estimate = RangeEstimate((blob.at(near_m), blob.at(far_m)), stamp_ns)
+        depth_measured = [emitter for emitter in modelled if emitter.range_interval_m is None]
         for evidence in (
             earlier,
             beside,
-            ranging.by_emitters(blob, located),
-            None if flame else ranging.by_sight(blob, sight),
+            ranging.by_emitters(blob, depth_measured),
+            None if flame else ranging.by_depth_view(blob, depth_view),
         ):
             interval = ranging.narrowed(interval, evidence)
         return ranging.bounded(interval, blob, config)
 
 
-def _carried(fix: Fix | None, blob: Blob) -> Interval | None:
-    if fix is None:
+def _carried(estimate: RangeEstimate | None, blob: Blob) -> Interval | None:
+    if estimate is None:
         return None
-    return ranging.carried(blob, fix.ends_m, abs(blob.frame.stamp_ns - fix.stamp_ns) * 1e-9)
+    return ranging.carried(
+        blob, estimate.ends_m, abs(blob.frame.stamp_ns - estimate.stamp_ns) * 1e-9
+    )
 
 
 def _triangulate(track: Track, waiting: list[Track], alike: list[Track]) -> _Match:

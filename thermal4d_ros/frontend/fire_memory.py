@@ -1,4 +1,4 @@
-"""Fires that leave the picture. Looking away neither shrinks nor clears one."""
+"""Fires that leave the image. Looking away neither shrinks nor clears one."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thermal4d_ros.core.sights import project
+from thermal4d_ros.core.depth_views import project
 from thermal4d_ros.core.sources import LASTING_S, Emitter, Vector
 from thermal4d_ros.frontend.flames import read_at
 from thermal4d_ros.frontend.segmentation import Segmentation

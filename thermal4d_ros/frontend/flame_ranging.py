@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.core.depth_views import project
 from thermal4d_ros.core.kernels import Floats, Mask, kernel, reads, writes
-from thermal4d_ros.core.sights import project
 from thermal4d_ros.core.sources import Emitter, Vector
 from thermal4d_ros.frontend.flames import Silhouette
 from thermal4d_ros.frontend.masks import box_of

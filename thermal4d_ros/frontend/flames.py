@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.core.depth_views import project
 from thermal4d_ros.core.kernels import Indices, Mask
-from thermal4d_ros.core.sights import project
 from thermal4d_ros.core.sources import Vector
 from thermal4d_ros.frontend.masks import box_of, components, dilate
 from thermal4d_ros.frontend.segmentation import Segmentation
@@ -71,7 +71,7 @@ class Flame:
     """In every camera that has a say, even if empty. The first shows it best."""
     depth_m: float
     """From the first camera."""
-    located: bool
+    depth_measured: bool
     """Whether that is measured."""
 
     @cached_property
@@ -115,7 +115,7 @@ def find_flames(
         strengths[first][label], claims[first][label] = 0, True
         views = [Silhouette(splits[first], labels[first] == label)]
         others = [index for index in range(len(splits)) if index != first]
-        depth_m, located = depth_of(views[0], [splits[index] for index in others])
+        depth_m, depth_measured = depth_of(views[0], [splits[index] for index in others])
         points_m = views[0].at(depth_m)
         for index in others:
             hit = np.zeros(len(claims[index]), bool)
@@ -130,5 +130,5 @@ def find_flames(
             if not claims[index][hit].any():
                 views.append(Silhouette(splits[index], hit.take(labels[index])))
             strengths[index][hit], claims[index][hit] = 0, True
-        flames.append(Flame(views, depth_m, located))
+        flames.append(Flame(views, depth_m, depth_measured))
     return flames

@@ -100,7 +100,7 @@ class Frontend:
         return FrontendResult(
             FlameSet(basis, stamp_ns, birth_s, lifespan_s, floor_z_m, gas, in_view, away),
             frames,
-            [CameraMasks(s.moving, s.unsettled, s.behind, s.plate) for s in splits],
+            [CameraMasks(s.moving, s.dynamic_mask, s.behind, s.plate) for s in splits],
             [_masks_of(flame, splits) for flame in flames],
             _count_measured(splits, flames, volumes),
         )
@@ -139,7 +139,7 @@ class Frontend:
 def _masks_of(flame: Flame, splits: Sequence[Segmentation]) -> FlameMasks:
     cameras = {id(split): index for index, split in enumerate(splits)}
     masks = {cameras[id(view.segmentation)]: view.mask for view in flame.views}
-    return FlameMasks(masks, flame.centre_m, flame.located)
+    return FlameMasks(masks, flame.centre_m, flame.depth_measured)
 
 
 def _count_measured(

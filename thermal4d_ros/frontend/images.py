@@ -94,7 +94,7 @@ class Image:
         return Image(camera, view, self.time_s, np.asarray(values, "f4"), missing == 0, clipped > 0)
 
     @cached_property
-    def tones(self) -> Floats:
+    def log_radiances(self) -> Floats:
         """The compressed values."""
         return asinh(self.values)
 
@@ -112,7 +112,7 @@ class Background:
     values: Floats
     depth_m: Floats
     """Measured or guessed; NaN where no surface is."""
-    located: Mask
+    depth_measured: Mask
 
     @classmethod
     def unknown(cls, camera: Camera, view: View) -> "Background":
@@ -125,7 +125,7 @@ class Background:
         if self.camera == image.camera and abs(self.view - image.view).max() <= _SAME_POSE:
             return self
         warped = Background.unknown(image.camera, image.view)
-        old, new = ((b.values, b.depth_m, b.located) for b in (self, warped))
+        old, new = ((b.values, b.depth_m, b.depth_measured) for b in (self, warped))
         resample_background(warp_between(image.view, self.view), *old, *new)
         return warped
 
@@ -137,4 +137,4 @@ class Background:
     @cached_property
     def measured_depth_m(self) -> Floats:
         """Depth, with NaN also where it is a guess."""
-        return np.where(self.located, self.depth_m, np.float32(np.nan))
+        return np.where(self.depth_measured, self.depth_m, np.float32(np.nan))

@@ -1,12 +1,12 @@
-"""The detector's loops over pixels. Only the first visits the whole picture."""
+"""The detector's loops over pixels. Only the first visits the whole image."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thermal4d_ros.core.depth_views import VIEW
 from thermal4d_ros.core.kernels import COUNT, NUMBER, kernel, reads, writes
-from thermal4d_ros.core.sights import VIEW
 from thermal4d_ros.core.sources import View
 
 COLUMN, ROW, KELVIN, CLIPPED, AT_EDGE, SOLID_ANGLE, LEVEL, SIGNAL = range(8)
@@ -90,7 +90,7 @@ def scan(
 def gather(
     image: NDArray[np.float32],  # [H, W]
     clipped: NDArray[np.bool_],  # [H, W], or empty
-    own: NDArray[np.uint8],  # [h, w], a part of the picture
+    own: NDArray[np.uint8],  # [h, w], a part of the image
     labels: NDArray[np.int32],  # [h, w], from 1 where `own`
     left: int,
     top: int,

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.depth_views import project
 from thermal4d_ros.core.kernels import Floats
 from thermal4d_ros.core.scale import Basis, ValueScale
-from thermal4d_ros.core.sights import project
 from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.frontend.masks import erode
 from thermal4d_ros.frontend.ranging import NEAREST_M
@@ -73,7 +73,7 @@ def measure_fire(volume: Volume, basis: Basis, config: Config) -> Emitter:
         flame=True,
         velocity_m_s=weights @ gas.velocity_m_s,
         saturated=saturated,
-        seen_from_m=None if flame.located else camera_m,
-        range_interval_m=None if flame.located else (NEAREST_M, farthest_m),
+        seen_from_m=None if flame.depth_measured else camera_m,
+        range_interval_m=None if flame.depth_measured else (NEAREST_M, farthest_m),
         partial=whole_w < _WHOLE_SHARE * power_w,
     )

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.depth_views import VIEW, look_up, project, rays
 from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
-from thermal4d_ros.core.sights import VIEW, look_up, project, rays
-from thermal4d_ros.core.sources import Emitter, Point, Sight, View
+from thermal4d_ros.core.sources import DepthView, Emitter, Point, View
 from thermal4d_ros.frontend.blobs import Blob, Outline
 
 Interval = tuple[float, float]
@@ -56,7 +56,7 @@ def _misfit(blob: Blob, other: Outline, wander: float, most: float) -> NDArray[n
     """
     misfit = np.empty(len(_RANGES_M))
     ratio = other.signal_sr / blob.outline.signal_sr
-    # A centre shifts with what the picture's edge cuts off.
+    # A centre shifts with what the image's edge cuts off.
     slack = 0.5 * max(blob.cut, other.cut)
     shapes = np.array([*blob.direction, *blob.size_rad, *other.centre_px, *other.size_px])
     _compare(blob.view, other.view, shapes, _RANGES_M, wander, slack, ratio, most, misfit)
@@ -160,12 +160,12 @@ def by_depth(blob: Blob, flame: bool, config: Config) -> Interval | None:
     return NEAREST_M, float(np.quantile(range_m, 0.95))
 
 
-def by_sight(blob: Blob, sight: Sight) -> Interval | None:
+def by_depth_view(blob: Blob, depth_view: DepthView) -> Interval | None:
     """A surface's range from the coarse depth of a sight, if that knows all of it."""
-    if not sight.has_depth:
+    if not depth_view.has_depth:
         return None
     core = rays(blob.view, blob.core_px(64))
-    range_m = look_up(sight, core + blob.eye_m)[1] * np.sqrt((core * core).sum(1))
+    range_m = look_up(depth_view, core + blob.eye_m)[1] * np.sqrt((core * core).sum(1))
     if np.isnan(range_m).any():
         return None
     return 0.9 * float(range_m.min()), 1.1 * float(range_m.max())

@@ -22,7 +22,7 @@ class CameraMasks(NamedTuple):
     """The parts of a `Segmentation` that the mapper needs."""
 
     moving: Mask
-    unsettled: Mask
+    dynamic_mask: Mask
     behind: Floats
     plate: Plate | None
 
@@ -33,7 +33,7 @@ class FlameMasks(NamedTuple):
     masks: Mapping[int, Mask]
     """[H, W] by the index of the frame."""
     centre_m: Vector
-    located: bool
+    depth_measured: bool
 
 
 class FrontendResult(NamedTuple):

@@ -14,8 +14,8 @@ from thermal4d_ros.frontend.masks import components, dilate, erode, filled, near
 from thermal4d_ros.frontend.warping import find_changes, warp_between
 
 _LONGEST_GAP_S = 0.6  # across a longer one, a change says nothing about motion
-_CHANGE_TONE = 0.12  # about 1 K, well above any camera's noise
-_WARMER_TONE = 0.25  # about 2.5 K: more than a render of the surfaces is off
+_CHANGE_LOG_RADIANCE = 0.12  # about 1 K, well above any camera's noise
+_WARMER_LOG_RADIANCE = 0.25  # about 2.5 K: more than a render of the surfaces is off
 _FLICKER_MEMORY_S = 0.3  # about one puff
 _LEAST_FLICKERING = 0.05  # share of a hot area that makes it a flame, whose core is steady
 _LEAST_MOVING = 0.2  # share of a warm area that makes it a body, whose inside is steady
@@ -44,7 +44,7 @@ class Segmentation(NamedTuple):
     """Where something stands out that the surfaces must not learn."""
     behind: Floats
     """The best guess of the values behind it."""
-    unsettled: Mask
+    dynamic_mask: Mask
     """`moving`, and a margin of pixels that changed lately."""
     plate: Plate | None
     """At the size that motion was looked for at."""
@@ -57,7 +57,7 @@ class _Past:
     flicker_s: Floats  # [H, W] for how much longer each pixel counts as changing
     same_pose: deque[Image] = field(default_factory=lambda: deque(maxlen=_PAST_IMAGES))
     since_kept: int = 0
-    least_tones: Floats | None = None  # [H, W] over `same_pose`
+    least_log_radiances: Floats | None = None  # [H, W] over `same_pose`
     plate: Plate | None = None
 
 
@@ -73,11 +73,11 @@ def _enlarged(plane: NDArray, image: Image) -> NDArray:
 
 
 def _bounds(image: Image, slack_px: float | Floats) -> tuple[Floats, Floats]:
-    """[H, W] the least and the greatest tone within a fraction of a pixel."""
-    tones, values = image.tones, image.values
+    """[H, W] the least and the greatest log radiance within a fraction of a pixel."""
+    log_radiances, values = image.log_radiances, image.values
     # At a hot edge the compressed scale reaches lower, and the linear one higher.
     high = asinh(values + slack_px * (dilate(values) - values))
-    return tones + slack_px * (erode(tones) - tones), high
+    return log_radiances + slack_px * (erode(log_radiances) - log_radiances), high
 
 
 class Segmenter:
@@ -100,8 +100,10 @@ class Segmenter:
         fiery = image.values >= self._flame_value
         fiery = image.valid & (fiery | image.clipped if self._flame_value < np.inf else fiery)
         behind = background.values * background.known
-        behind_tones = asinh(behind)
-        warmer = background.known & (image.tones > dilate(behind_tones) + _WARMER_TONE)
+        behind_log_radiances = asinh(behind)
+        warmer = background.known & (
+            image.log_radiances > dilate(behind_log_radiances) + _WARMER_LOG_RADIANCE
+        )
         if (
             past is not None
             and 0 < image.time_s - past.last.time_s <= _LONGEST_GAP_S
@@ -126,14 +128,16 @@ class Segmenter:
             if body.any():
                 zone |= parts_with(*components(body), zone, _LEAST_MOVING, 1)
             zone = dilate(zone)
-        margin = np.where(background.known, np.float32(_CHANGE_TONE), np.float32(2 * _WARMER_TONE))
+        margin = np.where(
+            background.known, np.float32(_CHANGE_LOG_RADIANCE), np.float32(2 * _WARMER_LOG_RADIANCE)
+        )
         least = np.where(
-            zone, np.sinh(behind_tones + margin, where=zone, out=margin), np.float32(np.inf)
+            zone, np.sinh(behind_log_radiances + margin, where=zone, out=margin), np.float32(np.inf)
         )
         planes = least, behind, background.measured_depth_m, dilate(zone)
-        least, behind, depth_m, unsettled = (_enlarged(plane, whole) for plane in planes)
+        least, behind, depth_m, dynamic_mask = (_enlarged(plane, whole) for plane in planes)
         moving = (whole.values > least) & whole.valid
-        return Segmentation(whole, previous, depth_m, moving, behind, unsettled, past.plate)
+        return Segmentation(whole, previous, depth_m, moving, behind, dynamic_mask, past.plate)
 
     def _remember(self, past: _Past, image: Image) -> None:
         kept = past.same_pose
@@ -144,10 +148,14 @@ class Segmenter:
         if past.since_kept < _PAST_EVERY and waited_s < _PAST_S / _PAST_IMAGES:
             return
         kept.append(image)
-        tones = np.stack([earlier.tones for earlier in kept])
-        past.since_kept, past.least_tones, past.plate = 0, (least := tones.min(0)), None
+        log_radiances = np.stack([earlier.log_radiances for earlier in kept])
+        past.since_kept, past.least_log_radiances, past.plate = (
+            0,
+            (least := log_radiances.min(0)),
+            None,
+        )
         if len(kept) >= _LEAST_PAST:
-            lowest = (tones < least + _CHANGE_TONE / 2).sum(0, dtype=np.uint8)
+            lowest = (log_radiances < least + _CHANGE_LOG_RADIANCE / 2).sum(0, dtype=np.uint8)
             often = lowest >= max(_LEAST_PAST - 1, len(kept) // _LEAST_PAST)
             values = np.sinh(least)
             lull = dilate((values >= _CORE_SHARE * self._flame_value) | image.clipped)
@@ -156,16 +164,18 @@ class Segmenter:
 
 def _flicker_s(image: Image, background: Background, past: _Past, fiery: Mask) -> Floats:
     """Mark the pixels that no still surface, at any depth, could have changed so much."""
-    last, tones = past.last, image.tones
+    last, log_radiances = past.last, image.log_radiances
     if image.shares_pose(last):
         (low, high), carried_s = _bounds(last, 0.1), past.flicker_s
-        changed = (tones > high + _CHANGE_TONE) | (tones < low - _CHANGE_TONE)
-        if past.least_tones is not None:
+        changed = (log_radiances > high + _CHANGE_LOG_RADIANCE) | (
+            log_radiances < low - _CHANGE_LOG_RADIANCE
+        )
+        if past.least_log_radiances is not None:
             # At a high frame rate little changes from one image to the next.
-            changed |= tones > past.least_tones + _WARMER_TONE
+            changed |= log_radiances > past.least_log_radiances + _WARMER_LOG_RADIANCE
         changed = (changed & last.valid) | (fiery & ~last.valid)
     else:
-        carried_s, changed = np.empty_like(tones), np.zeros_like(fiery)
+        carried_s, changed = np.empty_like(log_radiances), np.zeros_like(fiery)
         warp, depth_m = warp_between(image.view, last.view), background.measured_depth_m
         # Half a pixel. For what is fiery it is one of the camera's own, or a far flame, which
         # moves little more, would pass for a surface.
@@ -175,7 +185,9 @@ def _flicker_s(image: Image, background: Background, past: _Past, fiery: Mask) -
             past.flicker_s,
             last.valid,
         )
-        find_changes(warp, tones, depth_m, *before, fiery, _CHANGE_TONE, carried_s, changed)
+        find_changes(
+            warp, log_radiances, depth_m, *before, fiery, _CHANGE_LOG_RADIANCE, carried_s, changed
+        )
     changed &= image.valid
     changed &= parts_with(*components(dilate(changed)), changed, 0.0, _LEAST_CHANGED_PX)
     remaining_s = np.maximum(carried_s - (image.time_s - last.time_s), 0)

@@ -1,4 +1,4 @@
-"""Blobs followed from picture to picture: what flickers, and where it was."""
+"""Blobs followed from image to image: what flickers, and where it was."""
 
 import math
 from collections import deque
@@ -19,7 +19,7 @@ _MAX_TRACKS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Fix:
+class RangeEstimate:
     """Where a source was when it was last ranged well."""
 
     ends_m: tuple[Point, Point]
@@ -29,26 +29,26 @@ class Fix:
 
 @dataclass(eq=False)
 class Track:
-    """One blob followed through one camera's pictures."""
+    """One blob followed through one camera's images."""
 
     blob: Blob
     """The newest."""
     born_ns: int
     flickers: bool = False
     signals: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=128))
-    sightings: deque[Outline] = field(default_factory=lambda: deque(maxlen=16))
+    outlines: deque[Outline] = field(default_factory=lambda: deque(maxlen=16))
     whole: list[Emitter] = field(default_factory=list)
-    """What it was at its recent strongest while all of it was in the picture."""
+    """What it was at its recent strongest while all of it was in the image."""
     whole_ns: int = 0
-    fix: Fix | None = None
-    borrowed: Fix | None = None
+    estimate: RangeEstimate | None = None
+    borrowed: RangeEstimate | None = None
     """That of the fire which it appeared beside, while it may be a puff or a tongue of it."""
 
-    def keep_sighting(self) -> None:
+    def keep_outline(self) -> None:
         """Remember the newest blob if it is seen from somewhere new."""
-        last_m = self.sightings[-1].view[:3, 3].tolist() if self.sightings else [math.inf] * 3
+        last_m = self.outlines[-1].view[:3, 3].tolist() if self.outlines else [math.inf] * 3
         if not self.blob.partial and math.dist(self.blob.eye_m, last_m) >= _BASELINE_M:
-            self.sightings.append(self.blob.outline)
+            self.outlines.append(self.blob.outline)
 
 
 class Tracker:
@@ -59,7 +59,7 @@ class Tracker:
         self._tracks: dict[str, list[Track]] = {}
 
     def follow(self, frame: Frame, blobs: list[Blob]) -> list[Track]:
-        """Give each blob the track that pointed its way in this camera's last pictures."""
+        """Give each blob the track that pointed its way in this camera's last images."""
         free = [t for t in self._tracks.get(frame.camera.name, []) if _is_live(t, frame.stamp_ns)]
         followed = []
         for blob in sorted(blobs, key=lambda blob: -blob.outline.signal_sr):
@@ -90,18 +90,18 @@ class Tracker:
         """Whether a change in this blob's signal would be a change in the source itself.
 
         It is not for a surface that noise carries over `hot_k` and back, nor for one that the
-        edge of a moving picture, or a flame, sweeps across.
+        edge of a moving image, or a flame, sweeps across.
         """
         if blob.steady or blob.peak_k < self._hot_k + _FLICKER_ABOVE_K:
             return False
         return blob.cut < 0.05 or bool(abs(blob.view - last.view).max() < 1e-3)
 
-    def _fix_beside(self, own: Track) -> Fix | None:
+    def _fix_beside(self, own: Track) -> RangeEstimate | None:
         """That of the strongest older flame close beside this blob's ray."""
         blob, best, best_w = own.blob, None, 0.0
         for track in (track for tracks in self._tracks.values() for track in tracks):
             older = track.born_ns < own.born_ns and _is_live(track, blob.frame.stamp_ns)
-            if not (older and track.fix):
+            if not (older and track.estimate):
                 continue
             power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
             if power_w > best_w:
@@ -112,7 +112,7 @@ class Tracker:
                     for e in track.whole
                 )
                 if miss_m < 1.5 * sum(max(emitter.size_m) for emitter in track.whole):
-                    best, best_w = track.fix, power_w
+                    best, best_w = track.estimate, power_w
         return best
 
 

@@ -107,7 +107,7 @@ class VolumeEstimator:
             config.gas_per_pattern_speed * velocity_m_s[rows],
             confidence[rows] * rate_confidence(interval_s, width_m),
             gas_value * share,
-            np.full(len(rows), flame.located),
+            np.full(len(rows), flame.depth_measured),
         )
         return Volume(flame, gas, bool(flows))
 

@@ -81,7 +81,7 @@ def resample_background(
     warp: Warp,  # from the new view to the old
     values: Floats,
     depth_m: Floats,
-    located: Mask,
+    depth_measured: Mask,
     new_values: Floats,
     new_depth_m: Floats,
     new_located: Mask,
@@ -100,13 +100,13 @@ def resample_background(
                     break
             if found_m > 0 and inside(values, u, v):
                 new_values[row, column] = bilinear(values, u, v)
-                new_depth_m[row, column], new_located[row, column] = own_m, located[at]
+                new_depth_m[row, column], new_located[row, column] = own_m, depth_measured[at]
 
 
 @kernel(MATRIX, *[PLANE] * 5, *[MASK] * 2, NUMBER, writes("float32", 2), writes("boolean", 2))
 def find_changes(
     warp: Warp,  # from this image to the last
-    tones: Floats,
+    log_radiances: Floats,
     depth_m: Floats,  # of the surfaces; NaN if unknown
     last_low: Floats,
     last_high: Floats,
@@ -121,20 +121,20 @@ def find_changes(
 
     What enters the image hot enough to be flame has no past to prove it still, and is marked too.
     """
-    for row in range(tones.shape[0]):
-        for column in range(tones.shape[1]):
-            tone, known_m = tones[row, column], depth_m[row, column]
+    for row in range(log_radiances.shape[0]):
+        for column in range(log_radiances.shape[1]):
+            log_radiance, known_m = log_radiances[row, column], depth_m[row, column]
             own_m = known_m if known_m > 0 else GUESSED_RANGE_M
             u, v, _ = warped(warp, column * own_m, row * own_m, own_m)
             at = nearest(last_low, u, v)
             flicker_s[row, column] = last_flicker_s[at]
             low, high = bilinear(last_low, u, v), bilinear(last_high, u, v)
-            if low - tolerance <= tone <= high + tolerance and not fiery[row, column]:
+            if low - tolerance <= log_radiance <= high + tolerance and not fiery[row, column]:
                 continue
             compared = inside(last_low, u, v) and last_valid[at]
             for own_m in _TRIED_M:
                 u, v, _ = warped(warp, column * own_m, row * own_m, own_m)
                 compared &= inside(last_low, u, v) and last_valid[nearest(last_low, u, v)]
                 low, high = min(low, bilinear(last_low, u, v)), max(high, bilinear(last_high, u, v))
-            differs = not low - tolerance <= tone <= high + tolerance
+            differs = not low - tolerance <= log_radiance <= high + tolerance
             changed[row, column] = differs if compared else fiery[row, column]

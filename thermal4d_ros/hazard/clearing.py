@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterable
 
 from thermal4d_ros.core.sources import MODEL, along, between, part_of
-from thermal4d_ros.hazard.grouping import Source, meet
+from thermal4d_ros.hazard.grouping import EmitterGroup, meet
 from thermal4d_ros.hazard.tentative import ALIKE
 
 _MOST_KEPT = 4096
 
 
-def is_within(source: Source, centre_m: tuple[float, float], radius_m: float) -> bool:
+def is_within(source: EmitterGroup, centre_m: tuple[float, float], radius_m: float) -> bool:
     """Whether a circle on the ground holds any place that a source's centre may be at."""
     centre = (*centre_m, 0.0)
     near_m, far_m = ((x_m, y_m, 0.0) for x_m, y_m, _ in source.ends_m)
@@ -19,7 +19,7 @@ def is_within(source: Source, centre_m: tuple[float, float], radius_m: float) ->
     return math.dist(closest_m, centre) <= radius_m
 
 
-def is_made_by(source: Source, point: Source) -> bool:
+def is_made_by(source: EmitterGroup, point: EmitterGroup) -> bool:
     """Whether a source lies on a point's ray, and is no stronger than that would be there."""
     ((gap, power),) = meet(point, [source])
     return gap < 1 and power <= ALIKE
@@ -29,17 +29,17 @@ class Cleared:
     """The model repeats fires that are out of view. A cleared one waits for a camera to see it."""
 
     def __init__(self) -> None:
-        self._sources: deque[Source] = deque(maxlen=_MOST_KEPT)
+        self._sources: deque[EmitterGroup] = deque(maxlen=_MOST_KEPT)
 
-    def add(self, sources: Iterable[Source]) -> None:
+    def add(self, sources: Iterable[EmitterGroup]) -> None:
         """Note sources that were just forgotten."""
         self._sources.extend(sources)
 
-    def holds(self, source: Source) -> bool:
+    def holds(self, source: EmitterGroup) -> bool:
         """Whether a source is one of those that were cleared."""
         return any(gap < 1 for gap, _ in meet(source, self._sources))
 
-    def screen(self, sender: str, sources: list[Source]) -> list[Source]:
+    def screen(self, sender: str, sources: list[EmitterGroup]) -> list[EmitterGroup]:
         """Those of a message's sources that count."""
         if not self._sources:
             return sources

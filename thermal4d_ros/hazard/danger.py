@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.hazard.footprint import Footprint
-from thermal4d_ros.hazard.grouping import Source, meet
+from thermal4d_ros.hazard.grouping import EmitterGroup, meet
 from thermal4d_ros.hazard.lattice import Index, Lattice, union
 
 _SAME = 2.0  # times their sizes, within which two robots' fires are taken for one
@@ -16,13 +16,13 @@ _SAME = 2.0  # times their sizes, within which two robots' fires are taken for o
 class Report(NamedTuple):
     """What one sender knows of one fire."""
 
-    source: Source
+    source: EmitterGroup
     """Its newest state."""
     footprints: list[Footprint]
 
 
 class _Patch(NamedTuple):
-    source: Source
+    source: EmitterGroup
     cells: Index
     flux_w_m2: NDArray[np.float32]
     limit_w_m2: float | None
@@ -84,7 +84,7 @@ def _sum(shape: tuple[int, int], patches: list[_Patch]) -> NDArray[np.float32]:
     return total
 
 
-def _unknown(patches: list[_Patch], counted: list[Source]) -> list[_Patch]:
+def _unknown(patches: list[_Patch], counted: list[EmitterGroup]) -> list[_Patch]:
     """The flames that are none of those counted."""
     flames = [patch for patch in patches if patch.limit_w_m2 is None]
     return [p for p in flames if all(gap >= _SAME for gap, _ in meet(p.source, counted))]

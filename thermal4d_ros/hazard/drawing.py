@@ -135,7 +135,7 @@ class Drawing:
                 peak.source,
                 peak.ahead_m if margins else None,
                 floor_m,
-                sender.shade,
+                sender.occlusion,
                 self._canvas.lattice.resolution_m,
                 self._config,
             )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
 from thermal4d_ros.core.sources import Emitter, Occluders
-from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.occlusion import Occlusion
 
 _MAX_PIECES = 128  # emitters are split no further than this in all
 _MAX_PAIRS = 1 << 22  # of points and emitters in memory at once
@@ -36,12 +36,12 @@ def incident_flux(
     finite = np.isfinite(points_m).all(1)
     flux, chosen = np.where(finite, 0.0, np.nan), np.flatnonzero(finite)
     if emitters:
-        radiators, shade = Radiators(emitters, _MAX_PIECES), Shade(occluders)
+        radiators, occlusion = Radiators(emitters, _MAX_PIECES), Occlusion(occluders)
         batch = _MAX_PAIRS // len(emitters)
         for start in range(0, len(chosen), batch):
             some = chosen[start : start + batch]
             flux[some] = radiators.flux(
-                points_m[some], 0.0, radiators.passed(points_m[some], shade)
+                points_m[some], 0.0, radiators.passed(points_m[some], occlusion)
             )
     return flux
 
@@ -56,7 +56,9 @@ class Radiators:
             [(*piece, i) for i, emitter in enumerate(emitters) for piece in _split(emitter, each)]
         )
 
-    def passed(self, points_m: NDArray[np.float64], shade: Shade) -> NDArray[np.float32] | None:
+    def passed(
+        self, points_m: NDArray[np.float64], occlusion: Occlusion
+    ) -> NDArray[np.float32] | None:
         """[emitters, N] share of each one's flux that gets to [N, 3] points; None if all does."""
         shares = None
         for i, emitter in enumerate(self._emitters):
@@ -64,7 +66,7 @@ class Radiators:
             if emitter.range_interval_m is None:
                 radius_m = math.hypot(*emitter.size_m) / 2
                 if (
-                    share := shade.transmission(emitter.position_m, radius_m, points_m)
+                    share := occlusion.transmission(emitter.position_m, radius_m, points_m)
                 ) is not None:
                     if shares is None:
                         shares = np.ones((len(self._emitters), len(points_m)), np.float32)

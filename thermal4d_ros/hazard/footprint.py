@@ -10,9 +10,9 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.core.sources import Emitter, between
 from thermal4d_ros.hazard.flux import Radiators
-from thermal4d_ros.hazard.grouping import Source, ground_under
+from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under
 from thermal4d_ros.hazard.lattice import STILL, Box, Lattice, Sides, covering, union
-from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.occlusion import Occlusion
 from thermal4d_ros.physics.flux import black_exitance
 
 _SAMPLES = 56  # along a footprint's longer side, whatever the size of the fire
@@ -29,7 +29,7 @@ def reach_m(emitter: Emitter, flux_w_m2: float) -> float:
     return math.sqrt(emitter.power_w / (steradians * flux_w_m2))
 
 
-def ground_warmed(source: Source, ahead_m: Sides, hazard: HazardConfig) -> Box:
+def ground_warmed(source: EmitterGroup, ahead_m: Sides, hazard: HazardConfig) -> Box:
     """Where a source's footprint lies, but for the margin."""
     faint_m = reach_m(source.whole, _FAINTEST * hazard.caution_w_m2)
     warmed = ground_under(source.whole, min(faint_m, _MAX_REACH_M / source.scales[1]))
@@ -51,10 +51,10 @@ class Footprint:
 
     def __init__(
         self,
-        source: Source,
+        source: EmitterGroup,
         ahead_m: Sides | None,
         floors_m: tuple[float, float],
-        shade: Shade,
+        occlusion: Occlusion,
         resolution_m: float,
         config: Config,
     ) -> None:
@@ -79,7 +79,7 @@ class Footprint:
         self.can_be_shaded = len(strong) > 0 and whole.range_interval_m is None
         if self.can_be_shaded:
             points_m = points_m[strong]
-            passed = radiators.passed(points_m, shade.between(whole.position_m, points_m))
+            passed = radiators.passed(points_m, occlusion.between(whole.position_m, points_m))
             if passed is not None:
                 flux[strong] = radiators.flux(points_m, slack_m, passed)
         flux = flux.reshape(-1, lattice.height, lattice.width).max(0)

@@ -12,7 +12,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.clearing import Cleared, is_made_by, is_within
 from thermal4d_ros.hazard.costs import GRADED, HARMLESS
 from thermal4d_ros.hazard.drawing import Drawing
-from thermal4d_ros.hazard.grouping import Source, ground_under, group
+from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, group
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import UNSEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource, Peak
@@ -87,7 +87,7 @@ class HazardMap:
 
     @property
     def stamps_ns(self) -> Mapping[str, int]:
-        """Of each robot's newest radiometric picture, by that robot's clock."""
+        """Of each robot's newest radiometric image, by that robot's clock."""
         return self._senders.stamps_ns
 
     @property
@@ -178,8 +178,10 @@ class HazardMap:
         if sources.sights and memory.time_s - sender.observed_s >= _OBSERVE_S:
             sender.observed_s = memory.time_s
             z_m = self._floor_of(self._config.hazard.robot).z_m
-            for sight in sources.sights:
-                if new := self._observed.add(sight, z_m + self._config.hazard.robot_height_m / 2):
+            for depth_view in sources.sights:
+                if new := self._observed.add(
+                    depth_view, z_m + self._config.hazard.robot_height_m / 2
+                ):
                     self._known = [union([*self._known, *new])]
         if sender.unwatched_s >= _WATCH_S:
             for other in self._senders.by_name.values():
@@ -271,7 +273,7 @@ class HazardMap:
             is_due = (
                 found is not None and self._drawing.danger(found[0])[0].max() > hazard.caution_w_m2
             )
-            if not (is_due or self._cleared.holds(Source([fire]))):
+            if not (is_due or self._cleared.holds(EmitterGroup([fire]))):
                 (x_m, y_m, z_m), floor = fire.centre_m, self._floor_of(hazard.robot)
                 cause = "it lies outside hazard.map_topic"
                 if found:
@@ -282,7 +284,7 @@ class HazardMap:
                 )
         return ""
 
-    def _retract(self, false_point: Source) -> None:
+    def _retract(self, false_point: EmitterGroup) -> None:
         """The model may have learned a stuck pixel as a hot surface, and would repeat it."""
         self._cleared.add([false_point])
         for name, sender in self._senders.by_name.items():

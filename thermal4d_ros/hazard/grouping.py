@@ -15,7 +15,7 @@ _MAX_PARTS = 12  # emitters in one source; more are pooled
 _GAP_M = 0.3  # emitters nearer than this to each other are one source
 
 
-class Source:
+class EmitterGroup:
     """Emitters that touch, and that share one range interval if they have any."""
 
     def __init__(self, parts: Sequence[Emitter]) -> None:
@@ -30,10 +30,10 @@ class Source:
         """Length of its range interval."""
         self.numbers = np.array([*near_m, *far_m, *whole.size_m, *self.scales, whole.power_w])
 
-    def between(self, near: float, far: float) -> "Source":
+    def between(self, near: float, far: float) -> "EmitterGroup":
         """The same source, known to lie between these scales."""
         first, last = near / self.scales[0], far / self.scales[1]
-        return Source(
+        return EmitterGroup(
             [
                 replace(part, range_interval_m=(interval[0] * first, interval[1] * last))
                 if (interval := part.range_interval_m)
@@ -55,7 +55,7 @@ def ground_under(emitter: Emitter, reach_m: float = 0.0) -> Box:
     )
 
 
-def group(emitters: Sequence[Emitter]) -> list[Source]:
+def group(emitters: Sequence[Emitter]) -> list[EmitterGroup]:
     """Sort one message's emitters into sources."""
     kinds: dict[tuple, list[Emitter]] = {}
     for emitter in emitters:
@@ -69,7 +69,7 @@ def group(emitters: Sequence[Emitter]) -> list[Source]:
         touching: dict[int, list[Emitter]] = {}
         for label, member in zip(labels.tolist(), members, strict=True):
             touching.setdefault(label, []).append(member)
-        sources += [Source(_fewer(parts)) for parts in touching.values()]
+        sources += [EmitterGroup(_fewer(parts)) for parts in touching.values()]
     return sources
 
 
@@ -135,7 +135,7 @@ def _pool(emitters: Sequence[Emitter]) -> Emitter:
     )
 
 
-def meet(source: Source, others: Collection[Source]) -> list[list[float]]:
+def meet(source: EmitterGroup, others: Collection[EmitterGroup]) -> list[list[float]]:
     """For each other source, where the two come closest: the gap over their sizes (under 1 they
     touch), and the other's power over this one's."""
     found = np.empty((len(others), 2))

@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sights import look_up
-from thermal4d_ros.core.sources import LASTING_S, Sight
+from thermal4d_ros.core.depth_views import look_up
+from thermal4d_ros.core.sources import LASTING_S, DepthView
 from thermal4d_ros.hazard.footprint import ground_warmed
-from thermal4d_ros.hazard.grouping import Source, ground_under, meet
+from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, meet
 from thermal4d_ros.hazard.lattice import STILL, Box, Sides, around, union
 from thermal4d_ros.hazard.peaks import KnownSource, Peak, excess_m, lean_m, make_peak, slack_m, trim
 from thermal4d_ros.hazard.tentative import ALIKE, MISSES, can_last, is_reported, rays_read_cold
@@ -36,7 +36,7 @@ _MAX_SPREAD_M_S = 1.0
 
 
 @dataclass(eq=False)
-class Fire:
+class KnownFire:
     """The peaks of one flame or hot object. Its flux is their maximum."""
 
     row: int
@@ -54,7 +54,7 @@ class Fire:
 class _Met(NamedTuple):
     """An earlier peak that a new source touches."""
 
-    fire: Fire
+    fire: KnownFire
     held: Peak
     power: float
     """Its power over the new source's."""
@@ -69,12 +69,12 @@ class Memory:
     def __init__(self, config: Config) -> None:
         self._hazard = config.hazard
         self.time_s = 0.0
-        self.fires: list[Fire] = []
+        self.fires: list[KnownFire] = []
         self.changed: list[Box] = []
         """Where peaks came or went. The reader empties it."""
         # Of each fire: left, bottom, -right and -top.
         self._boxes: NDArray[np.float64] = np.zeros((0, 4))
-        self._leaving: dict[Peak, Fire] = {}
+        self._leaving: dict[Peak, KnownFire] = {}
         self._added_s = 0.0
 
     def reconfigure(self, config: Config) -> None:
@@ -84,17 +84,17 @@ class Memory:
             for peak in fire.peaks:
                 self._refit(fire, peak)
 
-    def within(self, box: Box) -> list[Fire]:
+    def within(self, box: Box) -> list[KnownFire]:
         """The fires that warm any of this ground."""
         met = (self._boxes <= (box.right, box.top, -box.left, -box.bottom)).all(1)
         return [self.fires[row] for row in np.nonzero(met)[0].tolist()]
 
     def add(
-        self, sources: list[Source], sights: tuple[Sight, ...], now_ns: int, floor: Floor
-    ) -> tuple[dict[Fire, Source], list[Peak]]:
+        self, sources: list[EmitterGroup], sights: tuple[DepthView, ...], now_ns: int, floor: Floor
+    ) -> tuple[dict[KnownFire, EmitterGroup], list[Peak]]:
         """Take in a message's sources. Returns their fires, and the peaks that are new or grew."""
-        seen: dict[Fire, Source] = {}
-        nearby: dict[Source, list[Fire]] = {}
+        seen: dict[KnownFire, EmitterGroup] = {}
+        nearby: dict[EmitterGroup, list[KnownFire]] = {}
         for source in sorted(sources, key=lambda source: -source.whole.power_w):
             nearby[source] = self.within(ground_under(source.whole).grown(0.2))
             # Two sources of one message add up, so they never share a fire.
@@ -140,9 +140,9 @@ class Memory:
 
     def restore(self, known: Sequence[KnownSource]) -> None:
         """Take saved peaks back, as confirmed ones. A fire that is here already counts once."""
-        fires: dict[int, Fire] = {}
+        fires: dict[int, KnownFire] = {}
         for _, number, emitters, ahead_m, floor_m, open_share in known:
-            source = Source(emitters)
+            source = EmitterGroup(emitters)
             if number not in fires:
                 nearby = self.within(ground_under(source.whole).grown(0.2))
                 fires[number] = self._fire_at(
@@ -157,7 +157,7 @@ class Memory:
             self._thin(fires[number])
             self._note(fires[number], peak.box)
 
-    def forget(self, chosen: Callable[[Source], bool]) -> list[list[Source]]:
+    def forget(self, chosen: Callable[[EmitterGroup], bool]) -> list[list[EmitterGroup]]:
         """Drop every fire that has a chosen state, and return the states of each."""
         fires = [fire for fire in self.fires if any(chosen(peak.source) for peak in fire.peaks)]
         forgotten = [[peak.source for peak in fire.peaks] for fire in fires]
@@ -166,7 +166,7 @@ class Memory:
                 self._drop(fire, peak)
         return forgotten
 
-    def release(self) -> list[Source]:
+    def release(self) -> list[EmitterGroup]:
         """Drop the peaks, and the ends of intervals, that are no longer held.
 
         Returns the points among them that have proved false, as a stuck pixel does.
@@ -188,7 +188,11 @@ class Memory:
         return false_points
 
     def watch(
-        self, sights: Sequence[Sight], now_ns: int, elapsed_s: float, seen: Mapping[Fire, Source]
+        self,
+        sights: Sequence[DepthView],
+        now_ns: int,
+        elapsed_s: float,
+        seen: Mapping[KnownFire, EmitterGroup],
     ) -> None:
         """Credit the places that a message, from any sender, has in plain sight.
 
@@ -199,7 +203,7 @@ class Memory:
         fires = self.within(union(eyes))
         peaks = [(f, peak) for f in fires for peak in f.peaks if peak.watched_ns < now_ns]
         self._watch_tentative(peaks, sights, list(seen.values()))
-        sights = [sight for sight in sights if sight.has_depth]
+        sights = [depth_view for depth_view in sights if depth_view.has_depth]
         if not (peaks and sights):
             return
         places_m = np.concatenate([peak.places_m for _, peak in peaks]).reshape(-1, 3)
@@ -209,8 +213,8 @@ class Memory:
         accounted = {fire: _is_accounted_for(fire, seen) for fire in fires}
         reported = np.array([accounted[fire] for fire, _ in peaks])
         reported, plain = reported.repeat(doubled), np.zeros(len(places_m), bool)
-        for sight in sights:
-            depth_m, reached_m, cold = look_up(sight, places_m)
+        for depth_view in sights:
+            depth_m, reached_m, cold = look_up(depth_view, places_m)
             near = depth_m <= hazard.max_range_m
             plain |= near & (reached_m >= depth_m - slacks_m) & (cold | reported)
         plain = plain[::2] & plain[1::2]
@@ -222,7 +226,10 @@ class Memory:
             peak.watched_ns, self._leaving[peak] = now_ns, fire
 
     def _watch_tentative(
-        self, peaks: list[tuple[Fire, Peak]], sights: Sequence[Sight], sources: list[Source]
+        self,
+        peaks: list[tuple[KnownFire, Peak]],
+        sights: Sequence[DepthView],
+        sources: list[EmitterGroup],
     ) -> None:
         for fire, peak in peaks:
             if peak.is_confirmed:
@@ -233,16 +240,16 @@ class Memory:
                 peak.misses += 1
                 self._leaving[peak] = fire
 
-    def _fire_at(self, source: Source, fires: list[Fire]) -> Fire:
+    def _fire_at(self, source: EmitterGroup, fires: list[KnownFire]) -> KnownFire:
         found = meet(source, [fire.peaks[-1].source for fire in fires])
         misfits = [gap + abs(math.log(power)) if gap < 1 else math.inf for gap, power in found]
         if min(misfits, default=math.inf) < math.inf:
             return fires[misfits.index(min(misfits))]
-        self.fires.append(Fire(len(self.fires)))
+        self.fires.append(KnownFire(len(self.fires)))
         self._boxes = np.concatenate([self._boxes, np.full((1, 4), np.inf)])
         return self.fires[-1]
 
-    def _note(self, fire: Fire, changed: Box) -> None:
+    def _note(self, fire: KnownFire, changed: Box) -> None:
         self.changed.append(changed)
         if fire.peaks:
             left, bottom, right, top = fire.box
@@ -254,23 +261,23 @@ class Memory:
             self.fires[fire.row], last.row = last, fire.row
         self._boxes = self._boxes[:-1]
 
-    def _drop(self, fire: Fire, peak: Peak) -> None:
+    def _drop(self, fire: KnownFire, peak: Peak) -> None:
         fire.peaks.remove(peak)
         self._leaving.pop(peak, None)
         self._note(fire, peak.box)
 
-    def _refit(self, fire: Fire, peak: Peak) -> None:
+    def _refit(self, fire: KnownFire, peak: Peak) -> None:
         old, peak.box = peak.box, ground_warmed(peak.source, peak.ahead_m, self._hazard)
         self._note(fire, union([old, peak.box]))
 
     def _new_peak(
         self,
-        fire: Fire,
-        source: Source,
+        fire: KnownFire,
+        source: EmitterGroup,
         alike: list[Peak],
         now_ns: int,
         floor: Floor,
-        sights: tuple[Sight, ...],
+        sights: tuple[DepthView, ...],
     ) -> Peak | None:
         """None if a recent peak covers the source, as one mostly does.
 
@@ -311,7 +318,7 @@ class Memory:
                 held.superseded, self._leaving[held] = True, fire
                 peak.credit = max(peak.credit, power * held.credit)
 
-    def _thin(self, fire: Fire) -> list[Peak]:
+    def _thin(self, fire: KnownFire) -> list[Peak]:
         """With too many peaks, one takes in the one before it. Returns it, as it has grown."""
         if len(fire.peaks) <= _MAX_PEAKS:
             return []
@@ -328,7 +335,7 @@ class Memory:
         self._refit(fire, new)
         return [new]
 
-    def _spread_m(self, fire: Fire, source: Source) -> Sides:
+    def _spread_m(self, fire: KnownFire, source: EmitterGroup) -> Sides:
         """How far each side of a fire will have moved out by the horizon."""
         whole, edges = source.whole, fire.edges
         if not whole.flame or whole.partial or source.scales[1] - source.scales[0] > 0.2:
@@ -356,7 +363,7 @@ class Memory:
         return a, b, c, d
 
 
-def _is_accounted_for(fire: Fire, seen: Mapping[Fire, Source]) -> bool:
+def _is_accounted_for(fire: KnownFire, seen: Mapping[KnownFire, EmitterGroup]) -> bool:
     """Whether a message shows the whole fire, or in place of a flame only a hot surface."""
     if fire in seen:
         return not seen[fire].whole.partial

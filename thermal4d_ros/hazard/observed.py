@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
-from thermal4d_ros.core.sources import Sight, View
+from thermal4d_ros.core.sources import DepthView, View
 from thermal4d_ros.hazard.lattice import Box, Canvas, Lattice, around
 
 UNSEEN, SEEN, IN_VIEW = -1, 0, 50
@@ -32,11 +32,11 @@ class Observed:
         self._undrawn: set[Lattice] = set()
         self._canvas = Canvas(UNSEEN)
 
-    def add(self, sight: Sight, z_m: float) -> list[Box]:
+    def add(self, depth_view: DepthView, z_m: float) -> list[Box]:
         """Mark what a sight shows at one height. Returns the tiles that are new."""
-        x_m, y_m = sight.view[:2, 3].tolist()
-        depth_m = np.ascontiguousarray(sight.depth_m, np.float32)
-        cold, new = np.ascontiguousarray(sight.cold), []
+        x_m, y_m = depth_view.view[:2, 3].tolist()
+        depth_m = np.ascontiguousarray(depth_view.depth_m, np.float32)
+        cold, new = np.ascontiguousarray(depth_view.cold), []
         left, bottom, right, top = (
             math.floor(m / _EDGE_M) for m in around(x_m, y_m, self._radius_m)
         )
@@ -44,7 +44,7 @@ class Observed:
             tile = _tile(x, y)
             known = tile in self._tiles
             ranks = self._tiles[tile] if known else np.zeros((_TILE, _TILE), np.uint8)
-            if _mark(sight.view, depth_m, cold, *tile.origin_xy_m, z_m, self._radius_m, ranks):
+            if _mark(depth_view.view, depth_m, cold, *tile.origin_xy_m, z_m, self._radius_m, ranks):
                 self._tiles[tile] = self._tiles.pop(tile, ranks)
                 self._undrawn.add(tile)
                 new += [] if known else [tile.box.grown(-1e-3)]

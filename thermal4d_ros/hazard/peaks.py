@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config.hazard import HazardConfig
-from thermal4d_ros.core.sights import look_up
-from thermal4d_ros.core.sources import LASTING_S, Emitter, Point, Sight, along, between
+from thermal4d_ros.core.depth_views import look_up
+from thermal4d_ros.core.sources import LASTING_S, DepthView, Emitter, Point, along, between
 from thermal4d_ros.hazard.footprint import Footprint, reach_m
-from thermal4d_ros.hazard.grouping import Source
+from thermal4d_ros.hazard.grouping import EmitterGroup
 from thermal4d_ros.hazard.lattice import Box, Sides
 
 _ALONG = np.linspace(0, 1, 24)  # the ranges tried in an interval
@@ -44,7 +44,7 @@ class KnownSource(NamedTuple):
 class Peak:
     """One state of a source."""
 
-    source: Source
+    source: EmitterGroup
     time_s: float
     ahead_m: Sides
     """Extra margin."""
@@ -59,7 +59,7 @@ class Peak:
     open_count: int
     """How many of them were not behind a known solid even then."""
     watched_ns: int
-    """Up to when it is accounted for, on the map's clock: earlier pictures say nothing of it."""
+    """Up to when it is accounted for, on the map's clock: earlier images say nothing of it."""
     floor_m: tuple[float, float]
     """The lowest and highest z that the floor under it could have, when it was seen."""
     glimpses: dict[str, Glimpse]
@@ -83,13 +83,13 @@ class Peak:
 
 
 def make_peak(
-    source: Source,
+    source: EmitterGroup,
     time_s: float,
     now_ns: int,
     ahead_m: Sides,
     box: Box,
     floor_m: tuple[float, float],
-    sights: tuple[Sight, ...],
+    sights: tuple[DepthView, ...],
 ) -> Peak:
     """A new peak, with the places that must be seen cold to clear it."""
     eye_m = source.whole.seen_from_m
@@ -103,9 +103,9 @@ def make_peak(
         scales, open_count = near * (far / near) ** _ALONG, len(_ALONG)
         places_m = eye_m + scales[:, None, None] * (places_m - eye_m)
         # What lay behind a solid even as the source was seen can never be seen cold from there.
-        for sight in sights:
-            if sight.has_depth and math.dist(sight.view[:3, 3], eye_m) < _SAME_EYE_M:
-                depth_m, reached_m, _ = look_up(sight, places_m.reshape(-1, 3))
+        for depth_view in sights:
+            if depth_view.has_depth and math.dist(depth_view.view[:3, 3], eye_m) < _SAME_EYE_M:
+                depth_m, reached_m, _ = look_up(depth_view, places_m.reshape(-1, 3))
                 hidden = (reached_m < depth_m).reshape(-1, 2).any(1)
                 open_count = int((~hidden).sum()) or len(_ALONG)
     # A partial view's power may have been doubled for what it missed.
@@ -116,16 +116,20 @@ def make_peak(
     return Peak(*fields, glimpses, credit=credit)
 
 
-def _glimpses(source: Source, sights: tuple[Sight, ...]) -> dict[str, Glimpse]:
+def _glimpses(source: EmitterGroup, sights: tuple[DepthView, ...]) -> dict[str, Glimpse]:
     eye_m, glimpses = source.whole.seen_from_m, {}
     places_m = np.array([part.position_m for part in source.parts])
-    for sight in sights:
-        is_own = eye_m is None or math.dist(sight.view[:3, 3], eye_m) < _SAME_EYE_M
-        if is_own and sight.in_view(places_m).any():
+    for depth_view in sights:
+        is_own = eye_m is None or math.dist(depth_view.view[:3, 3], eye_m) < _SAME_EYE_M
+        if is_own and depth_view.in_view(places_m).any():
             reach_m = (
-                np.full(len(places_m), np.inf) if eye_m is None else look_up(sight, places_m)[1]
+                np.full(len(places_m), np.inf)
+                if eye_m is None
+                else look_up(depth_view, places_m)[1]
             )
-            glimpses[sight.camera.name] = Glimpse(tuple(sight.view[:3, 3].tolist()), reach_m)
+            glimpses[depth_view.camera.name] = Glimpse(
+                tuple(depth_view.view[:3, 3].tolist()), reach_m
+            )
     return glimpses
 
 
@@ -141,12 +145,12 @@ def trim(peak: Peak, first: int, stop: int) -> bool:
     return True
 
 
-def slack_m(source: Source) -> float:
+def slack_m(source: EmitterGroup) -> float:
     """A solid this near in front of a source is its own surface or its fuel."""
     return max(source.whole.size_m[:2]) / 2 + _DEPTH_SLACK_M
 
 
-def lean_m(source: Source, horizon_s: float) -> Sides:
+def lean_m(source: EmitterGroup, horizon_s: float) -> Sides:
     """How far the gas is carried sideways before it has risen clear or cooled."""
     x, y, z = source.whole.velocity_m_s.tolist()
     lasts_s = min(horizon_s, max(source.whole.size_m) / (math.hypot(x, y, z) + 1e-6))
@@ -154,7 +158,7 @@ def lean_m(source: Source, horizon_s: float) -> Sides:
     return max(-x, 0.0), max(-y, 0.0), max(x, 0.0), max(y, 0.0)
 
 
-def excess_m(source: Source, ahead_m: Sides, held: Peak, hazard: HazardConfig) -> float:
+def excess_m(source: EmitterGroup, ahead_m: Sides, held: Peak, hazard: HazardConfig) -> float:
     """How far a source's lethal zone reaches beyond a peak's, at most."""
     other, most_m = held.source, -math.inf
     radius_m = reach_m(source.whole, hazard.lethal_w_m2)

@@ -9,7 +9,7 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.core.sources import HeatSources, Occluders, Point, robot_of
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.memory import Memory
-from thermal4d_ros.hazard.shade import Shade
+from thermal4d_ros.hazard.occlusion import Occlusion
 
 MAX_SENDERS = 32
 """Of other robots, and as many again of the map's own, which they must never crowd out."""
@@ -43,7 +43,7 @@ class Sender:
         self._hopped_from_m: Point | None = None
         self._hopped_back: deque[bool] = deque(maxlen=32)
         self._occluders = Occluders()
-        self.shade, self.shade_s = Shade(self._occluders), -math.inf
+        self.occlusion, self.shade_s = Occlusion(self._occluders), -math.inf
 
     def take_surroundings(self, sources: HeatSources) -> None:
         """Note where its cameras are, and what casts shade."""
@@ -60,7 +60,7 @@ class Sender:
         if new is not old and time_s - self.shade_s >= REDRAW_S:
             self._occluders = new
             if new.edge_m != old.edge_m or not np.array_equal(new.centres_m, old.centres_m):
-                self.shade, self.shade_s = Shade(new), time_s
+                self.occlusion, self.shade_s = Occlusion(new), time_s
 
     @property
     def is_doubled(self) -> bool:
@@ -78,7 +78,7 @@ class Sender:
 class Senders:
     """All of them, and the map's clock, which only runs forward.
 
-    Stamps that roughly agree are believed, so that a lagging sender's old pictures clear no newer
+    Stamps that roughly agree are believed, so that a lagging sender's old images clear no newer
     fire. A sender whose clock is another, or was set back, is taken to be speaking of now.
     """
 
@@ -86,7 +86,7 @@ class Senders:
         self._config = config
         self.by_name: dict[str, Sender] = {}
         self.stamps_ns: dict[str, int] = {}
-        """Of each robot's newest picture, by its own clock."""
+        """Of each robot's newest image, by its own clock."""
         self._now_ns = 0
 
     def advance(self, sources: HeatSources) -> tuple[Sender, int]:

@@ -39,11 +39,11 @@ def _problem(sources: HeatSources) -> str | None:
             return f"{count} {name}; the limit is {most}"
     if not (0 < occluders.edge_m < _LARGEST and abs(occluders.centres_m).max(initial=0) < _LARGEST):
         return "occluders with no size or no finite place"
-    for sight in sources.sights:
-        camera = sight.camera
-        if not sight.depth_m.shape == sight.cold.shape == (camera.height, camera.width):
+    for depth_view in sources.sights:
+        camera = depth_view.camera
+        if not depth_view.depth_m.shape == depth_view.cold.shape == (camera.height, camera.width):
             return f"a sight of {camera.name!r} whose cells do not match its size"
-        if not (abs(sight.view).max() < _LARGEST and sight.cold.size):
+        if not (abs(depth_view.view).max() < _LARGEST and depth_view.cold.size):
             return f"a sight of {camera.name!r} with no cells, or no finite pose or intrinsics"
     return next(filter(None, map(_emitter_problem, sources.emitters)), None)
 

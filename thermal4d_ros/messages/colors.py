@@ -1,4 +1,4 @@
-"""The one colour scale of pictures and markers."""
+"""The one colour scale of images and markers."""
 
 import math
 
@@ -13,7 +13,7 @@ UNKNOWN_RGB = (58, 68, 78)
 PALETTE = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO)[:, 0, ::-1]
 """[256, 3] rgb, from cold to hot."""
 # The scale is linear up to about this far above its cold end and logarithmic beyond, so that one
-# picture shows both a kelvin of wall texture and the inside of a flame.
+# image shows both a kelvin of wall texture and the inside of a flame.
 _KNEE_K = 8.0
 _COLORS = np.array([*PALETTE, UNKNOWN_RGB], np.uint8)
 

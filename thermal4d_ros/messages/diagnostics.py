@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from thermal4d_ros.messages.types import Message, build, header
-from thermal4d_ros.pipeline.products import Stats
+from thermal4d_ros.runtime.products import Stats
 
 
 class Level(IntEnum):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thermal4d_ros.core.sources import Emitter, HeatSources, Occluders, Sight
+from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.types import (
     Message,
@@ -26,7 +26,7 @@ def to_message(sources: HeatSources, world_frame: str) -> Message:
         sender=sources.sender,
         radiometric=bool(sources.radiometric),
         emitters=[emitter_message(emitter) for emitter in sources.emitters],
-        sights=[_sight_message(sight) for sight in sources.sights],
+        sights=[_sight_message(depth_view) for depth_view in sources.sights],
         occluder_edge=occluders.edge_m,
         occluder_cells=occluders.cells.ravel(),
     )
@@ -50,7 +50,7 @@ def from_message(message: Message, world_frame: str) -> HeatSources:
             (cells.reshape(-1, 3) + 0.5) * message.occluder_edge,
             message.occluder_edge or Occluders.edge_m,
         ),
-        sights=tuple(_sight(sight) for sight in message.sights),
+        sights=tuple(_sight(depth_view) for depth_view in message.sights),
         radiometric=message.radiometric,
     )
 
@@ -92,28 +92,28 @@ def emitter_from_message(message: Message) -> Emitter:
     )
 
 
-def _sight_message(sight: Sight) -> Message:
-    camera = sight.camera
+def _sight_message(depth_view: DepthView) -> Message:
+    camera = depth_view.camera
     return build(
         "thermal4d_ros/msg/Sight",
         camera=camera.name,
-        pose=pose(sight.world_from_camera),
+        pose=pose(depth_view.world_from_camera),
         width=camera.width,
         height=camera.height,
         fx=camera.fx,
         fy=camera.fy,
         cx=camera.cx,
         cy=camera.cy,
-        depth=sight.depth_m.astype(np.float32).ravel(),
-        cold=sight.cold.ravel(),
+        depth=depth_view.depth_m.astype(np.float32).ravel(),
+        cold=depth_view.cold.ravel(),
     )
 
 
-def _sight(message: Message) -> Sight:
+def _sight(message: Message) -> DepthView:
     height, width = message.height, message.width
     if not len(message.depth) == len(message.cold) == height * width > 0:
         raise InputError(f"the sight of {message.camera!r} does not hold {width}x{height} cells")
-    return Sight(
+    return DepthView(
         Camera(message.camera, width, height, message.fx, message.fy, message.cx, message.cy),
         matrix(message.pose),
         np.asarray(message.depth, np.float32).reshape(height, width),

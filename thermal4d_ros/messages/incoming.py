@@ -57,15 +57,13 @@ class Intake:
             cause = "too_large" if isinstance(error, TooLargeError) else "undecodable"
             self.stats.drop(name, cause, str(error))
             return []
-        self._assembler.add_picture(
-            name, stamp_ns(msg), msg.header.frame_id, pixels, self.arrival_ns
-        )
+        self._assembler.add_image(name, stamp_ns(msg), msg.header.frame_id, pixels, self.arrival_ns)
         return self._assembler.pop()
 
     def add_encoder_image(self, name: str, msg: Any) -> list[list[Frame]]:
         """Take an Image or a CompressedImage of a camera's `encoder_topic`."""
         try:
-            self._assembler.add_encoder_picture(name, stamp_ns(msg), decode_image(msg))
+            self._assembler.add_encoder_image(name, stamp_ns(msg), decode_image(msg))
         except InputError as error:
             self.stats.problems[f"{name} encoder"] = str(error)
         return self._assembler.pop()
@@ -160,8 +158,8 @@ def decode_image(msg: Any, preset: str | None = None) -> NDArray[Any]:
     if hasattr(msg, "format"):
         origin = f"a CompressedImage of format {msg.format!r}"
         if "compressedDepth" not in msg.format:
-            return decode_picture(data, origin)
-        depth = decode_picture(data[_DEPTH_HEADER_BYTES:], origin)
+            return decode_file(data, origin)
+        depth = decode_file(data[_DEPTH_HEADER_BYTES:], origin)
         if not msg.format.startswith("32FC1"):
             return depth
         scale, offset = data[4:_DEPTH_HEADER_BYTES].view("<f4")  # of quantised inverse depth
@@ -193,12 +191,12 @@ def decode_image(msg: Any, preset: str | None = None) -> NDArray[Any]:
         raise InputError(f"the image encoding {msg.encoding!r} is not supported") from None
 
 
-def decode_picture(data: NDArray[np.uint8], origin: str) -> NDArray[Any]:
+def decode_file(data: NDArray[np.uint8], origin: str) -> NDArray[Any]:
     """[H, W] values or BGR [H, W, 3] of the bytes of a PNG, TIFF, JPEG or the like."""
     # A few compressed bytes can stand for gigabytes, so the size is read from the header first.
     try:
-        with suppress(OSError, SyntaxError), Image.open(io.BytesIO(data.data)) as picture:
-            check_size(origin, *picture.size)
+        with suppress(OSError, SyntaxError), Image.open(io.BytesIO(data.data)) as image:
+            check_size(origin, *image.size)
     except Image.DecompressionBombError:
         raise TooLargeError(f"{origin} is over the limit of {MAX_SIDE_PX} pixels a side") from None
     # rosbags.image would cut a 16-bit PNG to 8 bits.

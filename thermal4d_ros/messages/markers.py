@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.fields.types import FlameVelocity, HotRegion
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.types import Message, build, header, points, pose, vector
-from thermal4d_ros.pipeline.products import Fields
+from thermal4d_ros.outputs.types import FlameVelocity, HotRegion
+from thermal4d_ros.runtime.products import Fields
 
 ARROW_S = 0.1
 """An arrow is as long as the gas travels in this time."""

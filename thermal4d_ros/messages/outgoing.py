@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.sources import HeatSources
-from thermal4d_ros.fields.types import HotRegion, TemperatureField
 from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
 from thermal4d_ros.messages.markers import marker_array
 from thermal4d_ros.messages.types import Message, build, header, point, pose, time, vector
-from thermal4d_ros.pipeline.products import Fields, RenderedView, Stats
-from thermal4d_ros.pipeline.timing import Pace
+from thermal4d_ros.outputs.types import HotRegion, TemperatureField
+from thermal4d_ros.runtime.products import Fields, RenderedView, Stats
+from thermal4d_ros.runtime.timing import Pace
 from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sensing.stats import RigStatus
 

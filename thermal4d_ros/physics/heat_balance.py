@@ -1,7 +1,7 @@
 """The heat balance of a surface, C·dT/dt = -εσ(T⁴ - T_air⁴) - h(T - T_air) + q.
 
 Over a few tens of kelvin it is dT/dt = decay · (equilibrium - T), and those two are all that
-pictures can tell. Every function takes arrays and tensors alike.
+images can tell. Every function takes arrays and tensors alike.
 """
 
 from typing import Any

@@ -20,7 +20,7 @@ class Raster(NamedTuple):
     colors: Tensor  # [C, H, W]
     depth_m: Tensor  # [H, W]; divide by alpha for the expected depth
     alpha: Tensor  # [H, W]
-    visible: Tensor  # [N] bool: the Gaussian's bounding box touches the picture
+    visible: Tensor  # [N] bool: the Gaussian's bounding box touches the image
 
 
 def rasterize(

@@ -16,7 +16,7 @@ from thermal4d_ros.sensing.frame import Camera
 _WORTH_THREADS = 4000  # Gaussians
 
 
-class Drawing:
+class Splatting:
     """One pass forward, kept for the pass back. `projection` says what its shapes are."""
 
     def __init__(
@@ -64,13 +64,13 @@ class Drawing:
 
 
 class CpuRasterizer(torch.autograd.Function):
-    """Gives a `Drawing`'s planes, and [N] which Gaussians it drew."""
+    """Gives a `Splatting`'s planes, and [N] which Gaussians it drew."""
 
     @staticmethod
     def forward(
         ctx: Any, shapes: Tensor, logs: bool, colors: Tensor, pose: Tensor, camera: Camera
     ) -> tuple[Tensor, Tensor]:
-        ctx.drawing = drawing = Drawing(array(shapes), logs, array(colors), array(pose), camera)
+        ctx.drawing = drawing = Splatting(array(shapes), logs, array(colors), array(pose), camera)
         visible = torch.from_numpy(drawing.boxes[:, 0] >= 0)
         ctx.mark_non_differentiable(visible)
         return torch.from_numpy(drawing.planes), visible

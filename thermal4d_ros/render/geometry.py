@@ -152,7 +152,7 @@ class Viewpoint:
         return torch.where(z_m > lookups.LEAST_DEPTH_M, pixels, behind), z_m.squeeze(-1)
 
     def contains(self, pixels: Tensor) -> Tensor:
-        """[...] whether pixels [..., 2] lie in the picture."""
+        """[...] whether pixels [..., 2] lie in the image."""
         width, height = self.camera.width, self.camera.height
         if fusable(pixels):
             inside = lookups.contains_pixels(array(pixels).ravel(), width, height)
@@ -161,7 +161,7 @@ class Viewpoint:
         return ((pixels > -0.5) & (pixels < ends)).all(-1)
 
     def near_frustum(self, points_m: Tensor) -> Tensor:
-        """[N] whether points [N, 3] lie in the picture or within a tenth of it."""
+        """[N] whether points [N, 3] lie in the image or within a tenth of it."""
         camera = self.camera
         across, down = camera.width // 10, camera.height // 10
         wider = self.cropped(-across, -down, camera.width + 2 * across, camera.height + 2 * down)

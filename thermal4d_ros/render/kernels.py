@@ -16,7 +16,7 @@ __all__ = ["OPTIONS", "Floats", "Indices"]
 
 NO_ALLOCATION: dict[str, Any] = OPTIONS | {"_nrt": False}
 """For inner loops, which Numba would else fill with atomic reference counts."""
-_MOST_THREADS_UNASKED = 8  # a picture has too few tiles for more
+_MOST_THREADS_UNASKED = 8  # an image has too few tiles for more
 TWINS_ONLY = False
 """Tests set it, to run on a CPU what a GPU would."""
 

@@ -99,7 +99,7 @@ def _triple(lanes: Floats, row: int) -> Triple:
 
 @njit(**NO_ALLOCATION)
 def _project_lanes(lanes: Floats, pose: Floats, lens: Lens, out: Floats) -> bool:
-    """Fill out [11, 16] with splats and their boxes, and say whether any is in the picture."""
+    """Fill out [11, 16] with splats and their boxes, and say whether any is in the image."""
     fx, fy, cx, cy, width, height = lens
     x, y, z = _rotate(pose, _triple(lanes, 0))
     z = z + pose[2, 3]

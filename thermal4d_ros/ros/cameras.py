@@ -18,9 +18,9 @@ from thermal4d_ros.formats.bag import TF_TYPE
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.incoming import Intake, Repeats, image_encoding
 from thermal4d_ros.messages.outgoing import MessageSink
-from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.graph import Follower
 from thermal4d_ros.ros.node import Rate, Thermal4dNode
+from thermal4d_ros.runtime.live import LivePipeline
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.optics import calibration_advice
@@ -36,7 +36,7 @@ Step = Callable[[Any], list[list[Frame]]]
 
 
 class Finder:
-    """Learns which topics are cameras, from one picture of each image topic on the graph."""
+    """Learns which topics are cameras, from one image of each image topic on the graph."""
 
     def __init__(self, node: Thermal4dNode) -> None:
         self._node = node

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from thermal4d_ros.config import Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.messages.diagnostics import Level, Status
-from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, node_stem, scene_folder
+from thermal4d_ros.runtime.live import LivePipeline
 from thermal4d_ros.scene.folder import MANIFEST, write_whole
 
 if TYPE_CHECKING:

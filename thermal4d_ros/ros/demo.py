@@ -1,4 +1,4 @@
-"""`./run demo`: the real nodes on a simulated robot, and a picture of what they published."""
+"""`./run demo`: the real nodes on a simulated robot, and an image of what they published."""
 
 import argparse
 import signal
@@ -18,13 +18,13 @@ from rich.text import Text
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.types import nanoseconds
-from thermal4d_ros.ros import demo_picture, local
+from thermal4d_ros.ros import demo_image, local
 from thermal4d_ros.ros.listener import Listener
 
 DRIVE_S = 6.0
 """The robot has the fire in view for this long; then it backs up and drives again."""
 _WATCH_S = 2.7 * DRIVE_S  # ends on the second approach
-_LEAST_UPDATES = 12  # A slow machine gets more time instead of an empty picture.
+_LEAST_UPDATES = 12  # A slow machine gets more time instead of an empty image.
 _GIVE_UP_S = 900.0
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "red"}
 _SHOWN = (
@@ -45,7 +45,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     local.isolate()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    listener = Listener(demo_picture.TOPICS, keep=1000)
+    listener = Listener(demo_image.TOPICS, keep=1000)
     rig = local.installed("share", "thermal4d_ros", "config", "demo.yaml")
     arguments = {
         "hazard": ["--params-file", str(rig)],
@@ -67,12 +67,12 @@ def main() -> None:
         rclpy.shutdown()
     if failure:
         sys.exit(f"The demo failed: {failure}. See {out / 'demo.log'}.")
-    demo_picture.draw(listener, load_config(rig)).savefig(out / "demo.png")
+    demo_image.draw(listener, load_config(rig)).savefig(out / "demo.png")
     print(f"Wrote {out / 'demo.png'}")
 
 
 def _watch(listener: Listener, nodes: Mapping[str, subprocess.Popen[bytes]]) -> str | None:
-    """Show the status until there is enough for the picture. Returns what went wrong, if any."""
+    """Show the status until there is enough for the image. Returns what went wrong, if any."""
     started_s = time.monotonic()
     with Live(auto_refresh=False) as live:
         while time.monotonic() - started_s < _GIVE_UP_S:
@@ -93,7 +93,7 @@ def _watch(listener: Listener, nodes: Mapping[str, subprocess.Popen[bytes]]) -> 
 
 def _enough(listener: Listener) -> bool:
     counts = listener.counts
-    if not all(map(counts.get, demo_picture.TOPICS)) or counts["hot_regions"] < _LEAST_UPDATES:
+    if not all(map(counts.get, demo_image.TOPICS)) or counts["hot_regions"] < _LEAST_UPDATES:
         return False
     start_ns = nanoseconds(listener.last("/tf_static").transforms[0].header.stamp)
     return nanoseconds(listener.last("hot_regions").header.stamp) - start_ns > _WATCH_S * 1e9

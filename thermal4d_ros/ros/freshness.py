@@ -61,7 +61,7 @@ class Freshness:
         stale_s = self._node.config.hazard.stale_s + SHUTTER_S * is_frozen
         # Both clocks: simulated time stops with its bag, and a late message is not a fresh one.
         if time.monotonic() - advanced_s > stale_s:
-            cause = "a camera repeats one picture; " if rig is not None and rig.frozen else ""
+            cause = "a camera repeats one image; " if rig is not None and rig.frozen else ""
             return f"heat sources{_of(robot)} have stopped; {cause}the map is kept"
         if abs(self._node.now_ns - stamp_ns) > stale_s * 1e9:
             return (

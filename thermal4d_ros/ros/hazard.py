@@ -18,7 +18,6 @@ from thermal4d_ros.messages import heat_sources, known_sources, rig_status
 from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import Message, serialize, xyz
-from thermal4d_ros.pipeline.timing import HEARTBEAT_HZ
 from thermal4d_ros.ros.freshness import Freshness
 from thermal4d_ros.ros.hazard_file import HazardFile
 from thermal4d_ros.ros.nav2 import CostmapWatch
@@ -33,6 +32,7 @@ from thermal4d_ros.ros.wire import (
     resolved,
     responder,
 )
+from thermal4d_ros.runtime.timing import HEARTBEAT_HZ
 from thermal4d_ros.text import printable
 
 CHANGEABLE = tuple(
@@ -48,7 +48,7 @@ _BACKLOG = 16
 _KEEP_S, _KEEP_NEW_S = 1.0, 0.2  # least time between two saves; the second for a new lethal cell
 
 
-class Options(Section):
+class HazardOptions(Section):
     run_id: str = ""
     """A node resumes the fires of one that had the same id. The launch file makes one up."""
 
@@ -58,7 +58,7 @@ class HazardNode(Thermal4dNode):
 
     def __init__(self) -> None:
         super().__init__("hazard")
-        options = self.take_options(Options)
+        options = self.take_options(HazardOptions)
         self.take_config(CHANGEABLE)
         self._map = HazardMap(self.config)
         self._outputs = Publishers(

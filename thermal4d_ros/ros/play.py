@@ -20,7 +20,7 @@ _MAX_STEP_S = 0.1  # After a stall the bag runs late, so that a burst cannot ove
 _LINGER_S = 2.0  # for reliable subscribers to fetch the last messages
 
 
-class Options(Section):
+class PlayOptions(Section):
     bag: Path
     """A rosbag2 folder, or a .mcap, .db3 or ROS 1 .bag file."""
     rate: PositiveFloat = 1.0
@@ -34,7 +34,7 @@ class PlayNode(Thermal4dNode):
 
     def __init__(self) -> None:
         super().__init__("play")
-        self._options = self.take_options(Options)
+        self._options = self.take_options(PlayOptions)
         self.take_config()
         self._resources = ExitStack()
         self._bag = bag = self._resources.enter_context(open_bag(self._options.bag.expanduser()))

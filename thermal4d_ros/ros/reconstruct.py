@@ -13,12 +13,12 @@ from thermal4d_ros.messages import rig_status
 from thermal4d_ros.messages.diagnostics import Level, Status, pipeline_status
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.messages.types import typestore
-from thermal4d_ros.pipeline.live import LivePipeline
 from thermal4d_ros.ros.cameras import Finder, Rig
 from thermal4d_ros.ros.checkpoints import Checkpoints
 from thermal4d_ros.ros.node import Rate, Thermal4dNode, run
 from thermal4d_ros.ros.services import Services
 from thermal4d_ros.ros.wire import Publishers
+from thermal4d_ros.runtime.live import LivePipeline
 from thermal4d_ros.text import printable
 
 CHANGEABLE = (
@@ -28,10 +28,10 @@ CHANGEABLE = (
     *("outputs.max_field_points", "outputs.color_min_k", "outputs.color_max_k"),
 )
 _CLOSE_S = 30.0  # long enough for a save that is under way
-_HEAD_START_S = 1.5  # that the rest leaves the detector to start in, if no picture has come by then
+_HEAD_START_S = 1.5  # that the rest leaves the detector to start in, if no image has come by then
 
 
-class Options(Section):
+class ReconstructOptions(Section):
     cameras_from: Path | None = None
     """A bag in which to find the cameras, so that no frame of it is spent on finding them."""
     run_id: str = ""
@@ -43,7 +43,7 @@ class ReconstructNode(Thermal4dNode):
 
     def __init__(self) -> None:
         super().__init__("reconstruct")
-        options = self.take_options(Options)
+        options = self.take_options(ReconstructOptions)
         self.take_config(CHANGEABLE)
         self._find: Callable[[], dict[str, CameraConfig]] = Finder(self)
         if (bag := options.cameras_from) is not None:
@@ -95,7 +95,7 @@ class ReconstructNode(Thermal4dNode):
         new = Rig(self, cameras, self._pipeline, self._sink)
         if old is not None:
             old.close()
-            # A camera is dropped only for a better stream, such as counts after an 8-bit picture.
+            # A camera is dropped only for a better stream, such as counts after an 8-bit image.
             if not _image_topics(old) <= _image_topics(new):
                 self._pipeline.reset()
         self._rig = new
@@ -147,8 +147,8 @@ def _topics(config: Config) -> dict[str, str]:
     }
     for view in config.views:
         topics[f"views/{view}/camera_info"] = "sensor_msgs/msg/CameraInfo"
-        for picture in ("temperature", "color", "depth"):
-            topics[f"views/{view}/{picture}"] = "sensor_msgs/msg/Image"
+        for image in ("temperature", "color", "depth"):
+            topics[f"views/{view}/{image}"] = "sensor_msgs/msg/Image"
     return topics
 
 

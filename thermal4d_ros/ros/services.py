@@ -18,12 +18,12 @@ from thermal4d_ros.messages import known_sources
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.outgoing import image
 from thermal4d_ros.messages.types import header, matrix, nanoseconds
-from thermal4d_ros.pipeline import requests
-from thermal4d_ros.pipeline.live import LivePipeline
-from thermal4d_ros.pipeline.mapper_client import MAX_CALLS
 from thermal4d_ros.ros.node import Thermal4dNode
 from thermal4d_ros.ros.scene_folders import CHECKPOINT_ENDINGS, scene_folder
 from thermal4d_ros.ros.wire import LATCHED, STREAM, Answer, message_class, native, responder
+from thermal4d_ros.runtime import requests
+from thermal4d_ros.runtime.live import LivePipeline
+from thermal4d_ros.runtime.mapper_client import MAX_CALLS
 from thermal4d_ros.sensing.frame import Camera
 
 MAX_QUERY_POINTS = 100_000

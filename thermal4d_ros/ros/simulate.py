@@ -13,7 +13,7 @@ from thermal4d_ros.sim.bag import messages, static_message
 from thermal4d_ros.sim.rigs import Pose
 
 
-class Options(Section):
+class SimulateOptions(Section):
     drive_s: PositiveFloat = Simulation.duration_s
     """How long the robot drives before it backs up to its start."""
     wait: bool = False
@@ -33,7 +33,7 @@ class SimulateNode(Thermal4dNode):
 
     def __init__(self) -> None:
         super().__init__("simulate")
-        options = self.take_options(Options)
+        options = self.take_options(SimulateOptions)
         self.take_config()
         self._simulation = Shuttle(duration_s=options.drive_s)
         # Making the first exposure also compiles the ray tracer.

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from thermal4d_ros.config.model import AtmosphereConfig
 from thermal4d_ros.render.geometry import Viewpoint
-from thermal4d_ros.scene.gaussians import MEAN, TONE
-from thermal4d_ros.scene.scale import tones_of, values_of
+from thermal4d_ros.scene.gaussians import LOG_RADIANCE, MEAN
+from thermal4d_ros.scene.scale import log_radiance_of, values_of
 from thermal4d_ros.scene.solids import SHEEN
 
 _SPANS = 4.0, 4.0, 4.0, 60.0  # metres and seconds over which the air may change
@@ -76,16 +76,18 @@ class Air(nn.Module):
         return values
 
     def seen(self, params: Tensor, optics: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
-        """[N, 12] solids with the tones that reach a camera, from their optics [N, 4]."""
+        """[N, 12] solids with the log radiances that reach a camera, from their optics [N, 4]."""
         points_m, seen = params[:, MEAN].detach(), params.clone()
-        values = self.emitted(values_of(params[:, TONE]), optics, points_m, viewpoint)
+        values = self.emitted(values_of(params[:, LOG_RADIANCE]), optics, points_m, viewpoint)
         transmittance, path = self(points_m, viewpoint, time_s)
-        seen[:, TONE] = tones_of(transmittance * values + path)
+        seen[:, LOG_RADIANCE] = log_radiance_of(transmittance * values + path)
         return seen
 
-    def left(self, tones: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float) -> Tensor:
-        """The tones that left points [N, 3], from those [..., N] that reached a camera."""
-        return tones_of(undone(values_of(tones), *self(points_m, viewpoint, time_s)))
+    def left(
+        self, log_radiances: Tensor, points_m: Tensor, viewpoint: Viewpoint, time_s: float
+    ) -> Tensor:
+        """The log radiances that left points [N, 3], from those [..., N] that reached a camera."""
+        return log_radiance_of(undone(values_of(log_radiances), *self(points_m, viewpoint, time_s)))
 
 
 class Transmission(Air):

@@ -17,7 +17,7 @@ SHADING_TERMS = 1 + len(_POWERS)
 
 @lru_cache(maxsize=8)
 def polynomials(width: int, height: int, device: torch.device) -> Tensor:
-    """[H, W, SHADING_TERMS - 1] powers of the place in the picture."""
+    """[H, W, SHADING_TERMS - 1] powers of the place in the image."""
     x = (torch.arange(width, device=device) + 0.5) * 2 / width - 1
     y = (torch.arange(height, device=device)[:, None] + 0.5) * 2 / height - 1
     return torch.stack([x**i * y**j for i, j in _POWERS], -1)

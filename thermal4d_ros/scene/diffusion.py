@@ -1,18 +1,18 @@
-"""The UAV method's thermal diffusion correction: an effect on pictures, and not on 3D fields."""
+"""The UAV method's thermal diffusion correction: an effect on images, and not on 3D fields."""
 
 import torch
 from torch import Tensor, nn
 
-from thermal4d_ros.scene.scale import tones_of, values_of
+from thermal4d_ros.scene.scale import log_radiance_of, values_of
 
 _CHANNELS = 8  # hidden ones; few, since every pixel of every step passes through them
 _MOST_STEP = 0.25  # pixels squared; a larger step of the heat equation would be unstable
 
 
-def laplacian(picture: Tensor) -> Tensor:
+def laplacian(image: Tensor) -> Tensor:
     """[H, W] by five points, with no flux through the border."""
-    x = nn.functional.pad(picture[None], (1, 1, 1, 1), "replicate")[0]
-    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * picture
+    x = nn.functional.pad(image[None], (1, 1, 1, 1), "replicate")[0]
+    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * image
 
 
 class Diffusion(nn.Module):
@@ -27,8 +27,11 @@ class Diffusion(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """[H, W] corrected."""
-        # In tones, so that sharpening beside a hot edge cannot dig a hole far below ambient.
-        tones = tones_of(values)
-        curvature = laplacian(tones)
-        step = self.out(self.hidden(torch.stack([tones, curvature]).detach()).relu())[0].tanh()
-        return values_of(tones + _MOST_STEP * step * curvature)
+        # In log radiances, so that sharpening beside a hot edge cannot dig a hole far below
+        # ambient.
+        log_radiances = log_radiance_of(values)
+        curvature = laplacian(log_radiances)
+        step = self.out(self.hidden(torch.stack([log_radiances, curvature]).detach()).relu())[
+            0
+        ].tanh()
+        return values_of(log_radiances + _MOST_STEP * step * curvature)

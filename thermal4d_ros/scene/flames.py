@@ -10,16 +10,16 @@ from thermal4d_ros.scene.gaussians import COLUMNS, Gaussians, spheres
 
 
 @dataclass(frozen=True, eq=False)
-class Transients(Gaussians):
+class Flames(Gaussians):
     """Gaussians as they stand at their birth."""
 
     velocity_m_s: Tensor  # [N, 3]
     confidence: Tensor  # [N] in the velocity, 0 to 1
     content: Tensor  # [N] value of the gas itself, were it opaque
-    located: Tensor  # [N] bool: its depth was measured and not guessed
+    depth_measured: Tensor  # [N] bool: its depth was measured and not guessed
 
     @classmethod
-    def of(cls, gas: Gas, device: torch.device) -> "Transients":
+    def of(cls, gas: Gas, device: torch.device) -> "Flames":
         """In one copy to the device."""
         means_m, sigmas_m, opacities, values, *rest = map(torch.from_numpy, gas)
         params = spheres(means_m, sigmas_m[:, None], opacities, values)
@@ -30,7 +30,7 @@ class Transients(Gaussians):
         return cls(params, velocity_m_s, numbers[:, 0], numbers[:, 1], numbers[:, 2] > 0)
 
     @classmethod
-    def empty(cls, device: torch.device) -> "Transients":
+    def empty(cls, device: torch.device) -> "Flames":
         """Nothing burns."""
         params = torch.zeros(0, COLUMNS, device=device)
         numbers = params.new_zeros(0)
@@ -39,5 +39,5 @@ class Transients(Gaussians):
     def gas(self) -> Gas:
         """On the host, and round."""
         shape = self.means_m, self.scales_m.mean(1), self.opacities, self.values
-        rest = self.velocity_m_s, self.confidence, self.content, self.located
+        rest = self.velocity_m_s, self.confidence, self.content, self.depth_measured
         return Gas(*(column.cpu().numpy() for column in (*shape, *rest)))

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from thermal4d_ros.render import Raster, rasterize_rows
 from thermal4d_ros.render.geometry import Viewpoint, rotation_from_quat
-from thermal4d_ros.scene.scale import tones_of, values_of
+from thermal4d_ros.scene.scale import log_radiance_of, values_of
 
 Table = TypeVar("Table", bound="Gaussians")
 
-MEAN, QUAT, LOG_SCALE, LOGIT, TONE = slice(0, 3), slice(3, 7), slice(7, 10), 10, 11
+MEAN, QUAT, LOG_SCALE, LOGIT, LOG_RADIANCE = slice(0, 3), slice(3, 7), slice(7, 10), 10, 11
 COLUMNS = 12
 _HALF_LENGTH = 0.64
 
@@ -23,7 +23,7 @@ def pack(
     means_m: Tensor, quats: Tensor, scales_m: Tensor, opacities: Tensor, values: Tensor
 ) -> Tensor:
     """[N, 12] parameters. One matrix makes an optimiser step a handful of operations."""
-    looks = torch.stack([opacities.logit(), tones_of(values)], 1)
+    looks = torch.stack([opacities.logit(), log_radiance_of(values)], 1)
     return torch.cat([means_m, quats, scales_m.log(), looks], 1)
 
 
@@ -48,7 +48,7 @@ class Gaussians:
     """Every field has one row for each Gaussian. Positions are in the scene's local frame."""
 
     params: Tensor
-    """[N, 12]: mean, wxyz quaternion, log of the scales, logit of the opacity, tone."""
+    """[N, 12]: mean, wxyz quaternion, log of the scales, logit of the opacity, log radiance."""
 
     def __len__(self) -> int:
         return len(self.params)
@@ -102,7 +102,7 @@ class Gaussians:
     @property
     def values(self) -> Tensor:
         """[N] on the scene's `ValueScale`."""
-        return values_of(self.params[:, TONE])
+        return values_of(self.params[:, LOG_RADIANCE])
 
     def draw(self, viewpoint: Viewpoint, *extras: Tensor) -> Raster:
         """Rasterize the values, followed by a channel for each extra [N]."""
@@ -114,5 +114,5 @@ class Gaussians:
 class Drawable(Gaussians):
     """What a layer shows at one time. The scene draws all layers in one depth-sorted pass."""
 
-    located: Tensor  # [N] bool: its depth was measured and not guessed
+    depth_measured: Tensor  # [N] bool: its depth was measured and not guessed
     moving: Tensor  # [N] bool

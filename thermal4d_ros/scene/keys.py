@@ -11,7 +11,7 @@ Keys = Mapping[str, str]
 _SOLIDS = {
     "params": "params",
     "pixel_m": "pixel_m",
-    "located": "located",
+    "located": "depth_measured",
     "since_s": "since_s",
     "optics": "optics",
 }
@@ -24,13 +24,13 @@ SURFACES = _SOLIDS | {
     "mark": "mark",
 }
 MOVERS = _SOLIDS | {"velocity_m_s": "velocity_m_s", "ids": "ids"}
-DEPARTED = MOVERS | {"until_s": "until_s"}
+FORMER_SURFACES = MOVERS | {"until_s": "until_s"}
 FLAMES = {
     "params": "params",
     "velocity_m_s": "velocity_m_s",
     "confidence": "confidence",
     "content": "content",
-    "located": "located",
+    "located": "depth_measured",
 }
 EMITTER = {
     "position_m": "position_m",

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from thermal4d_ros.scene.cells import cell_means, cells_of
-from thermal4d_ros.scene.gaussians import MEAN, TONE, Drawable
+from thermal4d_ros.scene.gaussians import LOG_RADIANCE, MEAN, Drawable
 from thermal4d_ros.scene.solids import Solids
 
 Moving = TypeVar("Moving", bound="Movers")
@@ -37,8 +37,8 @@ class Movers(Solids):
 
     @property
     def salience(self) -> Tensor:
-        """[N] how much each stands out from the room, which is how well pictures can follow it."""
-        return self.opacities * (self.params[:, TONE].abs() + 1e-3)
+        """[N] how much each stands out from the room, which is how well images can follow it."""
+        return self.opacities * (self.params[:, LOG_RADIANCE].abs() + 1e-3)
 
     def after(self: Moving, elapsed_s: float) -> Moving:
         """Carried on at their velocities."""
@@ -57,19 +57,19 @@ class Movers(Solids):
 
     def drawable(self) -> Drawable:
         """As the scene draws them."""
-        return Drawable(self.params, self.located, torch.ones_like(self.located))
+        return Drawable(self.params, self.depth_measured, torch.ones_like(self.depth_measured))
 
 
 @dataclass(frozen=True, eq=False)
-class Departed(Movers):
+class FormerSurfaces(Movers):
     """Surfaces that turned out to be a body, as they stood before it moved off."""
 
     until_s: Tensor  # [N]
 
     @staticmethod
-    def of(movers: Movers, until_s: float) -> "Departed":
+    def of(movers: Movers, until_s: float) -> "FormerSurfaces":
         """Those that leave at a time."""
-        return Departed(**movers.columns(), until_s=torch.full_like(movers.since_s, until_s))
+        return FormerSurfaces(**movers.columns(), until_s=torch.full_like(movers.since_s, until_s))
 
     @cached_property
     def last_s(self) -> float:

@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from thermal4d_ros.core.scale import ValueScale
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import Gaussians
-from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.solids import EMISSIVITY, Solids
 from thermal4d_ros.scene.surfaces import DECAY, RATE, SETTLES, Surfaces
@@ -50,7 +50,7 @@ def _neighbours(gaussians: Gaussians, points_m: Tensor) -> tuple[Tensor, Tensor]
 
 def _nearby(solids: Solids, points_m: Tensor) -> tuple[Tensor, Tensor]:
     """Rows and weights [N, K] of the solids at points [N, 3]. The weights are NaN off them."""
-    firm = (solids.located & (solids.opacities > 0.1)).nonzero()[:, 0]
+    firm = (solids.depth_measured & (solids.opacities > 0.1)).nonzero()[:, 0]
     if len(firm) == 0:
         return firm.new_zeros(len(points_m), 0), points_m.new_zeros(len(points_m), 0)
     distances_m, rows = _neighbours(Gaussians(solids.params[firm]), points_m)
@@ -115,12 +115,12 @@ def probe_surfaces(
     return torch.cat(found)
 
 
-def probe_flames(generation: Generation, points_m: Tensor, time_s: float) -> Tensor:
+def probe_flames(dynamic_frame: DynamicFrame, points_m: Tensor, time_s: float) -> Tensor:
     """[N, 5] the gas's value twice, and the velocity of it and the air it carries; else NaN."""
-    table = generation.transients
-    if len(table) == 0 or not generation.alive(time_s):
+    table = dynamic_frame.flames
+    if len(table) == 0 or not dynamic_frame.alive(time_s):
         return points_m.new_full((len(points_m), 5), torch.nan)
-    distances_m, rows = _neighbours(generation.flames_at(time_s), points_m)
+    distances_m, rows = _neighbours(dynamic_frame.flames_at(time_s), points_m)
     sigmas = distances_m / table.scales_m.mean(1)[rows]
     weights = torch.softmax(-sigmas, 1)
     nearest = sigmas.amin(1)

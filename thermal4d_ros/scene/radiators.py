@@ -12,8 +12,8 @@ from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.core.sources import Emitter, Occluders
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import LOG_SCALE
-from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.solids import Solids
 
 SENT_EMITTERS = 48
@@ -43,7 +43,7 @@ def surface_emitters(
     surfaces: Solids, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64], most: int
 ) -> tuple[Emitter, ...]:
     """Hot surfaces, gathered into cubes that grow until there are no more than `most`."""
-    hot = surfaces[surfaces.located & (surfaces.values >= scale.value(hot_k))]
+    hot = surfaces[surfaces.depth_measured & (surfaces.values >= scale.value(hot_k))]
     if not len(hot):
         return ()
     edge_m = _CELL_M
@@ -79,15 +79,15 @@ def surface_emitters(
     )
 
 
-def flame_pieces(generation: Generation, origin_m: NDArray[np.float64]) -> tuple[Emitter, ...]:
+def flame_pieces(dynamic_frame: DynamicFrame, origin_m: NDArray[np.float64]) -> tuple[Emitter, ...]:
     """The fires in view, each with its power spread over cubes as its Gaussians glow.
 
     Close to a flame that leans or puffs, one box puts the heat in the wrong place.
     """
-    gas = generation.transients
+    gas = dynamic_frame.flames
     glow = (gas.opacities * gas.values * gas.scales_m.mean(1) ** 2).clamp(min=0)
     pieces: list[Emitter] = []
-    for fire in generation.emitters:
+    for fire in dynamic_frame.emitters:
         centre_m, extent_m = gas.params.new_tensor(
             np.array([fire.position_m - origin_m, fire.extent_m])
         )
@@ -121,7 +121,7 @@ def occluders(
     if len(near_m) == 0:
         return Occluders()
     cells, count = cells_of(surfaces.means_m, _OCCLUDER_M)
-    weights = areas_m2(surfaces) * (surfaces.located & (surfaces.pixel_m < _OCCLUDER_M / 2))
+    weights = areas_m2(surfaces) * (surfaces.depth_measured & (surfaces.pixel_m < _OCCLUDER_M / 2))
     covered = (
         weights.new_zeros(count).index_add_(0, cells, weights) >= _LEAST_COVER * _OCCLUDER_M**2
     )

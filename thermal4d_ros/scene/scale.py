@@ -11,7 +11,7 @@ from thermal4d_ros.render.kernels import OPTIONS, Floats, array, fusable
 from thermal4d_ros.render.lanes import WIDTH, absolute, load, log2, sqrt, store, where
 
 
-def tones_of(values: Tensor) -> Tensor:
+def log_radiance_of(values: Tensor) -> Tensor:
     """asinh, which torch does not vectorise on a CPU: this is about ten times as fast."""
     if fusable(values) and values.dtype == torch.float32:
         return torch.from_numpy(_asinh(array(values).ravel())).view(values.shape)
@@ -24,16 +24,16 @@ def tones_of(values: Tensor) -> Tensor:
 
 @njit(**OPTIONS)
 def _asinh(values: Floats) -> Floats:
-    tones = np.zeros(-(-len(values) // WIDTH) * WIDTH, np.float32)
+    log_radiances = np.zeros(-(-len(values) // WIDTH) * WIDTH, np.float32)
     for i in range(len(values)):
-        tones[i] = values[i]
-    for group in range(len(tones) // WIDTH):
-        x = load(tones, group)
+        log_radiances[i] = values[i]
+    for group in range(len(log_radiances) // WIDTH):
+        x = load(log_radiances, group)
         size = log2(absolute(x) + sqrt(x * x + 1)) * math.log(2)
-        store(tones, group, where(absolute(x) < 1e18, where(x < 0, 0 - size, size), x))
-    return tones[: len(values)]
+        store(log_radiances, group, where(absolute(x) < 1e18, where(x < 0, 0 - size, size), x))
+    return log_radiances[: len(values)]
 
 
-def values_of(tones: Tensor) -> Tensor:
+def values_of(log_radiances: Tensor) -> Tensor:
     """sinh, which a CPU vectorises only where memory is contiguous."""
-    return (tones.contiguous() if tones.is_cpu else tones).sinh()
+    return (log_radiances.contiguous() if log_radiances.is_cpu else log_radiances).sinh()

@@ -23,13 +23,13 @@ from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.calibration import Calibration, shaded
 from thermal4d_ros.scene.diffusion import Diffusion
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import Drawable
-from thermal4d_ros.scene.generation import Generation
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
-from thermal4d_ros.scene.movers import Departed, Movers
+from thermal4d_ros.scene.inactive_blocks import InactiveBlocks
+from thermal4d_ros.scene.movers import FormerSurfaces, Movers
+from thermal4d_ros.scene.observed_space import ObservedSpace, SceneDepthView
 from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, probe_surfaces
-from thermal4d_ros.scene.shelf import Shelf
-from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.frame import Camera
@@ -42,7 +42,7 @@ _GLOWING = 1.0  # a value; flame this bright is worth showing even before an uns
 
 
 class View(NamedTuple):
-    """A rendered picture. NaN means never observed."""
+    """A rendered image. NaN means never observed."""
 
     image: NDArray[np.float32]
     """[H, W] apparent kelvin, or counts if the scene is not radiometric."""
@@ -72,13 +72,13 @@ class Scene:
         """Of the newest frame; None while the scene is empty."""
         self.surfaces = Surfaces.empty(device)
         """Those that are worked on. `every_surface` has the shelf's too."""
-        self.shelf = Shelf()
+        self.inactive = InactiveBlocks()
         self.history = History(device)
-        self.sightings = Sightings()
-        self.sights: list[Sighting] = []
+        self.observed_space = ObservedSpace()
+        self.sights: list[SceneDepthView] = []
         """How far the cameras saw in the newest frames."""
         self.calibration = Calibration(device)
-        self.departed = Departed.of(Movers.empty(device), 0.0)
+        self.former_surfaces = FormerSurfaces.of(Movers.empty(device), 0.0)
         self.air: Air | None = None
         self.diffusion: Diffusion | None = None
         self.refined_steps = 0
@@ -119,14 +119,14 @@ class Scene:
     @property
     def gaussian_counts(self) -> dict[str, int]:
         """How many Gaussians each layer has now."""
-        movers, flames = self.newest.movers, self.newest.transients
-        surfaces = len(self.surfaces) + len(self.shelf)
+        movers, flames = self.newest.movers, self.newest.flames
+        surfaces = len(self.surfaces) + len(self.inactive)
         return {"surfaces": surfaces, "movers": len(movers), "flames": len(flames)}
 
     @property
-    def newest(self) -> Generation:
-        """The newest generation of flames and movers."""
-        return self.history.at(np.inf) or Generation.empty(self.device)
+    def newest(self) -> DynamicFrame:
+        """The newest dynamic frame of flames and movers."""
+        return self.history.at(np.inf) or DynamicFrame.empty(self.device)
 
     def newest_flames(self) -> FlameSet | None:
         """As the front end gave them. None while the scene is empty."""
@@ -134,19 +134,22 @@ class Scene:
             return None
         now = self.newest
         away = {fire: now.birth_s - age_s for fire, age_s in now.remembered_ages_s.items()}
-        life, gas = (now.birth_s, now.lifespan_s), now.transients.gas()
+        life, gas = (now.birth_s, now.lifespan_s), now.flames.gas()
         return FlameSet(self.basis, self.stamp_ns, *life, self.floor_z_m, gas, now.emitters, away)
 
     def every_surface(self) -> Surfaces:
         """Near the cameras or not."""
-        return self.shelf.beside(self.surfaces)
+        return self.inactive.beside(self.surfaces)
 
-    def present(self) -> "Scene":
+    def snapshot(self) -> "Scene":
         """A copy without the past, which training leaves as it is."""
         twin = copy.copy(self)
         twin.surfaces = self.surfaces.to(self.device, copy=True)
         twin.air, twin.diffusion = copy.deepcopy((self.air, self.diffusion))
-        twin.history, twin.sightings = History(self.device), Sightings([*self.sightings.items])
+        twin.history, twin.observed_space = (
+            History(self.device),
+            ObservedSpace([*self.observed_space.items]),
+        )
         if self.stamp_ns is not None:
             twin.history.append(self.newest)
         return twin
@@ -164,12 +167,12 @@ class Scene:
         pose[:3, 3] -= self.origin_m
         return Viewpoint(camera, torch.tensor(pose, dtype=torch.float32, device=self.device))
 
-    def movers_at(self, generation: Generation, time_s: float) -> Movers:
-        """A generation's movers at a time, with the bodies that were yet to move."""
-        movers = generation.movers_at(time_s)
-        if generation.birth_s >= self.departed.last_s:
+    def movers_at(self, dynamic_frame: DynamicFrame, time_s: float) -> Movers:
+        """A dynamic frame's movers at a time, with the bodies that were yet to move."""
+        movers = dynamic_frame.movers_at(time_s)
+        if dynamic_frame.birth_s >= self.former_surfaces.last_s:
             return movers
-        standing = self.departed.at(generation.birth_s)
+        standing = self.former_surfaces.at(dynamic_frame.birth_s)
         # Refinement makes movers of them.
         return Movers.join([movers, standing[~torch.isin(standing.ids, movers.ids)]])
 
@@ -199,16 +202,18 @@ class Scene:
     ) -> View:
         """What a camera at a pose [4, 4] would see at a stamp, past or future, or now."""
         viewpoint, time_s = self.viewpoint(camera, world_from_camera), self.time_s(stamp_ns)
-        generation = self.history.at(time_s)
-        if generation is None:
+        dynamic_frame = self.history.at(time_s)
+        if dynamic_frame is None:
             return View(*np.full((3, camera.height, camera.width), np.nan, np.float32))
         solids: list[Solids] = [self._surfaces_before(viewpoint)]
-        if len(movers := self.movers_at(generation, time_s)):
+        if len(movers := self.movers_at(dynamic_frame, time_s)):
             solids.append(movers)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
-        values, moving, depth_m, covered = _draw(layers, generation.flames_shown(time_s), viewpoint)
+        values, moving, depth_m, covered = _draw(
+            layers, dynamic_frame.flames_shown(time_s), viewpoint
+        )
         known = covered | ((values > _GLOWING) & (moving > 0))
-        if generation.forgotten:
+        if dynamic_frame.forgotten:
             # Surfaces alone would show no fire where there may have been one.
             known, depth_m = known & (moving == 0), torch.where(moving == 0, depth_m, torch.nan)
         values, shading = self.diffused(values, moving), self.calibration.shading
@@ -223,8 +228,10 @@ class Scene:
         return torch.where(raster.alpha >= KNOWN_ALPHA, raster.depth_m / raster.alpha, torch.inf)
 
     def _surfaces_before(self, viewpoint: Viewpoint) -> Surfaces:
-        shelved = self.shelf.in_sight(viewpoint, at_any_range=True) if self.shelf.packs else None
-        return self.shelf.beside(self.surfaces, shelved)
+        evicted = (
+            self.inactive.in_sight(viewpoint, at_any_range=True) if self.inactive.packs else None
+        )
+        return self.inactive.beside(self.surfaces, evicted)
 
     def query(self, points_m: ArrayLike, stamps_ns: ArrayLike | None = None) -> Probes:
         """Temperature, velocity and heat flux at world points [N, 3] at stamps [N], or now."""
@@ -244,34 +251,36 @@ class Scene:
             world_m[asked] - self.origin_m, dtype=torch.float32, device=self.device
         )
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
-        seen = self.sightings.seen(local_m, by_s, self._walls_m)
+        seen = self.observed_space.seen(local_m, by_s, self._walls_m)
         surfaces, most = self.every_surface(), radiators.QUERIED_EMITTERS
         on_surface = probe_surfaces(surfaces, self.basis.scale, local_m, by_s.float())
-        hot_surfaces, shade = self.radiators(surfaces, self.time_s(), most)
+        hot_surfaces, occlusion = self.radiators(surfaces, self.time_s(), most)
         changing = surfaces.reread.any()
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
         for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
-            generation, part, rows = self.history.at(time_s), slice(start, end), asked[start:end]
-            if generation is None:
+            dynamic_frame, part, rows = self.history.at(time_s), slice(start, end), asked[start:end]
+            if dynamic_frame is None:
                 continue
-            movers = self.movers_at(generation, time_s)
-            in_gas = probe_flames(generation, local_m[part], time_s)
+            movers = self.movers_at(dynamic_frame, time_s)
+            in_gas = probe_flames(dynamic_frame, local_m[part], time_s)
             on_mover = probe_movers(movers, local_m[part])
             answers[rows, :8] = self._matter(in_gas, on_mover, on_surface[part], seen[part])
-            if generation.forgotten:
+            if dynamic_frame.forgotten:
                 answers[rows[in_gas[:, 0].isfinite().cpu().numpy()]] = np.nan
             if self.radiometric:
-                unwatched = generation.remembered + (
-                    () if generation.alive(time_s) else generation.emitters
+                unwatched = dynamic_frame.remembered + (
+                    () if dynamic_frame.alive(time_s) else dynamic_frame.emitters
                 )
                 for fire in unwatched:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
                     answers[rows[inside], :8] = (fire.temperature_k,) * 2 + (np.nan,) * 6
                 if changing:
                     hot_surfaces = self._hot_surfaces(surfaces, time_s, most)
-                fires = radiators.flame_pieces(generation, self.origin_m) + generation.remembered
+                fires = (
+                    radiators.flame_pieces(dynamic_frame, self.origin_m) + dynamic_frame.remembered
+                )
                 hot_solids = hot_surfaces + self._hot(movers, radiators.SENT_EMITTERS)
-                flux = incident_flux(world_m[rows], fires + hot_solids, shade)
+                flux = incident_flux(world_m[rows], fires + hot_solids, occlusion)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
                 trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
                 answers[rows, 8] = np.where(trusted, flux, np.nan)
@@ -321,11 +330,11 @@ class Scene:
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""
         time_s = self.time_s(stamp_ns)
-        generation = self.history.at(time_s)
-        if generation is None or generation.forgotten:
-            generation = Generation.empty(self.device)
-        table = generation.flames_at(time_s)
-        columns = table.quats, table.scales_m, table.opacities, generation.transients.velocity_m_s
+        dynamic_frame = self.history.at(time_s)
+        if dynamic_frame is None or dynamic_frame.forgotten:
+            dynamic_frame = DynamicFrame.empty(self.device)
+        table = dynamic_frame.flames_at(time_s)
+        columns = table.quats, table.scales_m, table.opacities, dynamic_frame.flames.velocity_m_s
         means_m = table.means_m.cpu().numpy() + self.origin_m
         return FlameGaussians(means_m, *(column.cpu().numpy() for column in columns))
 
@@ -341,7 +350,7 @@ def _draw(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """[H, W] the values and the moving share of everything, then `solid_depth` of the solids."""
     solids = Drawable.join(layers)
-    raster = solids.draw(viewpoint, solids.located.float(), solids.moving.float())
+    raster = solids.draw(viewpoint, solids.depth_measured.float(), solids.moving.float())
     planes = raster.colors[::2].clone()
     # Only where flame may show is everything drawn again, sorted together.
     if window := _window_round(flames, viewpoint):
@@ -372,7 +381,7 @@ def _window_round(table: Drawable, viewpoint: Viewpoint) -> tuple[int, int, int,
 
 def solid_depth(solids: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
     """[H, W] depth of solids, NaN where unknown or guessed, and where any solid is."""
-    return _depth_of(solids.draw(viewpoint, solids.located.float()))
+    return _depth_of(solids.draw(viewpoint, solids.depth_measured.float()))
 
 
 def _depth_of(raster: Raster) -> tuple[Tensor, Tensor]:

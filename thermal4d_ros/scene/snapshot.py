@@ -11,17 +11,19 @@ from thermal4d_ros.scene.scene import Scene
 _FLAME_OPACITY = 0.3  # of the brightest
 
 
-def snapshot(scene: Scene, stamp_ns: int | None) -> Scene:
+def scene_at(scene: Scene, stamp_ns: int | None) -> Scene:
     """With the flames and movers of the last set of frames by a stamp. It shares the scene's
     tensors, so it is only for reading."""
     time_s = scene.time_s(stamp_ns)
-    generation = scene.history.at(time_s)
-    if generation is None or time_s < -STAMP_SLACK_S:
+    dynamic_frame = scene.history.at(time_s)
+    if dynamic_frame is None or time_s < -STAMP_SLACK_S:
         raise InputError(f"the scene starts later, at {scene.basis.origin_ns / 1e9:.6f} s")
     past = copy.copy(scene)
     past.stamp_ns = scene.stamp_ns if stamp_ns is None else stamp_ns
     past.history, past.sights = History(scene.device), []
-    past.history.append(replace(generation, movers=scene.movers_at(generation, generation.birth_s)))
+    past.history.append(
+        replace(dynamic_frame, movers=scene.movers_at(dynamic_frame, dynamic_frame.birth_s))
+    )
     return past
 
 
@@ -37,6 +39,6 @@ def splats(scene: Scene) -> Drawable:
         glow = flames.opacities * flames.values
         share = (glow / glow.quantile(0.9).clamp(min=1e-12)).clamp(1e-3, 1)
         gas = flames.means_m, flames.quats, flames.scales_m, _FLAME_OPACITY * share
-        flames = replace(flames, params=pack(*gas, now.transients.content))
+        flames = replace(flames, params=pack(*gas, now.flames.content))
     surfaces = scene.surfaces.at(scene.time_s(), scene.basis.scale)
     return Drawable.join([surfaces.drawable(), now.movers.drawable(), flames])

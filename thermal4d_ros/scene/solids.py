@@ -16,16 +16,16 @@ class Solids(Gaussians):
     """Flat, nearly opaque Gaussians, whose third axis points into the solid."""
 
     pixel_m: Tensor  # [N] size of a pixel where it was seeded: how finely the place was seen
-    located: Tensor  # [N] bool: its depth was measured and not guessed
+    depth_measured: Tensor  # [N] bool: its depth was measured and not guessed
     since_s: Tensor  # [N] when it was seeded
     optics: Tensor
     """[N, 4] log of its emissivity over the assumed one, and first-order spherical harmonics."""
 
     @staticmethod
-    def seeded(params: Tensor, pixel_m: Tensor, located: Tensor, time_s: float) -> "Solids":
+    def seeded(params: Tensor, pixel_m: Tensor, depth_measured: Tensor, time_s: float) -> "Solids":
         """New ones, with the assumed emissivity in every direction."""
         since_s, optics = torch.full_like(pixel_m, time_s), params.new_zeros(len(params), OPTICS)
-        return Solids(params, pixel_m, located, since_s, optics)
+        return Solids(params, pixel_m, depth_measured, since_s, optics)
 
     @classmethod
     def empty(cls, device: torch.device) -> "Solids":
@@ -35,4 +35,4 @@ class Solids(Gaussians):
 
     def drawable(self) -> Drawable:
         """As the scene draws them."""
-        return Drawable(self.params, self.located, torch.zeros_like(self.located))
+        return Drawable(self.params, self.depth_measured, torch.zeros_like(self.depth_measured))

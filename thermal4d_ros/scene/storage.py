@@ -30,9 +30,9 @@ from thermal4d_ros.scene.folder import (
     writing,
 )
 from thermal4d_ros.scene.history import Chunk, History
-from thermal4d_ros.scene.movers import Departed
+from thermal4d_ros.scene.movers import FormerSurfaces
+from thermal4d_ros.scene.observed_space import ObservedSpace, SceneDepthView
 from thermal4d_ros.scene.scene import Scene
-from thermal4d_ros.scene.sightings import Sighting, Sightings
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import check_length, copy_tensors, read_tensors, write_tensors
 from thermal4d_ros.sensing.frame import Camera
@@ -73,19 +73,21 @@ def _save(scene: Scene, folder: Path) -> None:
     chunks = scene.history.chunks(model)
     for chunk in chunks:
         copy_tensors(chunk.path, model)
-    sightings = scene.sightings.items
+    observed_space = scene.observed_space.items
     views = {}
-    for index, sighting in enumerate(sightings):
-        views[f"{index}.pose"] = sighting.viewpoint.world_from_camera
-        views[f"{index}.depth_m"] = sighting.depth_m
-    view_notes = [(s.time_s, keys.saved(s.viewpoint.camera, keys.CAMERA)) for s in sightings]
+    for index, depth_view in enumerate(observed_space):
+        views[f"{index}.pose"] = depth_view.viewpoint.world_from_camera
+        views[f"{index}.depth_m"] = depth_view.depth_m
+    view_notes = [(s.time_s, keys.saved(s.viewpoint.camera, keys.CAMERA)) for s in observed_space]
     files = {
         "surfaces": write_tensors(
             model, keys.saved(scene.every_surface(), keys.SURFACES), None
         ).name,
         "sightings": write_tensors(model, views, view_notes).name,
         "calibration": write_tensors(model, scene.calibration.tensors(), None).name,
-        "departed": write_tensors(model, keys.saved(scene.departed, keys.DEPARTED), None).name,
+        "departed": write_tensors(
+            model, keys.saved(scene.former_surfaces, keys.FORMER_SURFACES), None
+        ).name,
         "encoder": write_tensors(model, scene.encoder, None).name,
     }
     if air := scene.air:
@@ -134,7 +136,9 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     scene.refined_steps, scene.floor_z_m = manifest.refined_steps, manifest.floor_z_m
     if "known_sources" in files:
         scene.known_sources = files["known_sources"][0]["message"].cpu().numpy().tobytes()
-    scene.departed = Departed(**keys.loaded(files["departed"][0], keys.DEPARTED))
+    scene.former_surfaces = FormerSurfaces(
+        **keys.loaded(files["departed"][0], keys.FORMER_SURFACES)
+    )
     if "air" in files:
         weights, (kind, *sizes) = files["air"]
         scene.air = KINDS[kind](0.0, *sizes).to(device)
@@ -144,9 +148,9 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
         scene.diffusion.load_state_dict(files["diffusion"][0])
     scene.encoder = files["encoder"][0]
     views, view_notes = files["sightings"]
-    scene.sightings = Sightings(
+    scene.observed_space = ObservedSpace(
         [
-            Sighting(
+            SceneDepthView(
                 time_s,
                 Viewpoint(Camera(**keys.loaded(camera, keys.CAMERA)), views[f"{i}.pose"]),
                 views[f"{i}.depth_m"],

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from thermal4d_ros.core.scale import ValueScale
 from thermal4d_ros.physics.heat_balance import effective_s
-from thermal4d_ros.scene.gaussians import TONE
-from thermal4d_ros.scene.scale import tones_of
+from thermal4d_ros.scene.gaussians import LOG_RADIANCE
+from thermal4d_ros.scene.scale import log_radiance_of
 from thermal4d_ros.scene.solids import Solids
 
 READINGS = 8  # for each Gaussian: a balance has three unknowns, and the rest show where it ends
-VISIT_S = 60.0  # pictures less far apart are of one visit, in which few surfaces change much
+VISIT_S = 60.0  # images less far apart are of one visit, in which few surfaces change much
 NOISE_K = 0.15  # of a reading on a plain surface: more than a camera's noise, for its drift
 RATE, DECAY, LEAST_DECAY, REACH, SETTLES = range(5)
 STEADY = 0.0, 1e-6, 1e-6, 0.0, 0.0  # the trend of no change; its decays per second are divided by
@@ -27,7 +27,8 @@ def _any_reread(weights: Tensor, version: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Surfaces(Solids):
-    """Their tones are those of the latest reading. A change is in apparent kelvin from that."""
+    """Their log radiances are those of the latest reading. A change is in apparent kelvin from
+    that."""
 
     read_s: Tensor  # [N, READINGS] in order; unused ones come first, and repeat the oldest
     changes_k: Tensor  # [N, READINGS]
@@ -38,7 +39,7 @@ class Surfaces(Solids):
     plausible decay of that per second, for how many seconds it may be followed, and 1 if the
     readings fix the decay."""
     mark: Tensor
-    """[N, 4] what later pictures are compared with: the value that cameras got from it, their
+    """[N, 4] what later images are compared with: the value that cameras got from it, their
     range, its change at that time and the contrast round it. NaN until it has been read."""
 
     @staticmethod
@@ -92,7 +93,7 @@ class Surfaces(Solids):
         )
 
     def at(self, time_s: float | Tensor, scale: ValueScale) -> "Surfaces":
-        """With the tones of a time, or of times [N]."""
+        """With the log radiances of a time, or of times [N]."""
         # Under torch.inference_mode, tensors have no version.
         if not (self.weights.is_inference() or _any_reread(self.weights, self.weights._version)):
             return self
@@ -104,7 +105,9 @@ class Surfaces(Solids):
             own = self if len(rows) == len(self) else self[rows]
             change_k = own.course(time_s[rows] if isinstance(time_s, Tensor) else time_s)[0]
             shift = torch.zeros_like(self.params)
-            shift[rows, TONE] = tones_of(scale.warmed(own.values, change_k)) - own.params[:, TONE]
+            shift[rows, LOG_RADIANCE] = (
+                log_radiance_of(scale.warmed(own.values, change_k)) - own.params[:, LOG_RADIANCE]
+            )
         return replace(self, params=self.params + shift)
 
     def warmest_s(self, time_s: float) -> Tensor:

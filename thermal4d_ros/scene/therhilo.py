@@ -1,4 +1,4 @@
-"""TherHiLo, Thermal4D's encoder: from the cameras' raw pictures to a feature at each 3D point."""
+"""TherHiLo, Thermal4D's encoder: from the cameras' raw images to a feature at each 3D point."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,18 +9,18 @@ from torch.nn import functional
 
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.geometry import Viewpoint, sample
-from thermal4d_ros.scene.scale import tones_of
+from thermal4d_ros.scene.scale import log_radiance_of
 from thermal4d_ros.scene.therhilo_layers import ConvFfn, HiLoAttention, Residual, TokenMerging
 
 _PATCH_PX = 16
-_ROWS, _COLUMNS = 32, 40  # of patches: every picture is resized to the paper's 640×512
+_ROWS, _COLUMNS = 32, 40  # of patches: every image is resized to the paper's 640×512
 _BLOCKS = (2, 2, 4, 2)
 _HEADS = (0, 0, 12, 24)
 _STAGE_CHANNELS = 8
 
 
 class Attention(NamedTuple):
-    """What the two branches of a stage's first block make of a picture."""
+    """What the two branches of a stage's first block make of an image."""
 
     stage: int
     """Counted from 1."""
@@ -63,33 +63,33 @@ class TherHiLo(nn.Module):
 
     def forward(
         self,
-        pictures: Sequence[Tensor],  # each [H, W] of any size, on any linear scale, NaN if no data
+        images: Sequence[Tensor],  # each [H, W] of any size, on any linear scale, NaN if no data
         viewpoints: Sequence[Viewpoint],
         points_m: Tensor,  # [N, 3]
     ) -> Tensor:
-        """[N, channels], the mean over the cameras whose picture holds the point, else zero.
+        """[N, channels], the mean over the cameras whose image holds the point, else zero.
 
         Only the weights get a gradient: the points and the poses do not.
         """
         total = points_m.new_zeros(self.channels, len(points_m))
         count = points_m.new_zeros(len(points_m))
-        maps = self.encode(pictures).unbind() if len(pictures) else ()
-        for picture, features, viewpoint in zip(pictures, maps, viewpoints, strict=True):
+        maps = self.encode(images).unbind() if len(images) else ()
+        for image, features, viewpoint in zip(images, maps, viewpoints, strict=True):
             with torch.no_grad():
                 grid = viewpoint.resized(_COLUMNS, _ROWS)
                 pixels, _ = grid.project(points_m)
                 # By patches, so that a dead pixel hides nothing.
                 data = functional.adaptive_max_pool2d(
-                    picture.isfinite()[None].float(), (_ROWS, _COLUMNS)
+                    image.isfinite()[None].float(), (_ROWS, _COLUMNS)
                 )
                 seen = grid.contains(pixels) & (sample(data[0], pixels, "nearest") > 0)
             total = total + seen * sample(features, pixels)
             count += seen
         return (total / count.clamp(min=1)).T
 
-    def encode(self, pictures: Sequence[Tensor]) -> Tensor:
+    def encode(self, images: Sequence[Tensor]) -> Tensor:
         """[B, channels, 32, 40] from every stage: the last alone is only 5×4 tokens."""
-        tokens, maps = self._tokens(pictures), []
+        tokens, maps = self._tokens(images), []
         for stage, tap in zip(self.stages, self.taps, strict=True):
             tokens = stage(tokens)
             planes = tap(tokens).permute(0, 3, 1, 2)
@@ -97,9 +97,9 @@ class TherHiLo(nn.Module):
         return torch.cat(maps, 1)
 
     @torch.no_grad()
-    def attention(self, picture: Tensor) -> list[Attention]:
-        """For each stage that attends, from a picture [H, W]."""
-        tokens = self._tokens([picture])
+    def attention(self, image: Tensor) -> list[Attention]:
+        """For each stage that attends, from an image [H, W]."""
+        tokens = self._tokens([image])
         found: dict[int, Attention] = {}
         for number, stage in enumerate(self.stages, 1):
             for layer in stage.children():
@@ -112,23 +112,23 @@ class TherHiLo(nn.Module):
                 tokens = layer(tokens)
         return list(found.values())
 
-    def _tokens(self, pictures: Sequence[Tensor]) -> Tensor:
+    def _tokens(self, images: Sequence[Tensor]) -> Tensor:
         size = _ROWS * _PATCH_PX, _COLUMNS * _PATCH_PX
         resized = [
             functional.interpolate(levels(p)[None, None], size, mode="bilinear", antialias=True)
-            for p in pictures
+            for p in images
         ]
         return self.embed(torch.cat(resized)).permute(0, 2, 3, 1)
 
 
-def levels(picture: Tensor) -> Tensor:
+def levels(image: Tensor) -> Tensor:
     """[H, W] free of gain and offset, and 0 where there is no data.
 
-    Linear over the picture's usual contrast and logarithmic beyond it, so that a fire in view
+    Linear over the image's usual contrast and logarithmic beyond it, so that a fire in view
     takes no levels from the walls.
     """
-    picture = picture.detach().float().nan_to_num(torch.nan, torch.nan, torch.nan)
-    excess = picture - picture.nanmedian()
-    # The median is zero in a picture that is mostly one count.
+    image = image.detach().float().nan_to_num(torch.nan, torch.nan, torch.nan)
+    excess = image - image.nanmedian()
+    # The median is zero in an image that is mostly one count.
     contrast = excess.abs().nanmedian().maximum(0.01 * excess.abs().nanmean())
-    return tones_of(excess / contrast).nan_to_num(0.0)
+    return log_radiance_of(excess / contrast).nan_to_num(0.0)

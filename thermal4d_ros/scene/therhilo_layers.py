@@ -14,7 +14,7 @@ _FIRST_LOW_SHARE = 0.9
 
 
 class Residual(nn.Module):
-    """x + branch(norm(x)). In training, a picture sometimes skips the branch (DropPath)."""
+    """x + branch(norm(x)). In training, an image sometimes skips the branch (DropPath)."""
 
     def __init__(self, channels: int, branch: nn.Module) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class TokenMerging(nn.Module):
         for parameter in self.offsets.parameters():
             nn.init.zeros_(parameter)
         self.merge = nn.Conv2d(channels, 2 * channels, 2, stride=2)
-        # Not LITv2's BatchNorm: a batch is one rig's cameras, and a picture must give the same
+        # Not LITv2's BatchNorm: a batch is one rig's cameras, and an image must give the same
         # features in any company, in training and after it.
         self.norm = nn.GroupNorm(1, 2 * channels)
 

@@ -1,4 +1,4 @@
-"""From pictures, lenses and transforms that arrive in any order to sets of frames."""
+"""From images, lenses and transforms that arrive in any order to sets of frames."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ _ENCODER_WAIT_S = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class _Picture:
+class _RawImage:
     stamp_ns: int
     correction_ns: int
     """The part of the stamp that was estimated."""
@@ -55,7 +55,7 @@ class _Stream:
     lens: Lens | None = None
     lens_fault: str = ""
     lens_frame_id: str = ""
-    waiting: deque[_Picture] = field(default_factory=deque)
+    waiting: deque[_RawImage] = field(default_factory=deque)
     last_stamp_ns: int | None = None
     """Without the correction."""
     period_ns: int | None = None
@@ -65,9 +65,9 @@ class _Stream:
 
 
 class Assembler:
-    """Converts, screens, poses, undistorts and matches the pictures of a rig.
+    """Converts, screens, poses, undistorts and matches the images of a rig.
 
-    Feed it with `add_picture`, `set_lens`, `transforms.add` and `scans.add`, and
+    Feed it with `add_image`, `set_lens`, `transforms.add` and `scans.add`, and
     call `pop` after each. Without `has_floor`, the world's axes may be any, and neither the floor
     nor the rig's health is judged.
     """
@@ -108,7 +108,7 @@ class Assembler:
         self._config = config
         self._health.reconfigure(config)
 
-    def add_picture(
+    def add_image(
         self, name: str, stamp_ns: int, frame_id: str, pixels: NDArray[Any], arrival_ns: int = 0
     ) -> None:
         """Take [H, W] or BGR [H, W, 3] values. InputError if they do not fit the settings.
@@ -140,9 +140,9 @@ class Assembler:
         if stream.last_stamp_ns is not None:
             stream.period_ns = abs(stamp_ns - stream.last_stamp_ns)
         stream.last_stamp_ns = stamp_ns
-        picture = _Picture(stamp_ns + stream.correction_ns, stream.correction_ns, frame_id)
+        raw = _RawImage(stamp_ns + stream.correction_ns, stream.correction_ns, frame_id)
         try:
-            picture = self._convert(stream, picture, pixels)
+            raw = self._convert(stream, raw, pixels)
         except GainSwitchError as error:
             stream.last_bytes = None
             self.stats.drop(name, "gain_switch", str(error))
@@ -150,9 +150,9 @@ class Assembler:
             stream.last_bytes = None
             self.stats.drop(name, "unusable", str(error))
             raise
-        stream.waiting.append(picture)
+        stream.waiting.append(raw)
 
-    def add_encoder_picture(self, name: str, stamp_ns: int, pixels: NDArray[Any]) -> None:
+    def add_encoder_image(self, name: str, stamp_ns: int, pixels: NDArray[Any]) -> None:
         """Take [H, W] or BGR [H, W, 3] values of a camera's `encoder_topic`."""
         offset_ns = round(self._streams[name].settings.time_offset_s * 1e9)
         self._seconds[name].add(stamp_ns + offset_ns, pixels)
@@ -182,32 +182,32 @@ class Assembler:
                 self._health.judge(frames)
         return sets
 
-    def _convert(self, stream: _Stream, picture: _Picture, pixels: NDArray[Any]) -> _Picture:
+    def _convert(self, stream: _Stream, raw: _RawImage, pixels: NDArray[Any]) -> _RawImage:
         name = stream.name
         window = find_window(name, stream.settings, pixels)
         pixels = window.cut(pixels)  # first, since telemetry goes on counting in a freeze
         # Bytes are compared, so that NaN equals NaN.
         previous, stream.last_bytes = stream.last_bytes, pixels.tobytes()
         if self._config.sensing.drop_frozen and previous == stream.last_bytes:
-            self.stats.drop(name, "frozen", "it repeats one picture")
+            self.stats.drop(name, "frozen", "it repeats one image")
             self._health.note_freeze()
-            return picture
+            return raw
         if pixels.flat[0] or pixels.any():
             image, clipped = stream.radiometer.convert(pixels, window)
             self.stats.note(f"{name} scale", stream.radiometer.doubt)
             if not (np.isnan(image.flat[0]) and np.isnan(image).all()):
                 clipped_px = 0 if clipped is None else np.count_nonzero(clipped)
                 self.stats.clipped_share[name] = float(clipped_px / image.size)
-                return replace(picture, image=image, clipped=clipped, window=window)
-        self.stats.drop(name, "blank", "its pictures are empty")
-        return picture
+                return replace(raw, image=image, clipped=clipped, window=window)
+        self.stats.drop(name, "blank", "its images are empty")
+        return raw
 
     def _in_order(self, stream: _Stream, stamp_ns: int) -> bool:
         last_ns = stream.last_stamp_ns
         if last_ns is None:
             return True
         if stream.yet_to_jump:
-            # Another camera has jumped back, and this picture may be from before that.
+            # Another camera has jumped back, and this image may be from before that.
             if last_ns < stamp_ns < last_ns + JUMP_NS and stamp_ns > self._jumped_to_ns + JUMP_NS:
                 return False
             stream.yet_to_jump = False
@@ -228,34 +228,34 @@ class Assembler:
         self._matcher.discard("time_jump")
         self._matcher = Matcher(list(self._streams), self._config.sensing, self.stats)
         for stream in self._streams.values():
-            for picture in stream.waiting:
-                if picture.image is not None:
+            for image in stream.waiting:
+                if image.image is not None:
                     self.stats.drop(stream.name, "time_jump")
             stream.waiting.clear()
             stream.last_bytes = None
             stream.yet_to_jump = stream is not first and stream.last_stamp_ns is not None
 
     def _release(self, stream: _Stream, give_up: bool) -> None:
-        """Hand a camera's pictures to the matcher, up to the first that is worth waiting with."""
+        """Hand a camera's images to the matcher, up to the first that is worth waiting with."""
         while stream.waiting:
-            picture, frame = stream.waiting[0], None
-            if picture.image is not None:
-                waited_s = (stream.waiting[-1].stamp_ns - picture.stamp_ns) / 1e9
+            image, frame = stream.waiting[0], None
+            if image.image is not None:
+                waited_s = (stream.waiting[-1].stamp_ns - image.stamp_ns) / 1e9
                 patient = waited_s <= self._config.sensing.pose_wait_s and not give_up
                 patient &= len(stream.waiting) <= min(
-                    MAX_QUEUED, _MOST_WAITING_PX // picture.image.size
+                    MAX_QUEUED, _MOST_WAITING_PX // image.image.size
                 )
-                if patient and self._awaits_second(stream.name, picture):
+                if patient and self._awaits_second(stream.name, image):
                     return
                 try:
-                    frame = self._frame(stream, picture, picture.image)
+                    frame = self._frame(stream, image, image.image)
                 except MapJumpError:
                     self.stats.drop(stream.name, "map_jump")
                 except TransformError as error:
                     if patient and not error.expired:
                         return
                     self.stats.drop(
-                        stream.name, "no_pose", self._pose_problem(stream, picture, error)
+                        stream.name, "no_pose", self._pose_problem(stream, image, error)
                     )
                 except InputError as error:
                     stream.waiting.popleft()
@@ -268,12 +268,12 @@ class Assembler:
                         self.stats.drop(stream.name, "no_camera_info", _lens_problem(stream))
             stream.waiting.popleft()
             if frame is None:
-                self._matcher.skip(stream.name, picture.stamp_ns)
+                self._matcher.skip(stream.name, image.stamp_ns)
             else:
                 self._matcher.add(frame)
 
-    def _pose_problem(self, stream: _Stream, picture: _Picture, error: TransformError) -> str:
-        if not (frame_id := self.optical_frame(stream.name, picture.frame_id)):
+    def _pose_problem(self, stream: _Stream, image: _RawImage, error: TransformError) -> str:
+        if not (frame_id := self.optical_frame(stream.name, image.frame_id)):
             return str(error)
         try:
             self.transforms.check_connected(self._config.world_frame, frame_id)
@@ -281,8 +281,8 @@ class Assembler:
             return f"{error}; check world_frame and camera.{stream.name}.frame_id"
         return f"{error}; check that TF and the camera share a clock, or raise sensing.pose_wait_s"
 
-    def _awaits_second(self, name: str, picture: _Picture) -> bool:
-        stamp_ns = picture.stamp_ns - picture.correction_ns
+    def _awaits_second(self, name: str, image: _RawImage) -> bool:
+        stamp_ns = image.stamp_ns - image.correction_ns
         if name not in self._seconds or not self._seconds[name].is_due(stamp_ns):
             return False
         # By the whole rig's clock, or the other cameras' sets would go on without this frame.
@@ -290,36 +290,34 @@ class Assembler:
         wait_s = min(_ENCODER_WAIT_S, self._config.sensing.camera_wait_s / 2)
         return newest_ns - stamp_ns < round(wait_s * 1e9)
 
-    def _second_image(self, stream: _Stream, picture: _Picture) -> NDArray[np.float32] | None:
+    def _second_image(self, stream: _Stream, image: _RawImage) -> NDArray[np.float32] | None:
         within_ns = round(self._config.sensing.match_tolerance_s * 1e9)
         if stream.period_ns:  # past half a period, it belongs to another frame
             within_ns = min(within_ns, stream.period_ns // 2)
-        stamp_ns, part = picture.stamp_ns - picture.correction_ns, f"{stream.name} encoder"
+        stamp_ns, part = image.stamp_ns - image.correction_ns, f"{stream.name} encoder"
         try:
-            counts = self._seconds[stream.name].take(stamp_ns, within_ns, picture.window)
+            counts = self._seconds[stream.name].take(stamp_ns, within_ns, image.window)
         except InputError as error:
             self.stats.problems.setdefault(part, str(error))
             return None
         self.stats.problems.pop(part, None)
         return counts
 
-    def _frame(
-        self, stream: _Stream, picture: _Picture, image: NDArray[np.float32]
-    ) -> Frame | None:
+    def _frame(self, stream: _Stream, raw: _RawImage, image: NDArray[np.float32]) -> Frame | None:
         """None while there is no calibration."""
-        if (lens := stream.optics.lens(stream.lens, picture.window)) is None:
+        if (lens := stream.optics.lens(stream.lens, raw.window)) is None:
             return None
-        frame_id = self.optical_frame(stream.name, picture.frame_id)
-        pose = self._poser.world_from_camera(stream.name, frame_id, picture.stamp_ns)
+        frame_id = self.optical_frame(stream.name, raw.frame_id)
+        pose = self._poser.world_from_camera(stream.name, frame_id, raw.stamp_ns)
         radiometric = stream.radiometer.radiometric
-        frame = Frame(lens.camera, picture.stamp_ns, pose, image, radiometric, picture.clipped)
+        frame = Frame(lens.camera, raw.stamp_ns, pose, image, radiometric, raw.clipped)
         if radiometric:
-            self._health.mask_defects(frame, lens, picture.window)
+            self._health.mask_defects(frame, lens, raw.window)
         if stream.name in self._seconds:
-            frame = replace(frame, encoder_image=self._second_image(stream, picture))
+            frame = replace(frame, encoder_image=self._second_image(stream, raw))
         frame = to_pinhole(lens, frame, self._config)
         if self._flicker and radiometric:
-            self._time(self._flicker, frame, picture.stamp_ns - picture.correction_ns, frame_id)
+            self._time(self._flicker, frame, raw.stamp_ns - raw.correction_ns, frame_id)
         if self._config.sensing.depth_topic:
             try:
                 frame = self.scans.attach(frame)

@@ -16,7 +16,7 @@ class CeilingFinder:
         self._found_k = np.inf
 
     def __call__(self, image_k: NDArray[np.float32], top_k: float, step_k: float) -> float:
-        """The ceiling, or infinity, given a picture, its maximum and the size of a count there."""
+        """The ceiling, or infinity, given an image, its maximum and the size of a count there."""
         if top_k > self._found_k:
             self._found_k = np.inf
         if _LOWEST_CEILING_K <= top_k < self._found_k and _has_flat_top(image_k, top_k, step_k):

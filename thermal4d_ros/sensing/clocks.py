@@ -30,7 +30,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass
-class _History:
+class _ClockHistory:
     """What one camera's stamps have done."""
 
     last: Arrival | None = None
@@ -50,7 +50,7 @@ class Clocks:
 
     def __init__(self, names: Iterable[str], stats: SensingStats) -> None:
         self._stats = stats
-        self._cameras = {name: _History() for name in names}
+        self._cameras = {name: _ClockHistory() for name in names}
         self._tf_skews_ns: dict[str, int] = {}
 
     def note_transform(self, child: str, stamp_ns: int, arrival_ns: int) -> None:
@@ -101,7 +101,7 @@ class Clocks:
         self._stats.drop(name, "wild_stamp", problem)
 
 
-def _timed(history: _History, image: Arrival, rig_is_on_time: bool) -> tuple[Arrival, bool]:
+def _timed(history: _ClockHistory, image: Arrival, rig_is_on_time: bool) -> tuple[Arrival, bool]:
     """The image with the stamp to use, and whether that is its time of arrival."""
     if abs(image.skew_ns) < _SAME_CLOCK_NS:
         return image, False
@@ -113,7 +113,7 @@ def _timed(history: _History, image: Arrival, rig_is_on_time: bool) -> tuple[Arr
     return image, False
 
 
-def _is_surprising(history: _History, image: Arrival) -> bool:
+def _is_surprising(history: _ClockHistory, image: Arrival) -> bool:
     """Whether a stamp has moved in a way that the time of arrival has not."""
     if history.last is None:
         return abs(image.skew_ns) >= _SAME_CLOCK_NS
@@ -129,7 +129,7 @@ def _goes_on_from(last: Arrival | None, held: Arrival, image: Arrival) -> bool:
     return not resumes and 0 < image.stamp_ns - held.stamp_ns < _LONGEST_PERIOD_NS
 
 
-def _accept(history: _History, image: Arrival, by_arrival: bool) -> Arrival:
+def _accept(history: _ClockHistory, image: Arrival, by_arrival: bool) -> Arrival:
     if history.last is not None and image.stamp_ns > history.last.stamp_ns:
         history.period_ns = image.stamp_ns - history.last.stamp_ns
     history.last, history.by_arrival = image, by_arrival

@@ -1,4 +1,4 @@
-"""Thermal pictures made fit for methods that were built for visible light."""
+"""Thermal images made fit for methods that were built for visible light."""
 
 import cv2
 import numpy as np

@@ -1,4 +1,4 @@
-"""A camera, one posed picture from it, and the floor under it."""
+"""A camera, one posed image from it, and the floor under it."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -95,7 +95,7 @@ class Floor:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One undistorted picture and the pose that it was taken from."""
+    """One undistorted image and the pose that it was taken from."""
 
     camera: Camera
     stamp_ns: int

@@ -89,7 +89,7 @@ class GainWatch:
             )
 
     def _is_scaled_down(self, previous_k: Samples, samples_k: Samples) -> bool:
-        """Whether it is the same picture, only colder. A turn to the sky gives another picture."""
+        """Whether it is the same image, only colder. A turn to the sky gives another image."""
         known = ~np.isnan(previous_k + samples_k)
         before_k, now_k = previous_k[known], samples_k[known]
         if not known.any() or np.median(before_k / now_k) < self._least_ratio:

@@ -1,4 +1,4 @@
-"""Which part of an image is the picture, and how large an image may be."""
+"""Which part of an image is the image, and how large an image may be."""
 
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class TooLargeError(InputError):
 
 
 def check_size(origin: str, width: int, height: int) -> None:
-    """Refuse a picture before any memory is spent on it."""
+    """Refuse an image before any memory is spent on it."""
     if max(width, height) > MAX_SIDE_PX:
         raise TooLargeError(
             f"{origin} is {width}x{height}, and the limit is {MAX_SIDE_PX} pixels a side"
@@ -51,7 +51,7 @@ class Window(NamedTuple):
 
 
 def find_window(name: str, settings: CameraConfig, pixels: NDArray[Any]) -> Window:
-    """The picture in [H, W] or [H, W, 3] values: `crop_px`, or all but telemetry rows."""
+    """The image in [H, W] or [H, W, 3] values: `crop_px`, or all but telemetry rows."""
     height, width = pixels.shape[:2]
     check_size(f"an image of camera {name}", width, height)
     if settings.crop_px:

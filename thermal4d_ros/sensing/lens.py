@@ -1,4 +1,4 @@
-"""From a real lens's picture to an ideal pinhole's."""
+"""From a real lens's image to an ideal pinhole's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ class Lens:
         return np.column_stack([xy, np.ones(len(xy))])
 
     def fitted(self, width: int, height: int) -> "Lens":
-        """The lens for pictures that were scaled after calibration."""
+        """The lens for images that were scaled after calibration."""
         camera = self.camera
         if (width, height) == (camera.width, camera.height):
             return self
@@ -100,7 +100,7 @@ def to_pinhole(lens: Lens, raw: Frame, config: Config) -> Frame:
 def undistort(
     lens: Lens, frame: Frame, max_width_px: int | None = None, keep_k: Sequence[float] = _HOT_K
 ) -> Frame:
-    """The whole field of view on the pinhole of `lens_map`, NaN outside the picture."""
+    """The whole field of view on the pinhole of `lens_map`, NaN outside the image."""
     from thermal4d_ros.sensing.resampling import resample  # Numba is slow to load
 
     table = lens_map(lens, max_width_px)

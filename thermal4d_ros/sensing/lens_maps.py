@@ -1,4 +1,4 @@
-"""Where each pixel of the pinhole lies in a lens's picture, and the reverse. Made once a lens."""
+"""Where each pixel of the pinhole lies in a lens's image, and the reverse. Made once a lens."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -19,25 +19,25 @@ if TYPE_CHECKING:
 PHASES = 32
 """Steps to a pixel."""
 _MAX_GROWTH = 3
-"""A pinhole cannot hold 180 degrees: the picture grows at most this many times in each axis."""
+"""A pinhole cannot hold 180 degrees: the image grows at most this many times in each axis."""
 _MOST_THINNING = 1.25
-"""Up to this ratio, interpolation alone shrinks a picture without skipping its pixels."""
+"""Up to this ratio, interpolation alone shrinks an image without skipping its pixels."""
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class LensMap:
-    """Indices are into flattened pictures."""
+    """Indices are into flattened images."""
 
     camera: Camera
     """The pinhole, of H x W pixels."""
     starts: NDArray[np.int32]
-    """[H, W] first of the 4x4 nearest pixels, in the picture with a border of 2. -1 outside."""
+    """[H, W] first of the 4x4 nearest pixels, in the image with a border of 2. -1 outside."""
     phases: NDArray[np.uint8]
     """[H, W, 2] x and y past the second of those pixels, in steps of 1 / PHASES."""
     targets: NDArray[np.int32]
-    """For each pixel of the picture, the nearest of the pinhole. -1 on a rim that is not used."""
+    """For each pixel of the image, the nearest of the pinhole. -1 on a rim that is not used."""
 
 
 @lru_cache(maxsize=16)
@@ -75,7 +75,7 @@ def _targets(
 
 
 def _canvas(lens: "Lens") -> tuple[Camera, NDArray[np.float32], NDArray[np.bool_]]:
-    """The least pinhole that holds the picture, where its pixels lie [H, W, 2], and if inside."""
+    """The least pinhole that holds the image, where its pixels lie [H, W, 2], and if inside."""
     camera = lens.camera
     # The canvas is found on a coarse grid, so that a mild lens never pays for the widest one.
     step = max(1, camera.width // 160)
@@ -114,7 +114,7 @@ def _canvas(lens: "Lens") -> tuple[Camera, NDArray[np.float32], NDArray[np.bool_
 def _distort(
     lens: "Lens", xs: NDArray[np.int_], ys: NDArray[np.int_]
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Where a regular grid of pinhole pixels lands in the picture, [H, W, 2], and if it does."""
+    """Where a regular grid of pinhole pixels lands in the image, [H, W, 2], and if it does."""
     camera = lens.camera
     x, y = (xs - camera.cx) / camera.fx, (ys - camera.cy) / camera.fy
     step = xs[1] - xs[0]

@@ -1,4 +1,4 @@
-"""Which lens a camera's pictures came through."""
+"""Which lens a camera's images came through."""
 
 import math
 from dataclasses import replace

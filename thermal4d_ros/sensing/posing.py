@@ -1,4 +1,4 @@
-"""The pose of each picture, and the ways in which TF can be there and still mislead."""
+"""The pose of each image, and the ways in which TF can be there and still mislead."""
 
 import math
 import re

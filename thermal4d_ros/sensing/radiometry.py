@@ -28,7 +28,7 @@ Mask = NDArray[np.bool_]
 
 
 class Radiometer:
-    """Converts one camera's pictures, and learns its ceiling if none is configured."""
+    """Converts one camera's images, and learns its ceiling if none is configured."""
 
     def __init__(self, name: str, camera: CameraConfig, config: Config) -> None:
         self._name, self._camera, self._config = name, camera, config
@@ -36,7 +36,7 @@ class Radiometer:
         self.radiometric = bool(self._own_scale or camera.preset or config.kelvin_per_count)
         """Whether `convert` gives kelvin and not plain counts."""
         self.doubt = ""
-        """Why the kelvin of the latest picture may be wrong."""
+        """Why the kelvin of the latest image may be wrong."""
         if not self.radiometric and (camera.ceiling_k or camera.offset_k):
             raise InputError(
                 f"camera {name} has a ceiling or an offset but no scale: "
@@ -199,7 +199,7 @@ class Radiometer:
             return
         if pixels.dtype == np.uint16 and plausibility.looks_swapped(pixels):
             raise InputError(
-                f"camera {name} gives noise that is a picture with its bytes exchanged: correct "
+                f"camera {name} gives noise that is an image with its bytes exchanged: correct "
                 f"is_bigendian in the driver, or change camera.{name}.swap_bytes"
             )
         if reason := plausibility.implausible(samples_k, self._config.ambient_k):

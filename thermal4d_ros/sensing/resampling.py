@@ -64,7 +64,7 @@ def _weigh(_: Any, *kinds: Any) -> Any:
 def resample(
     padded: NDArray[np.float32], starts: NDArray[np.int32], phases: NDArray[np.uint8]
 ) -> NDArray[np.float32]:
-    """[H, W] values of a picture with a border of 2, at the places of a `LensMap`."""
+    """[H, W] values of an image with a border of 2, at the places of a `LensMap`."""
     result = np.empty(starts.shape, np.float32)
     flat = padded.ravel(), starts.ravel(), phases.ravel(), result.ravel()
     _resample(*flat, padded.shape[1], _WEIGHTS)

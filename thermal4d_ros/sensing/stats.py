@@ -34,9 +34,9 @@ class SensingStats:
     rig: RigStatus | None = None
     """As of the latest set of frames. None before it, for a folder, and in relative mode."""
     clipped_share: dict[str, float] = field(default_factory=dict)
-    """Of the pixels of each camera's latest picture, those at its ceiling."""
+    """Of the pixels of each camera's latest image, those at its ceiling."""
     stuck_pixels: dict[str, int] = field(default_factory=dict)
-    """Those that were left out of each camera's latest picture."""
+    """Those that were left out of each camera's latest image."""
     sets: int = 0
     """Sets of frames handed on."""
     sets_lost: int = 0

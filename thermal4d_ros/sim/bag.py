@@ -16,7 +16,7 @@ def static_message(simulation: Simulation, stamp_ns: int) -> Message:
 
 
 def messages(simulation: Simulation, t_s: float, stamp_ns: int) -> Iterator[tuple[str, Message]]:
-    """The topics and messages of one exposure, each pose before its picture."""
+    """The topics and messages of one exposure, each pose before its image."""
     if moving := simulation.moving_transforms(t_s):
         yield "/tf", _tf(moving, stamp_ns)
     for name, counts in simulation.counts(t_s).items():

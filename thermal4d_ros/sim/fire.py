@@ -1,7 +1,7 @@
 """A puffing, turbulent, translucent flame whose velocity is known exactly.
 
 The plume is a stack of slices. Each leaves the burner with a fixed pattern, then accelerates,
-drifts, swells and spins as it burns out. The gas velocity is that motion, so the picture and the
+drifts, swells and spins as it burns out. The gas velocity is that motion, so the image and the
 truth cannot disagree.
 """
 

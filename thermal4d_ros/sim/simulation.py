@@ -36,7 +36,7 @@ class Transform(NamedTuple):
 class Simulation:
     """By default, a robot with a stereo pair that drives past a pool fire.
 
-    Times are seconds from the start. Every picture depends on its time and the seed alone.
+    Times are seconds from the start. Every image depends on its time and the seed alone.
     """
 
     rig: Robot | Ring = field(default_factory=Robot)
@@ -135,15 +135,15 @@ class Simulation:
     def counts(
         self, t_s: float, world_from_base: Pose | None = None
     ) -> dict[str, NDArray[np.uint16]]:
-        """Each camera's raw mono16 picture, with the robot on its path or wherever it is put."""
-        pictures = {}
+        """Each camera's raw mono16 image, with the robot on its path or wherever it is put."""
+        images = {}
         for index, (name, camera) in enumerate(self.cameras.items()):
             kelvin = self.view(camera, self.world_from_camera(name, t_s, world_from_base), t_s)
             random = np.random.default_rng([self.seed, index, round(t_s * 1e6) % 2**63])
             kelvin += self.noise_k * random.standard_normal(kelvin.shape, np.float32)
             counts = np.minimum(kelvin, self.ceiling_k) / self.kelvin_per_count
-            pictures[name] = np.rint(counts).clip(0, 65535).astype(np.uint16)
-        return pictures
+            images[name] = np.rint(counts).clip(0, 65535).astype(np.uint16)
+        return images
 
     def frames(self, t_s: float, world_from_base: Pose | None = None) -> list[Frame]:
         """`counts` as one matched set of frames."""

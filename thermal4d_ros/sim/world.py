@@ -1,4 +1,4 @@
-"""The room and its fire as rays find them: pictures, depth, flux and power."""
+"""The room and its fire as rays find them: images, depth, flux and power."""
 
 import itertools
 import math

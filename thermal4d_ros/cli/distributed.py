@@ -1,0 +1,115 @@
+"""`--refine` under torchrun: rank 0 runs the command, and hands the others a copy to refine."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import torch
+
+from thermal4d_ros.cli.stopping import Stop
+from thermal4d_ros.config import Config
+from thermal4d_ros.refine.distributed import current_group, joined
+from thermal4d_ros.render.device import budget_threads, choose_device
+from thermal4d_ros.runtime.reconstructor import Reconstructor
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.storage import load_scene
+from thermal4d_ros.sensing.frame import Frame
+
+
+class _Order(NamedTuple):
+    """All that the others need: they read no source, so no disk has to be shared."""
+
+    config: Config
+    sets: list[list[Frame]]
+    steps: int
+    files: list[Path]
+
+
+@contextmanager
+def enlisted(config: Config, stop: Stop) -> Iterator[Config]:
+    """Rank 0 runs the block, with its own device in the settings. The others serve, and exit."""
+    device = choose_device(config.device)
+    if device.type == "cuda":
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+    with joined(device) as team:
+        if not team.leads:
+            stop.patient = True
+            while order := team.broadcast():
+                _serve(order, str(device), stop)
+            raise SystemExit(0)
+        try:
+            yield config.model_copy(update={"device": str(device)})
+        except _TeamBroken as error:
+            raise error.__cause__ or error from None
+        except BaseException:
+            team.broadcast(None)
+            raise
+        team.broadcast(None)
+
+
+class _TeamBroken(Exception):
+    """The leader failed in mid-step, where the others cannot be told to go."""
+
+
+def refine(
+    config: Config,
+    scene: Scene,
+    sets: list[list[Frame]],
+    steps: int,
+    scratch: Path,
+    stop: Stop,
+    on_step: Callable[[], object],
+) -> None:
+    """Refine with whoever is enlisted, until `steps` or a stop."""
+    team = current_group()
+    if team.size == 1:
+        _work(config, scene, sets, steps, scratch, stop, on_step)
+        return
+    # Equal threads sum in the same order, which keeps the copies equal.
+    shared = max(1, torch.get_num_threads() // int(os.environ["LOCAL_WORLD_SIZE"]))
+    config = config.model_copy(update={"threads": config.threads or shared})
+    with TemporaryDirectory(dir=scratch) as name:
+        scene.save(name)
+        files = [path.relative_to(name) for path in Path(name).rglob("*.*") if path.is_file()]
+        try:
+            team.broadcast(_Order(config, sets, steps, files))
+            for file in files:
+                team.broadcast((name / file).read_bytes())
+            _work(config, scene, sets, steps, scratch, stop, on_step)
+        except BaseException as error:
+            raise _TeamBroken from error
+
+
+def _serve(order: _Order, device: str, stop: Stop) -> None:
+    with TemporaryDirectory(prefix="thermal4d.") as name:
+        for file in order.files:
+            (name / file).parent.mkdir(exist_ok=True)
+            (name / file).write_bytes(current_group().broadcast())
+        config = order.config.model_copy(update={"device": device})
+        _work(config, load_scene(name, device), order.sets, order.steps, Path(name), stop)
+
+
+class _Stopped(Exception):
+    """All agree to stop after this step."""
+
+
+def _work(
+    config: Config,
+    scene: Scene,
+    sets: list[list[Frame]],
+    steps: int,
+    scratch: Path,
+    stop: Stop,
+    on_step: Callable[[], object] = lambda: None,
+) -> None:
+    def stepped() -> None:
+        on_step()
+        if any(current_group().all_gather(stop.asked)):
+            raise _Stopped
+
+    with suppress(_Stopped):
+        budget_threads(config.threads)
+        Reconstructor(config, scene=scene, history_dir=scratch).refine(sets, steps, stepped)

@@ -1,0 +1,47 @@
+"""Renders of the surfaces for each camera, which the front end gets too."""
+
+import torch
+
+from thermal4d_ros.core.sources import view_of
+from thermal4d_ros.frontend.images import Background
+from thermal4d_ros.mapping.observation import Observation, RenderedBackground
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.scene import Scene
+
+
+class Backgrounds:
+    """Keeps each camera's newest."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._newest: dict[str, tuple[Viewpoint, float, RenderedBackground]] = {}
+        self._unsent: set[str] = set()
+
+    def draw(self, observation: Observation) -> RenderedBackground:
+        """For an image, unless that has been done."""
+        newest = self._newest.get(observation.name)
+        return newest[2] if newest and newest[1] == observation.time_s else self.redraw(observation)
+
+    def redraw(self, observation: Observation) -> RenderedBackground:
+        """After the surfaces have changed."""
+        background = RenderedBackground.of(self._scene, observation)
+        self._newest[observation.name] = observation.viewpoint, observation.time_s, background
+        self._unsent.add(observation.name)
+        return background
+
+    def take_new(self) -> dict[str, Background]:
+        """By camera, those drawn since the last call."""
+        backgrounds = {}
+        while self._unsent:
+            viewpoint, _, drawn = self._newest[name := self._unsent.pop()]
+            planes = (
+                torch.stack([drawn.values, drawn.depth_m, drawn.depth_measured])
+                .detach()
+                .cpu()
+                .numpy()
+            )
+            view = view_of(viewpoint.camera, viewpoint.host_pose.astype(float))
+            backgrounds[name] = Background(
+                viewpoint.camera, view, planes[0], planes[1], planes[2] > 0
+            )
+        return backgrounds

@@ -1,0 +1,1 @@
+"""Correcting the cameras' poses, gains and offsets from their images."""

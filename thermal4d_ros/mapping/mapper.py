@@ -1,0 +1,206 @@
+"""The mapper: surfaces and movers from keyframes, and the scene that holds them and the flames."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.core.gas import FlameSet
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.frontend.masks import dilate
+from thermal4d_ros.frontend.results import Feedback, FrontendResult
+from thermal4d_ros.mapping.backgrounds import Backgrounds
+from thermal4d_ros.mapping.calibration.calibrator import Calibrator
+from thermal4d_ros.mapping.depth_views import note_depth_views
+from thermal4d_ros.mapping.flame_steps import train_flames
+from thermal4d_ros.mapping.losses import Comparison
+from thermal4d_ros.mapping.movers.targets import FIRE_MARGIN, Target, covered
+from thermal4d_ros.mapping.movers.trainer import MoverTrainer
+from thermal4d_ros.mapping.observation import Observation, RenderedBackground, shrunk
+from thermal4d_ros.mapping.rollback import Rollback, check_finite
+from thermal4d_ros.mapping.segmentation import FlameViews, SegmentedObservation, flame_pixels
+from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth
+from thermal4d_ros.mapping.surfaces.trainer import SurfaceTrainer
+from thermal4d_ros.render.device import choose_device, seeded
+from thermal4d_ros.scene.air import new_air
+from thermal4d_ros.scene.diffusion import Diffusion
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.sensing.frame import Frame
+
+_FLAME_SHARE = 1 / 3  # of a set's steps: as many again train its flames, in a recording
+_FEWEST_STEPS = 12  # from which they do: Adam's first few only shake a well-seeded flame
+_FAST_S, _FAST_SHARE = 0.05, 0.25  # sets closer than so many seconds get that share of the steps
+
+
+class Mapper:
+    """Owns a scene, and trains it on what a front end gives. One thread at a time may use it."""
+
+    def __init__(self, config: Config, scene: Scene | None, history_dir: Path | None) -> None:
+        self._config = config
+        self.scene = scene = scene or Scene(Basis(config.world_frame), choose_device(config.device))
+        self.pause: Callable[[], None] = lambda: None
+        """Called between the stages of a set, when the scene may be drawn."""
+        model = config.surfaces.depth_model
+        self._monocular = MonocularDepth(model, scene.device) if model else None
+        if scene.stamp_ns is None:
+            with seeded(config.seed):
+                scene.air = new_air(config.atmosphere, scene.device)
+        if config.surfaces.diffusion and scene.diffusion is None:
+            with seeded(config.seed):
+                scene.diffusion = Diffusion().to(scene.device)
+        self.comparison = Comparison(config.losses, scene.device)
+        scene.history.folder = history_dir
+        self.rollback = Rollback(scene, self.restart)
+        """Put `localize` and `update` in its `net`."""
+        self._tracked: DynamicFrame  # the last whose movers were measured
+        self.restart()
+
+    def localize(self, frames: Sequence[Frame], basis: Basis) -> list[Observation]:
+        """Move frames to the device, and correct their poses, gains and offsets."""
+        self._adopt(basis)
+        raws = self.observe(frames)
+        self._surfaces.restore(raws)
+        self._surfaces.doubt(self._calibrator.align(raws, self._surfaces.keyframes.items))
+        return self._calibrator.correct(raws, self._backgrounds.draw)
+
+    def update(
+        self,
+        result: FrontendResult,
+        observations: list[Observation],
+        steps: int | None,
+        live: bool = False,
+    ) -> None:
+        """The whole algorithm, for one set that `localize` has given the `observations` of."""
+        scene, surfaces, flames = self.scene, self._surfaces, result.flames
+        scene.floor_z_m, dynamic_frame = flames.floor_z_m, self.dynamic_frame(flames)
+        is_keyframe = surfaces.keyframes.due(observations)
+        steps = self._default_steps(flames, is_keyframe) if steps is None else steps
+
+        if is_keyframe or len(dynamic_frame.movers) or _has_bodies(result):
+            segmentations = self._segmentations(result, observations)
+            blobs = [FlameViews.of(flame, segmentations) for flame in result.flame_masks]
+            targets = [
+                Target.of(segmentation, flame_pixels(segmentation, blobs))
+                for segmentation in segmentations
+            ]
+            elapsed_s = max(0.0, flames.birth_s - self._tracked.birth_s)
+            movers, targets = self._movers.update(targets, flames.birth_s, elapsed_s, steps)
+            self._tracked = dynamic_frame = replace(dynamic_frame, movers=movers)
+            self.pause()
+
+            for segmentation, target in zip(segmentations, targets, strict=True):
+                surfaces.retract(
+                    segmentation.observation, segmentation.dynamic_mask & ~target.usable
+                )
+            if is_keyframe:
+                surfaces.add_keyframes([_surfaces_in(t, movers, flames.birth_s) for t in targets])
+                self.pause()
+            surfaces.make_way(blobs, flames.birth_s)
+            if is_keyframe:
+                segmentations = [
+                    m._replace(background=self._backgrounds.redraw(m.observation))
+                    for m in segmentations
+                ]
+                self._calibrator.compare(
+                    observations, [segmentation.background for segmentation in segmentations]
+                )
+                note_depth_views(scene, segmentations, dynamic_frame)
+
+        flame_steps = 0 if live or steps < _FEWEST_STEPS else round(_FLAME_SHARE * steps)
+        scale, settings = scene.basis.scale, self._config.flames
+        dynamic_frame = train_flames(
+            dynamic_frame, observations, result.masks, flame_steps, scale, settings
+        )
+        for _ in range(steps):
+            self.pause()
+            surfaces.train(1)
+        check_finite(scene, dynamic_frame)
+        self._previous |= {observation.name: observation for observation in observations}
+        self._append(dynamic_frame, flames)
+
+    def add_flames(self, flames: FlameSet) -> None:
+        """Keep the flames of a set that there is no time to train on."""
+        self._adopt(flames.basis)
+        self._append(self.dynamic_frame(flames), flames)
+
+    def dynamic_frame(self, flames: FlameSet) -> DynamicFrame:
+        """A set's flames, with the movers carried on to them."""
+        return DynamicFrame.of(flames, self._tracked.movers_at(flames.birth_s))
+
+    def feedback(self, observations: Sequence[Observation]) -> Feedback:
+        """For the front end: some cameras' corrections, and the newly drawn backgrounds."""
+        corrections = {o.name: self._calibrator.correction(o) for o in observations}
+        return Feedback(corrections, self._backgrounds.take_new())
+
+    def _default_steps(self, flames: FlameSet, is_keyframe: bool) -> int:
+        """Between keyframes, a fast camera's sets show little that is new."""
+        training, interval_s = self._config.training, flames.birth_s - self.scene.newest.birth_s
+        if is_keyframe or interval_s > _FAST_S or "steps_per_frame" in training.model_fields_set:
+            return training.steps_per_frame
+        return round(_FAST_SHARE * training.steps_per_frame)
+
+    def _adopt(self, basis: Basis) -> None:
+        if self.scene.stamp_ns is None:
+            self.scene.basis = basis
+            self.restart()
+
+    def observe(self, frames: Sequence[Frame]) -> list[Observation]:
+        """Frames on the device, as the cameras gave them."""
+        most, wavelength_um = self._config.training.max_pixels, self._config.wavelength_um
+        return [Observation.of(shrunk(frame, most, wavelength_um), self.scene) for frame in frames]
+
+    def _segmentations(
+        self, result: FrontendResult, observations: list[Observation]
+    ) -> list[SegmentedObservation]:
+        return [
+            SegmentedObservation.of(o, self._previous.get(o.name), self._backgrounds.draw(o), masks)
+            for o, masks in zip(observations, result.masks, strict=True)
+        ]
+
+    def _append(self, dynamic_frame: DynamicFrame, flames: FlameSet) -> None:
+        self.scene.history.append(dynamic_frame)
+        self.scene.stamp_ns, self.scene.refined_steps = flames.stamp_ns, 0
+
+    def restart(self) -> None:
+        """Drop the keyframes and all else that was held of the scene as it was."""
+        scene, config = self.scene, self._config
+        self.rollback.mark()
+        flame_value = scene.basis.scale.value(config.flames.threshold_k)
+        self._calibrator = Calibrator(
+            scene, config.calibration, flame_value if scene.radiometric else np.inf
+        )
+        self._backgrounds = Backgrounds(scene)
+        self._surfaces = SurfaceTrainer(scene, config, self._monocular)
+        self._movers = MoverTrainer(scene, config, self._surfaces, self.comparison)
+        self._tracked = scene.newest
+        self._previous: dict[str, Observation] = {}
+
+
+def _has_bodies(result: FrontendResult) -> bool:
+    """Whether anything changes away from the flames. The device is not asked."""
+    for index, masks in enumerate(result.masks):
+        changing, margin_px = masks.dynamic_mask, round(FIRE_MARGIN * masks.dynamic_mask.shape[1])
+        for flame in result.flame_masks:
+            if index in flame.masks:
+                changing = changing & ~dilate(flame.masks[index], margin_px)
+        if changing.any():
+            return True
+    return False
+
+
+def _surfaces_in(
+    target: Target, movers: Movers, time_s: float
+) -> tuple[Observation, torch.Tensor, RenderedBackground]:
+    """An image of the surfaces, where it shows them, and how the model does."""
+    observation, static_mask = target.segmentation.surfaces()
+    # A slow body lingers long enough to pass for the background.
+    return (
+        observation,
+        static_mask & ~target.zone & ~covered(target, movers, time_s),
+        target.segmentation.background,
+    )

@@ -1,0 +1,106 @@
+"""Training the deformation of the movers: what the online window and refinement share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.mapping.adam import DenseAdam
+from thermal4d_ros.mapping.observation import Observation
+from thermal4d_ros.render.device import seeded
+from thermal4d_ros.scene.deformation import Deformation
+from thermal4d_ros.scene.gaussians import LOG_SCALE, LOGIT
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.therhilo import TherHiLo
+
+_PERIOD_PX = 192.0  # of the planes, in pixels at the first movers' range
+_GAINS = [1.0] * 3 + [0.1] * 4 + [0.1] * 3  # of the offsets; that of position is in pixels
+# Of Adam. A time's rows get only a few steps, while the others serve every time.
+_ROWS_RATE, _SPACE_RATE, _NETWORK_RATE, _ENCODER_RATE = 0.05, 2e-3, 1e-3, 1e-4
+_SIGMA_PX = 0.1, 4.0  # a smaller one draws no differently, and a larger one blurs a limb
+
+
+@dataclass(eq=False)
+class Moment:
+    """The movers at one set of frames."""
+
+    time_s: float
+    movers: Movers
+    """Before they are deformed."""
+    observations: Sequence[Observation]
+    rows: Tensor
+    """Of the time planes."""
+    optimiser: DenseAdam
+    rest: Tensor | None = None
+    """[N, 10] the decoder's first answer, which is taken off: a moment starts undeformed."""
+
+
+class Deformer:
+    """Owns the planes, the decoder, TherHiLo and their optimiser."""
+
+    def __init__(self, scene: Scene, config: Config) -> None:
+        self._plane_weight = config.losses.plane_weight
+        self._period_m = 0.0
+        width = config.movers.therhilo_width
+        with seeded(config.seed):
+            # Dropout would shake the Gaussians by more than a few steps can move them.
+            self._encoder = TherHiLo(width).to(scene.device).eval() if width else None
+            channels = self._encoder.channels if self._encoder else 0
+            field = Deformation(config.movers.decoder_width, channels).to(scene.device)
+        self._field = field
+        self._optimisers = [
+            DenseAdam(field.space.parameters(), _SPACE_RATE),
+            DenseAdam([*field.trunk.parameters(), *field.heads.parameters()], _NETWORK_RATE),
+        ]
+        if self._encoder:
+            shapes = {name: w.shape for name, w in self._encoder.state_dict().items()}
+            if shapes == {name: w.shape for name, w in scene.encoder.items()}:
+                self._encoder.load_state_dict(scene.encoder)
+            # These share their memory with the weights, so the scene follows the training.
+            scene.encoder = self._encoder.state_dict()
+            self._optimisers.append(DenseAdam(self._encoder.parameters(), _ENCODER_RATE))
+
+    def moment(self, time_s: float, movers: Movers, observations: Sequence[Observation]) -> Moment:
+        """Open a new time."""
+        self._period_m = self._period_m or _PERIOD_PX * float(movers.pixel_m.median())
+        rows = self._field.new_rows()
+        return Moment(time_s, movers, observations, rows, DenseAdam([rows], _ROWS_RATE))
+
+    def deform(self, moment: Moment, shared: Tensor) -> Tensor:
+        """[N, 12] parameters at a moment, with changes [N, 12] that hold at every time."""
+        movers, features = moment.movers, None
+        if self._encoder:
+            images = [o.values if o.encoded is None else o.encoded for o in moment.observations]
+            viewpoints = [observation.viewpoint for observation in moment.observations]
+            features = self._encoder(images, viewpoints, movers.means_m)
+        offsets = self._field(movers.means_m / self._period_m, moment.rows, features)
+        if moment.rest is None:
+            moment.rest = offsets.detach()
+        position, shape = ((offsets - moment.rest) * offsets.new_tensor(_GAINS)).split([3, 7], 1)
+        changes = [position * movers.pixel_m[:, None], shape, torch.zeros_like(shape[:, :2])]
+        return movers.params + shared + torch.cat(changes, 1)
+
+    def roughness(self, moment: Moment, neighbours: Sequence[Moment]) -> Tensor:
+        """The planes' share of the loss."""
+        return self._plane_weight * self._field.roughness(moment.rows, [m.rows for m in neighbours])
+
+    def leaves(self, moments: Sequence[Moment]) -> list[Tensor]:
+        """All that `step` changes."""
+        encoder = self._encoder.parameters() if self._encoder else ()
+        return [*self._field.parameters(), *encoder, *(moment.rows for moment in moments)]
+
+    def step(self, moments: Sequence[Moment], pace: float) -> None:
+        """Follow the gradients that a loss at these moments has left."""
+        for optimiser in (*self._optimisers, *(moment.optimiser for moment in moments)):
+            optimiser.step(pace)
+
+    @torch.no_grad()
+    def settle(self, moment: Moment, shared: Tensor) -> Tensor:
+        """[N, 12] parameters for the scene to keep: rendering needs no network and no image."""
+        params, pixel_m = self.deform(moment, shared), moment.movers.pixel_m[:, None]
+        params[:, LOG_SCALE].clamp_(*((sigma_px * pixel_m).log() for sigma_px in _SIGMA_PX))
+        params[:, LOGIT].clamp_(max=5)
+        return params

@@ -1,0 +1,166 @@
+"""New movers, where an image has changed and neither the surfaces nor the movers explain it."""
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.frontend.warping import GUESSED_RANGE_M
+from thermal4d_ros.mapping.filters import components, dilate
+from thermal4d_ros.mapping.movers.targets import HIDDEN_DEPTH, Crop, Target
+from thermal4d_ros.mapping.noise import SIGNIFICANT, SURFACE, Noise
+from thermal4d_ros.mapping.observation import floor_depth_m
+from thermal4d_ros.mapping.segmentation import SegmentedObservation
+from thermal4d_ros.mapping.surfaces.keyframes import LEAST_PARALLAX_RAD
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.gaussians import spheres
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scale import log_radiance_of
+from thermal4d_ros.scene.solids import Solids
+
+_LEAST_PIXELS = 3  # of a patch that is seeded: fewer are noise, or an aliased edge
+_MOST_SEEDS = 400  # from one image: each is matched at every depth, and pooled with all others
+_MOST_PARTS = 4  # that one camera alone gives a depth, largest first: each is placed in turn
+_DEPTHS = 160  # tried along a ray, evenly in disparity
+_NEAREST_M, _FARTHEST_M = 0.5, 50.0  # the depths that are tried, from a robot's bumper outwards
+_DRAWN = Noise(0.35, 0.125)  # a render is as blurred as the image, so it needs less slack than BODY
+_MATCH = Noise(0.4, 0.04)  # of two images of one body: no model's flaws lie between them
+# Costs of a match, from 0 to 1: that which says nothing, the most where the body may hide
+# itself, and what is added where the other camera saw nothing move.
+_NEUTRAL, _OCCLUDED, _UNCHANGED = 0.55, 0.6, 0.35
+_LEAST_SUPPORT, _SUPPORT_PER_CAMERA = 0.15, 0.06  # more cameras give more chance matches
+_POOLING = (2.0, 1.0), (10.0, 0.3)  # radius in seed spacings, and weight: of a limb, and a body
+_NEARNESS_WEIGHT, _NEARNESS_PX = 0.3, 6.0  # a new part is likeliest to touch a known body
+_SIGMA_PER_SPACING = 0.55  # so that neighbours just close the gap between them
+_OPACITY = 0.7  # where the sigmoid is still steep enough for a few steps to fade a wrong seed
+
+
+def _unexplained(target: Target, movers: Movers, time_s: float) -> Tensor:
+    """[H, W]."""
+    previous, wanted = target.segmentation.previous, target.zone.clone()
+    # From a new place, the surfaces' edges are further off.
+    moved = previous is None or not target.observation.shares_pose(previous)
+    noise = _DRAWN._replace(error_px=SURFACE.error_px) if moved else _DRAWN
+    row, column = wanted.nonzero().T
+    log_radiances, pixels = target.observation.log_radiances, torch.stack([column, row], 1).float()
+    sigmas = noise.sigmas(log_radiances[row, column], log_radiance_of(target.behind), pixels)
+    wanted[row, column] = sigmas.abs() > SIGNIFICANT
+    if not wanted.any():
+        return wanted
+    for crop in Crop.all_of([target], movers, time_s):
+        values, raster = crop.draw(movers.params)
+        sigmas = _DRAWN.sigmas(log_radiances[crop.window], log_radiance_of(values))
+        wanted[crop.window] &= (sigmas.abs() > SIGNIFICANT) & (raster.alpha <= _OPACITY)
+    labels, count = components(wanted)
+    return wanted & (torch.bincount(labels[wanted], minlength=count) >= _LEAST_PIXELS)[labels]
+
+
+def _support(points_m: Tensor, log_radiances: Tensor, other: Target) -> Tensor:
+    """[D, P] how far a camera agrees that points [D, P, 3] of log radiances [P] are there and
+    move."""
+    pixels, depth_m = other.viewpoint.project(points_m)
+    reach_m = torch.where(other.zone, 1e9, HIDDEN_DEPTH * other.solid_m) * other.usable
+    zone, reach_m = sample(torch.stack([other.zone, reach_m]), pixels, "nearest")
+    squares = _MATCH.sigmas(log_radiances, other.observation.log_radiances, pixels) ** 2
+    cost = squares / (squares + SIGNIFICANT)
+    # In a changed pixel, another part of the body may stand in front.
+    cost = torch.where(zone > 0, cost.clamp(max=_OCCLUDED), cost + _UNCHANGED)
+    return (_NEUTRAL - cost) * (other.viewpoint.contains(pixels) & (depth_m < reach_m))
+
+
+def _stereo_depth_m(
+    target: Target, pixels: Tensor, spacing_px: float, others: list[Target], movers: Movers
+) -> Tensor:
+    """[P] depth at pixels [P, 2]; NaN where the cameras agree on none, as on uncovered wall."""
+    viewpoint = target.viewpoint
+    baseline_m = min(float((o.viewpoint.centre_m - viewpoint.centre_m).norm()) for o in others)
+    nearest_m = max(_NEAREST_M, 0.6 * baseline_m)
+    inverse = torch.linspace(1 / _FARTHEST_M, 1 / nearest_m, _DEPTHS, device=pixels.device)
+    points_m = viewpoint.unproject(1 / inverse[:, None], pixels)
+    log_radiances = sample(target.observation.log_radiances, pixels)
+    support = torch.stack([_support(points_m, log_radiances, other) for other in others]).sum(0)
+
+    apart = (torch.cdist(pixels, pixels) / spacing_px) ** 2
+    unlike = ((log_radiances[:, None] - log_radiances) / 0.5) ** 2
+    pooling = torch.zeros_like(apart)
+    for radius, weight in _POOLING:
+        pooling += weight * torch.softmax((-0.5 * (apart / radius**2 + unlike)).clamp(min=-30), 0)
+    merit = support @ pooling
+    known = movers.means_m[movers.depth_measured]
+    if len(known):
+        gap_m = torch.cdist(points_m.flatten(0, 1), known[:: len(known) // 100 + 1]).amin(1)
+        gap_px = gap_m.view_as(merit) * inverse[:, None] * viewpoint.camera.fx
+        merit = merit + _NEARNESS_WEIGHT / (1 + gap_px / _NEARNESS_PX)
+    # Over a plain body many depths are as good: take the middle of the peak.
+    numbers = torch.arange(_DEPTHS, device=pixels.device)[:, None]
+    best = merit.argmax(0)
+    shares = torch.softmax((20 * merit).masked_fill((numbers - best).abs() > 6, -torch.inf), 0)
+    agreed = (shares * support).sum(0) > _LEAST_SUPPORT + _SUPPORT_PER_CAMERA * len(others)
+    return torch.where(agreed, 1 / (inverse @ shares), torch.nan)
+
+
+def _body_depth_m(
+    segmentation: SegmentedObservation, body: Tensor, known_m: Tensor, floor_z_m: float | None
+) -> Tensor:
+    """Of the pixels [H, W] of one body, given points [N, 3] where bodies were just before."""
+    viewpoint = segmentation.observation.viewpoint
+    there, depths_m = viewpoint.project(known_m)
+    again = viewpoint.contains(there) & (sample(dilate(body, 3), there) > 0)
+    if again.any():
+        return depths_m[again].median()
+    foot = dilate(body, 2)
+    foot[: int(body.nonzero()[:, 0].max())] = False
+    if (under_m := segmentation.background.measured_depth_m[foot].nanmedian()).isfinite():
+        return under_m
+    floor_m = floor_depth_m(viewpoint, floor_z_m)[foot].min()
+    return torch.where(floor_m < 4 * GUESSED_RANGE_M, floor_m, GUESSED_RANGE_M)
+
+
+def _guessed_depth_m(
+    target: Target, wanted: Tensor, movers: Movers, floor_z_m: float | None
+) -> Tensor:
+    """[H, W] with one camera: a warm body is as far as it was, or as what it stands on."""
+    wanted = wanted & target.segmentation.moving
+    labels, count = components(dilate(target.segmentation.moving, 2))
+    sizes = torch.bincount(labels[wanted], minlength=count).topk(min(count, _MOST_PARTS))
+    depth_m = torch.full_like(target.behind, torch.nan)
+    for label in sizes.indices[sizes.values > 0]:
+        body = (labels == label) & target.segmentation.moving
+        depth_m[body] = _body_depth_m(target.segmentation, body, movers.means_m, floor_z_m)
+    return depth_m
+
+
+def seed_movers(
+    target: Target, targets: list[Target], movers: Movers, time_s: float, floor_z_m: float | None
+) -> Solids:
+    """Gaussians for what one image of a set shows anew."""
+    viewpoint, observation = target.viewpoint, target.observation
+    wanted = _unexplained(target, movers, time_s)
+    pixels = wanted.nonzero().flip(1)
+    stride = int((len(pixels) / _MOST_SEEDS / 2) ** 0.5) + 1
+    on_lattice = (pixels % stride == 0).all(1) & ((pixels // stride).sum(1) % 2 == 0)
+    pixels, spacing_px = pixels[on_lattice].float(), stride * 2**0.5
+    if len(pixels) == 0:
+        return Solids.empty(pixels.device)
+    others = [
+        other
+        for other in targets
+        if (other.viewpoint.centre_m - viewpoint.centre_m).norm() > LEAST_PARALLAX_RAD * 10
+    ]
+    if others:
+        depth_m = _stereo_depth_m(target, pixels, spacing_px, others, movers)
+    else:
+        depth_m = sample(_guessed_depth_m(target, wanted, movers, floor_z_m), pixels, "nearest")
+    depth_measured = torch.full_like(depth_m, bool(others), dtype=torch.bool)
+    if observation.sensor_depth_m is not None:
+        sensed_m = sample(observation.sensor_depth_m, pixels, "nearest")
+        depth_m = sensed_m.where(sensed_m.isfinite(), depth_m)
+        depth_measured |= sensed_m.isfinite()
+    # What lies beyond the surfaces is a wall that a ghost of theirs has uncovered.
+    solid_m = sample(target.segmentation.background.measured_depth_m, pixels, "nearest")
+    warmer = sample(target.segmentation.moving, pixels, "nearest") > 0
+    kept = depth_m.isfinite() & (warmer | (depth_m * HIDDEN_DEPTH < solid_m))
+    pixels, depth_m = pixels[kept], depth_m[kept]
+    pixel_m, values = depth_m / viewpoint.camera.fx, sample(observation.values, pixels)
+    sigma_m = _SIGMA_PER_SPACING * spacing_px * pixel_m[:, None]
+    opacities = torch.full_like(values, _OPACITY)
+    params = spheres(viewpoint.unproject(depth_m, pixels), sigma_m, opacities, values)
+    return Solids.seeded(params, pixel_m, depth_measured[kept], time_s)

@@ -1,0 +1,175 @@
+"""Carrying the movers to a new set of frames, by aligning their render with the images.
+
+Gradient descent would need hundreds of steps for a motion of a few pixels. Gauss-Newton on
+locally rigid patches needs four.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from thermal4d_ros.mapping.algebra import solve
+from thermal4d_ros.mapping.filters import blur, erode, neighbours
+from thermal4d_ros.mapping.movers.targets import Crop, Target
+from thermal4d_ros.mapping.surfaces.keyframes import LEAST_PARALLAX_RAD
+from thermal4d_ros.render import Raster
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.cells import cell_means, cells_of
+from thermal4d_ros.scene.gaussians import MEAN, QUAT
+from thermal4d_ros.scene.movers import Movers, Moving
+
+# Pixels pooled, and the radius in pixels of a rigid patch; None for a whole body.
+_STAGES = ((4, None), (2, 8), (1, 5), (1, 5))
+# Of moving and of turning, as shares of the evidence: whole bodies hardly turn between sets.
+_PATCH_DAMPING, _BODY_DAMPING = (0.05, 0.03), (0.05, 1.0)
+_LEAST_CONTRAST = 0.4  # a value, about 4 K: a fainter outline is not scaled up to count in full
+_OUTLIER = 0.6  # of the contrast: a larger error is more likely a missing part than a shift
+_FRONT_PX = 4.0  # a Gaussian that lies deeper behind the body's front does not show
+_MOST_PATCHES = 256  # each is weighed against every Gaussian
+_NARROW_RAD = LEAST_PARALLAX_RAD, 0.2  # parallax at which two cameras see the same outline
+_PROBE_PX = 0.3  # of parallax, for a finite difference within an outline's blur
+
+
+def _slopes(planes: Tensor) -> Tensor:
+    """[2, ..., h, w] change per pixel to the right and down."""
+    return torch.stack([torch.sub(*neighbours(planes, dim)) for dim in (-1, -2)]) / -2
+
+
+def _cross(vectors: Tensor) -> Tensor:
+    """[N, 3, 3] the matrices of v x, from [N, 3]."""
+    axes = torch.eye(3, dtype=vectors.dtype, device=vectors.device).expand(len(vectors), 3, 3)
+    return axes.cross(vectors[:, None].expand(-1, 3, -1), 2)
+
+
+def _contrast(crop: Crop, raster: Raster) -> Tensor:
+    """[h, w] by how much the nearest mover outshines the surfaces."""
+    own, alpha = blur(torch.stack([raster.colors[0], raster.alpha]), 2)
+    return (own / (alpha + 1e-4) - crop.target.behind[crop.window]) * (alpha > 1e-3)
+
+
+def _evidence(movers: Movers, crops: list[Crop], pooled_px: int) -> tuple[Tensor, Tensor]:
+    """Normal matrices [N, 3, 3] and right-hand sides [N, 3] for each Gaussian's displacement."""
+    normal, pull = movers.params.new_zeros(len(movers), 3, 3), torch.zeros_like(movers.means_m)
+    for crop in crops:
+        target, viewpoint, shown = crop.target, crop.viewpoint, movers[crop.rows]
+        values, raster = crop.draw(movers.params)
+        seen, behind = target.observation.values[crop.window], target.behind[crop.window]
+        contrast, clear = _contrast(crop, raster), 1 - raster.alpha
+        # Where the render ends and the body goes on, its slope alone would pull on a false edge.
+        both, static_mask = _slopes(torch.stack([(values + seen) / 2, behind])).unbind(1)
+        # The surfaces' own edges do not move with the body, nor do those that lie apart from it.
+        slopes = (both - clear * static_mask) * (blur(clear) < 0.95)
+        # No move of a warm body makes the surfaces look colder: that is where they hold its ghost.
+        errors = (seen - values) * (1 - clear * ((seen - behind) * contrast < 0))
+        # In units of the body's contrast, an outline counts the same before any background.
+        scale = target.usable[crop.window] / (contrast**2 + _LEAST_CONTRAST**2).sqrt()
+        planes = torch.cat([errors[None], slopes]) * scale
+        planes = blur(functional.avg_pool2d(planes, pooled_px, ceil_mode=True))
+        pixels, depth_m = viewpoint.project(shown.means_m)
+        error, du, dv = sample(planes, (pixels + 0.5) / pooled_px - 0.5)
+        front_m = sample(raster.depth_m / raster.alpha.clamp(min=1e-3), pixels)
+        weights = shown.opacities * (depth_m < front_m + _FRONT_PX * shown.pixel_m)
+        weights = weights / (1 + (error / _OUTLIER) ** 2)
+        camera = viewpoint.camera
+        along = du * (pixels[:, 0] - camera.cx) + dv * (pixels[:, 1] - camera.cy)
+        in_camera = torch.stack([-du * camera.fx, -dv * camera.fy, along], 1) / depth_m[:, None]
+        jacobian = in_camera @ viewpoint.rotation.T
+        weighted = jacobian * weights[:, None]
+        # An error that its slope cannot explain by a shift of one pooled pixel only damps the step.
+        damping = weights * (error * camera.fx / (2 * pooled_px * depth_m)) ** 2
+        own = weighted[:, :, None] * jacobian[:, None]
+        normal.index_add_(0, crop.rows, own + torch.diag_embed(damping[:, None].expand(-1, 3)))
+        pull.index_add_(0, crop.rows, weighted * error[:, None])
+    return normal, pull
+
+
+def _patches(movers: Movers, radius_m: float) -> Tensor:
+    """[M, N] the Gaussians' weights in overlapping patches."""
+    while (found := cells_of(movers.means_m, 1.5 * radius_m))[1] > _MOST_PATCHES:
+        radius_m *= 1.5
+    centres_m = cell_means(movers.means_m, torch.ones_like(movers.pixel_m), *found)
+    return (-0.5 * (torch.cdist(centres_m, movers.means_m) / radius_m) ** 2).clamp(min=-30).exp()
+
+
+def _rigid_step(
+    movers: Movers, bodies: Tensor, crops: list[Crop], pooled_px: int, radius_px: float | None
+) -> tuple[Tensor, Tensor]:
+    """Displacements and rotation vectors [N, 3], blended from the best rigid move of each patch."""
+    radius_m = (radius_px or 16) * float(movers.pixel_m.median())
+    weights = _patches(movers, radius_m) if radius_px else bodies
+    damping = _PATCH_DAMPING if radius_px else _BODY_DAMPING
+    centres_m = weights @ movers.means_m / weights.sum(1, keepdim=True)
+    normal, pull = _evidence(movers, crops, pooled_px)
+    # Twists about one point add up over a patch. Far from that point they need double precision.
+    weights, identity = weights.double(), torch.eye(6, dtype=torch.float64, device=pull.device)
+    arms, centres = ((x - centres_m[0]).double() / radius_m for x in (movers.means_m, centres_m))
+    moves = torch.cat([identity[:3, :3].expand(len(arms), 3, 3), -_cross(arms)], 2)  # [N, 3, 6]
+    hessians = (weights @ (moves.mT @ normal.double() @ moves).flatten(1)).view(-1, 6, 6)
+    pulls = weights @ (pull.double()[:, :, None] * moves).sum(1)
+    about = identity.repeat(len(centres), 1, 1)
+    about[:, :3, 3:] = _cross(centres)
+    hessians = about.mT @ hessians @ about
+    strength = hessians[:, :3, :3].diagonal(dim1=1, dim2=2).sum(1)
+    strength = (strength + 0.1 * strength.amax() + 1e-9)[:, None, None]
+    prior = identity * pulls.new_tensor(damping).repeat_interleave(3)
+    twists = about @ solve(hessians + strength * prior, about.mT @ pulls[..., None])
+    shares = weights**2 / (weights**2).sum(0)
+    twists = shares.T @ twists[..., 0]
+    return (moves * twists[:, None]).sum(2).float(), twists[:, 3:].float() / radius_m
+
+
+def _range_step(movers: Movers, members: Tensor, crops: list[Crop]) -> Tensor:
+    """[N, 3] moves along a narrow rig's rays, after which its cameras see each outline alike.
+
+    A tenth of a pixel of parallax is less than any flaw of the model, so here the images are
+    compared with each other.
+    """
+    eyes_m = torch.stack([crop.viewpoint.centre_m for crop in crops])
+    baseline_m, offsets_m = torch.cdist(eyes_m, eyes_m).max(), movers.means_m - eyes_m.mean(0)
+    parallax_rad = baseline_m / offsets_m.norm(dim=1)
+    narrow = (parallax_rad > _NARROW_RAD[0]) & (parallax_rad < _NARROW_RAD[1])
+    if not narrow.any():
+        return torch.zeros_like(offsets_m)
+    mattes, weights = [], narrow.float()
+    for crop in crops:
+        target, contrast = crop.target, _contrast(crop, crop.draw(movers.params)[1])
+        excess = (target.observation.values - target.behind)[crop.window]
+        clear = contrast**2 / (contrast**2 + _LEAST_CONTRAST**2) * target.usable[crop.window]
+        mattes.append(blur((excess * contrast / (contrast**2 + 1e-3)).clamp(-0.2, 1.2)))
+        pixels, _ = crop.viewpoint.project(movers.means_m)
+        weights = weights * sample(erode(clear), pixels) ** 2 * crop.viewpoint.contains(pixels)
+    # The share of its range by which each body must move for one pixel of parallax.
+    per_px = members @ (1 / parallax_rad) / members.sum(1) / crops[0].viewpoint.camera.fx
+    moved_px, probes_px = torch.zeros_like(per_px), per_px.new_tensor([[0], [-1], [1]]) * _PROBE_PX
+    for _ in range(3):
+        shares = ((moved_px + probes_px) * per_px) @ members
+        points_m = movers.means_m + shares[..., None] * offsets_m
+        pixels_of = [crop.viewpoint.project(points_m)[0] for crop in crops]
+        seen = torch.stack(list(map(sample, mattes, pixels_of)))
+        errors, nearer, farther = (seen - seen.mean(0)).unbind(1)
+        slopes = (farther - nearer) / (2 * _PROBE_PX)
+        trust = weights / (1 + (errors / 0.1) ** 2)
+        pull, stiffness = ((trust * slopes * x).sum(0) @ members.T for x in (errors, slopes))
+        moved_px -= (pull / (stiffness + 0.01)).clamp(-0.5, 0.5)
+    return ((moved_px * per_px) @ members)[:, None] * offsets_m
+
+
+def align(movers: Moving, bodies: Tensor, targets: list[Target], time_s: float) -> Moving:
+    """Movers near their place at a time, moved onto it. `bodies` [B, N] is 1 for their members."""
+    zoom = max(1, round(targets[0].viewpoint.camera.width / 200))
+    coarser = [(_STAGES[0][0] * zoom, None)] * (zoom > 1)
+    crops = Crop.all_of(targets, movers, time_s, 12 * zoom)
+    for pooled_px, radius_px in (*coarser, *_STAGES) if crops else ():
+        step_m, turn_rad = _rigid_step(movers, bodies, crops, pooled_px, radius_px)
+        params, (w, xyz) = movers.params.clone(), movers.quats.split([1, 3], 1)
+        params[:, MEAN] += step_m
+        spin = torch.cat([-(turn_rad * xyz).sum(1, True), w * turn_rad + turn_rad.cross(xyz, 1)], 1)
+        params[:, QUAT] = functional.normalize(movers.quats + spin / 2, dim=1)
+        movers = replace(movers, params=params)
+    if len(crops) > 1:
+        params = movers.params.clone()
+        params[:, MEAN] += _range_step(movers, bodies, crops)
+        movers = replace(movers, params=params)
+    return movers

@@ -1,0 +1,125 @@
+"""A frame on the training device, in the scene's units."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.mapping.filters import blur_weighted
+from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.scale import log_radiance_of
+from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
+from thermal4d_ros.sensing.frame import Frame
+from thermal4d_ros.sensing.lens import shrink
+
+
+def shrunk(frame: Frame, most_pixels: int | None, wavelength_um: float) -> Frame:
+    """By a whole factor, which blurs every pixel alike."""
+    factor = math.ceil(math.sqrt(frame.image.size / (most_pixels or frame.image.size)))
+    return shrink(frame, frame.camera.width // factor, wavelength_um)
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """Every tensor is [H, W]."""
+
+    viewpoint: Viewpoint
+    time_s: float
+    values: Tensor
+    """Finite everywhere: gaps hold their surroundings, so that filters see no false edge."""
+    valid: Tensor
+    clipped: Tensor
+    sensor_depth_m: Tensor | None
+    encoded: Tensor | None = None
+    """What TherHiLo reads, if that is a second stream."""
+
+    @classmethod
+    def of(cls, frame: Frame, scene: Scene) -> "Observation":
+        """Move a frame to the scene's device."""
+        image = torch.tensor(frame.image, dtype=torch.float32, device=scene.device)
+        valid = (image > (0 if frame.radiometric else -torch.inf)) & (image < torch.inf)
+        values = torch.where(valid, scene.basis.scale.values(image), 0)
+        clipped, depth_m, encoded = (
+            None if array is None else torch.tensor(array, device=scene.device)
+            for array in (frame.clipped, frame.depth_m, frame.encoder_image)
+        )
+        return cls(
+            scene.viewpoint(frame.camera, frame.world_from_camera),
+            scene.time_s(frame.stamp_ns),
+            torch.where(valid, values, blur_weighted(values, valid.float(), 3)),
+            valid,
+            torch.zeros_like(valid) if clipped is None else clipped,
+            None if depth_m is None else torch.where(depth_m > 0, depth_m.float(), torch.nan),
+            encoded,
+        )
+
+    @property
+    def name(self) -> str:
+        """Of the camera."""
+        return self.viewpoint.camera.name
+
+    def shares_pose(self, other: "Observation") -> bool:
+        """Whether both were taken from one place, so that their pixels correspond."""
+        ours, theirs = self.viewpoint, other.viewpoint
+        return (
+            bool(abs(ours.host_pose - theirs.host_pose).max() <= 2e-4)
+            and ours.camera == theirs.camera
+        )
+
+    @cached_property
+    def log_radiances(self) -> Tensor:
+        """The compressed values."""
+        return log_radiance_of(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class RenderedBackground:
+    """The surfaces as one camera should see them. Every tensor is [H, W]."""
+
+    values: Tensor
+    alpha: Tensor
+    depth_m: Tensor
+    """NaN where no surface is."""
+    depth_measured: Tensor
+    pixel_m: Tensor
+    """How finely the surface was seen when it was seeded."""
+
+    @classmethod
+    def of(cls, scene: Scene, observation: Observation) -> "RenderedBackground":
+        """Render the surfaces for an image."""
+        viewpoint = observation.viewpoint
+        with torch.no_grad():
+            surfaces = scene.seen(scene.surfaces, viewpoint, observation.time_s)
+        raster = surfaces.draw(viewpoint, surfaces.depth_measured.float(), surfaces.pixel_m)
+        values, depth_measured, pixel_m = raster.colors
+        alpha = torch.where(raster.alpha >= KNOWN_ALPHA, raster.alpha, torch.nan)
+        with torch.no_grad():
+            values = scene.diffused(values)
+        return cls(
+            values,
+            raster.alpha,
+            raster.depth_m / alpha,
+            depth_measured >= KNOWN_ALPHA,
+            pixel_m / alpha,
+        )
+
+    @cached_property
+    def known(self) -> Tensor:
+        """Where there is a surface."""
+        return self.alpha >= KNOWN_ALPHA
+
+    @cached_property
+    def measured_depth_m(self) -> Tensor:
+        """Depth, with NaN also where it is a guess."""
+        return torch.where(self.depth_measured, self.depth_m, torch.nan)
+
+
+def floor_depth_m(viewpoint: Viewpoint, floor_z_m: float | None) -> Tensor:
+    """[H, W] depth at which each ray meets the floor; infinite if it does not."""
+    rise = viewpoint.rays()[..., 2]
+    if floor_z_m is None:
+        return torch.full_like(rise, torch.inf)
+    depth_m = (floor_z_m - viewpoint.centre_m[2]) / rise
+    return torch.where((rise < 0) & (depth_m > 0), depth_m, torch.inf)

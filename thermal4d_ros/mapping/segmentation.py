@@ -1,0 +1,88 @@
+"""The front end's masks, on the mapper's device and at its size."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.frontend.results import CameraMasks, FlameMasks
+from thermal4d_ros.frontend.segmentation import Plate
+from thermal4d_ros.mapping.observation import Observation, RenderedBackground
+
+
+def uploaded(plane: NDArray, observation: Observation) -> Tensor:
+    """[H, W] from [h, w]."""
+    size = observation.values.shape[::-1]
+    if plane.shape[::-1] != size:
+        smooth = cv2.resize(plane.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+        plane = smooth > 0 if plane.dtype == bool else smooth
+    return torch.tensor(plane, device=observation.values.device)
+
+
+class SegmentedObservation(NamedTuple):
+    """One image, split. Every tensor is [H, W]."""
+
+    observation: Observation
+    previous: Observation | None
+    """The camera's last image that the mapper had."""
+    background: RenderedBackground
+    moving: Tensor
+    """Where something stands out that the surfaces must not learn."""
+    behind: Tensor
+    """The best guess of the values behind it."""
+    dynamic_mask: Tensor
+    """`moving`, and a margin of pixels that changed lately."""
+    plate: Plate | None
+
+    @classmethod
+    def of(
+        cls,
+        observation: Observation,
+        previous: Observation | None,
+        background: RenderedBackground,
+        masks: CameraMasks,
+    ) -> "SegmentedObservation":
+        """Before the surfaces as they are now."""
+        moving, dynamic_mask = (
+            uploaded(m, observation) for m in (masks.moving, masks.dynamic_mask)
+        )
+        behind = torch.where(background.known, background.values, 0)
+        return cls(observation, previous, background, moving, behind, dynamic_mask, masks.plate)
+
+    def surfaces(self) -> tuple[Observation, Tensor]:
+        """The image of the surfaces alone, and where [H, W] it shows them."""
+        observation = self.observation
+        static_mask = observation.valid & ~self.dynamic_mask
+        if self.plate is None:
+            return observation, static_mask
+        least, seen = (uploaded(plane, observation) for plane in self.plate)
+        values = torch.where(static_mask, observation.values, least)
+        return replace(observation, values=values), static_mask | (seen & observation.valid)
+
+
+class FlameViews(NamedTuple):
+    """One flame."""
+
+    views: list[tuple[SegmentedObservation, Tensor]]
+    """The cameras that have a say, with the [H, W] pixels that show it."""
+    centre_m: Tensor  # [3]
+    depth_measured: bool
+
+    @classmethod
+    def of(cls, flame: FlameMasks, segmentations: list[SegmentedObservation]) -> "FlameViews":
+        """Among a set's images."""
+        views = [
+            (segmentations[i], uploaded(m, segmentations[i].observation))
+            for i, m in flame.masks.items()
+        ]
+        return cls(views, segmentations[0].behind.new_tensor(flame.centre_m), flame.depth_measured)
+
+
+def flame_pixels(segmentation: SegmentedObservation, blobs: list[FlameViews]) -> Tensor:
+    """[H, W] where one camera shows any of the flames."""
+    masks = [mask for blob in blobs for other, mask in blob.views if other is segmentation]
+    return torch.stack([torch.zeros_like(segmentation.moving), *masks]).any(0)

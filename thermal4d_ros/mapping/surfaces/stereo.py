@@ -1,0 +1,254 @@
+"""Depth of a keyframe by a plane sweep against other keyframes, with semi-global smoothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from thermal4d_ros.mapping.filters import blur, blur_weighted, dilate, erode, neighbours, resize
+from thermal4d_ros.mapping.noise import SENSOR_LOG_RADIANCE
+from thermal4d_ros.mapping.observation import floor_depth_m
+from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
+from thermal4d_ros.mapping.surfaces.sweep_kernels import (
+    DETAIL_SHARE,
+    add_costs,
+    best_paths,
+    least_and_margin,
+)
+from thermal4d_ros.render.geometry import Viewpoint, sample
+from thermal4d_ros.render.kernels import array, fusable, spread
+
+_PLANES, _RIVAL_PLANES = 48, 3  # swept, and how far from the best one a rival must lie
+_FAR_OVER_NEAR = 64.0  # ratio of depths: the farthest plane has next to no parallax
+# Costs, on the scale of a match: 0 for a perfect one, and 1 for none.
+_UNSEEN_COST = 0.5  # where no partner sees the place, which is neither for it nor against
+_SLOPE_COST, _JUMP_COST = 0.08, 1.2  # between neighbours, of one plane and of any more
+_FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3  # a plain floor matches at any depth
+_TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42  # the least lead over a rival, and the worst match
+_WIDE_NEARNESS_COST = 0.4  # of the nearest plane, where a chance match would hide the most
+_WIDE_RAD, _WIDE_FAR_BASELINES = 0.35, 4.0  # from this parallax, views converge on what is near
+GUESSED_RANGE_M = 4.0  # until any depth is measured: a room's
+
+
+class Depth(NamedTuple):
+    """Every tensor is [H, W]."""
+
+    depth_m: Tensor
+    depth_measured: Tensor
+    """Another view or a sensor saw the place. Elsewhere the depth continues its surroundings."""
+    depth_confident: Tensor
+    """The match was good and had no rival."""
+    predicted: Tensor | None = None
+    """Filled in by a network, and aligned to what is trusted."""
+
+
+def _features(keyframe: Keyframe, viewpoint: Viewpoint) -> Tensor:
+    """[2, h, w] log radiances and their fine detail, which survives an offset between cameras."""
+    size = viewpoint.camera.width, viewpoint.camera.height
+    log_radiances = resize(keyframe.observation.log_radiances, *size)
+    static_mask = resize(keyframe.static_mask, *size) > 0.99
+    detail = log_radiances - blur_weighted(log_radiances, static_mask.float(), 2)
+    return torch.where(static_mask, torch.stack([log_radiances, detail]), torch.nan)
+
+
+class _Partner:
+    """Another image, and where in it the pixels of a target land."""
+
+    def __init__(self, features: Tensor, source: Viewpoint, target: Viewpoint) -> None:
+        self.features = functional.pad(features, (1, 2, 1, 2), value=torch.nan)
+        """[2, H + 3, W + 3] in a border of NaN."""
+        camera = source.camera
+        lens = [[camera.fx, 0, camera.cx + 1], [0, camera.fy, camera.cy + 1], [0, 0, 1]]
+        to_pixels = features.new_tensor(lens) @ source.rotation.T
+        self.rays = to_pixels @ target.rays().flatten(0, 1).T
+        """[3, P] homogeneous pixels at infinite depth."""
+        self.shift = to_pixels @ (target.centre_m - source.centre_m)
+        """[3] what a unit of inverse depth adds to them."""
+
+    def warp(self, inverse_depth: Tensor) -> Tensor:
+        """[2, D, P] its features as the target would see them at inverse depths [D, P]."""
+        x, y, z = self.rays[:, None] + inverse_depth * self.shift[:, None, None]
+        return sample(self.features, torch.stack([x, y], -1) / z.clamp(min=1e-6)[..., None])
+
+
+class _PlaneSweep:
+    """Costs of depths for one keyframe."""
+
+    def __init__(self, keyframe: Keyframe, partners: Sequence[Keyframe], most_pixels: int) -> None:
+        self.viewpoint = keyframe.coarse(most_pixels)
+        self.features = _features(keyframe, self.viewpoint)
+        views = [partner.coarse(most_pixels) for partner in partners]
+        self._partners = [
+            _Partner(_features(k, view), view, self.viewpoint)
+            for k, view in zip(partners, views, strict=True)
+        ]
+        # A small shift changes a pixel in proportion to the contrast round it.
+        log_radiances = self.features[0].nan_to_num(0.0)
+        contrast = (dilate(log_radiances) - erode(log_radiances)).nan_to_num(0.0)
+        self._tolerance = torch.stack(
+            [3 * SENSOR_LOG_RADIANCE + 0.2 * contrast, SENSOR_LOG_RADIANCE + 0.1 * contrast]
+        )
+
+    def costs(self, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
+        """[D, h, w] from 0 to 1, and how many partners had a pixel to compare."""
+        shape = len(inverse_depth), *self.features.shape[1:]
+        inverse_depth = inverse_depth.expand(shape).flatten(1).contiguous()
+        own, tolerance = self.features.flatten(1), self._tolerance.flatten(1)
+        total, count = own.new_zeros(2, *inverse_depth.shape)
+        for partner in self._partners:
+            if fusable(own):
+                inputs = partner.features.movedim(0, -1), partner.rays, partner.shift, inverse_depth
+                spread(add_costs, *map(array, (*inputs, own, tolerance, total, count)))
+                continue
+            errors = (partner.warp(inverse_depth) - own[:, None]).abs_()
+            errors = errors.div_(errors + tolerance[:, None])
+            cost = torch.lerp(errors[0], errors[1], DETAIL_SHARE)
+            count += cost == cost
+            total += cost.nan_to_num_(0.0)
+        return total.add_(0.01 * _UNSEEN_COST).div_(count + 0.01).view(shape), count.view(shape)
+
+
+def _nearest_m(keyframe: Keyframe, partners: Sequence[Keyframe]) -> float:
+    """The least depth worth trying: nearer than this, little of the image is shared."""
+    coarse = keyframe.viewpoint.resized(12, 10)
+    baseline_m = min(float((k.viewpoint.centre_m - coarse.centre_m).norm()) for k in partners)
+    depths_m = baseline_m * torch.logspace(-0.5, 2, 40, device=coarse.centre_m.device)
+    points_m = coarse.unproject(depths_m[:, None, None])
+    shared = torch.stack([k.viewpoint.contains(k.viewpoint.project(points_m)[0]) for k in partners])
+    shares = shared.any(0).float().mean((1, 2))
+    return float(depths_m[(shares >= 0.5 * shares.max()).int().argmax()])
+
+
+def _smooth_along(costs: Tensor, jump_costs: Tensor) -> Tensor:
+    """Sum of the best paths down and up the second axis of costs [D, A, B]."""
+    # On the host whatever the device: each row waits for the last, and costs a GPU 8 launches.
+    paths = best_paths(array(costs.cpu()), array(jump_costs.cpu()), np.float32(_SLOPE_COST))
+    return torch.from_numpy(paths).to(costs.device)
+
+
+def _smooth(costs: Tensor, log_radiances: Tensor) -> Tensor:
+    """[D, h, w] from such costs. Depth jumps more cheaply where the image has an edge."""
+
+    def jump_costs(dim: int) -> Tensor:
+        step = (log_radiances - log_radiances.roll(1, dim)).abs().nan_to_num(0.0)
+        return _SLOPE_COST + _JUMP_COST / (1 + step / (8 * SENSOR_LOG_RADIANCE))
+
+    across = _smooth_along(costs.mT, jump_costs(1).T).mT
+    return _smooth_along(costs, jump_costs(0)).add_(across).mul_(0.25)
+
+
+def _least(costs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """[h, w] from costs [D, h, w]: the index of the least, the same between entries by a parabola,
+    and its lead over any that is not near it."""
+    if fusable(costs):
+        found = least_and_margin(array(costs.flatten(1)), _RIVAL_PLANES)
+        index, margin = (torch.from_numpy(part).view(costs.shape[1:]) for part in found)
+        index = index.long()
+    else:
+        least, index = costs.min(0)
+        apart = (torch.arange(len(costs), device=index.device)[:, None, None] - index).abs()
+        margin = costs.masked_fill(apart <= _RIVAL_PLANES, torch.inf).amin(0) - least
+    around = torch.stack([index - 1, index, index + 1]).clamp(0, len(costs) - 1)
+    before, least, after = costs.gather(0, around)
+    offset = 0.5 * (before - after) / (before + after - 2 * least).clamp(min=1e-6)
+    return index, index + offset, margin
+
+
+def _relax(planes: Tensor, weights: Tensor, passes: int) -> Tensor:
+    """Smooth plane numbers [h, w] without blurring across jumps."""
+    for _ in range(passes):
+        for dim in (0, 1):
+            before, after = neighbours(planes, dim)
+            # Both neighbours or neither, so that a slope is not bent at its end.
+            shared = torch.minimum(*neighbours(weights, dim)) * ((before - after).abs() < 2.5)
+            shared = shared * ((before + after - 2 * planes).abs() < 2)
+            planes = (weights * planes + shared * (before + after)) / (weights + 2 * shared)
+    return planes
+
+
+def estimate_depth(
+    keyframe: Keyframe, partners: Sequence[Keyframe], floor_z_m: float | None, most_pixels: int
+) -> Depth:
+    """Depth at every pixel, from the partners, the robot's own depth sensor and the floor.
+
+    An image of more than `most_pixels` is swept at a lower resolution.
+    """
+    sensed_m, camera = keyframe.observation.sensor_depth_m, keyframe.viewpoint.camera
+    if not partners and sensed_m is None:
+        guess_m = floor_depth_m(keyframe.viewpoint, floor_z_m).clamp(max=5 * keyframe.range_m)
+        return Depth(
+            guess_m, torch.zeros_like(keyframe.static_mask), torch.zeros_like(keyframe.static_mask)
+        )
+
+    # Planes are even in the root of inverse depth: even in disparity wastes them on what is near.
+    near_m = keyframe.range_m / 5
+    if partners:
+        near_m = max(near_m, _nearest_m(keyframe, partners))
+    baseline_m = min(
+        (float((k.viewpoint.centre_m - keyframe.viewpoint.centre_m).norm()) for k in partners),
+        default=0.0,
+    )
+    wide = baseline_m > _WIDE_RAD * keyframe.range_m
+    far_m = max(_WIDE_FAR_BASELINES * baseline_m, 4 * near_m) if wide else near_m * _FAR_OVER_NEAR
+    first = far_m**-0.5
+    step = (near_m**-0.5 - first) / (_PLANES - 1)
+    numbers = torch.arange(float(_PLANES), device=keyframe.static_mask.device)[:, None, None]
+
+    def inverse_depth(planes: Tensor) -> Tensor:
+        return (first + step * planes) ** 2
+
+    def plane_of(depth_m: Tensor) -> Tensor:
+        return (depth_m**-0.5 - first) / step
+
+    matcher = _PlaneSweep(keyframe, partners, most_pixels)
+    size = matcher.viewpoint.camera.width, matcher.viewpoint.camera.height
+    matches, compared = matcher.costs(inverse_depth(numbers))
+    matches = blur(matches)
+    floor = plane_of(floor_depth_m(matcher.viewpoint, floor_z_m))
+    above = numbers - floor
+    costs = matches + _BELOW_FLOOR_COST * (-above - 0.5).clamp(0, 1)
+    costs -= _FLOOR_BONUS * (3 if wide else 1) * (1.25 - above.abs()).clamp(0, 1)
+    if wide:
+        # Wide-apart cameras share little, and plain walls match anywhere. A chance match close
+        # by would hang a phantom in mid-air before the fire, so nearness must be earned.
+        costs += _WIDE_NEARNESS_COST * numbers / _PLANES
+    else:
+        # The same holds for the nearest planes of a camera that has moved far between images.
+        parallax = baseline_m * inverse_depth(numbers) / _WIDE_RAD
+        costs += _WIDE_NEARNESS_COST * (2 * parallax - 1).clamp(0, 1)
+    if sensed_m is not None:
+        hits = resize(sensed_m.isfinite(), *size)
+        sensed = resize(plane_of(sensed_m).nan_to_num(0.0), *size) / hits
+        costs += ((numbers - sensed).abs().clamp(max=3) / 2).nan_to_num(0.0)
+    index, planes, margin = _least(_smooth(costs, matcher.features[0]))
+    match = matches.gather(0, index[None])[0]
+    depth_measured = compared.gather(0, index[None])[0] > 0
+    depth_confident = depth_measured & (margin > _TRUSTED_MARGIN) & (match < _TRUSTED_COST)
+
+    # A second, finer sweep follows the surface just found, so slopes match as well as walls.
+    weights = depth_confident + 0.1
+    planes = _relax(planes, weights, 4)
+    offsets = torch.linspace(-1, 1, 9, device=planes.device)[:, None, None]
+    fine = blur(matcher.costs(inverse_depth(planes + offsets))[0], 3) + 0.01 * offsets**2
+    planes = _relax(planes + (_least(fine)[1] - 4) / 4, weights, 2)
+    on_floor = ((planes - floor).abs() < 0.5) & (floor > 0)
+    planes = torch.where(on_floor, floor, planes.clamp(min=0))
+
+    def enlarged(x: Tensor, mode: str = "nearest-exact") -> Tensor:
+        return resize(x, camera.width, camera.height, mode)
+
+    smooth = enlarged(dilate(planes) - erode(planes)) < 3
+    depth_m = 1 / inverse_depth(torch.where(smooth, enlarged(planes, "bilinear"), enlarged(planes)))
+    depth_measured, depth_confident = (
+        enlarged(depth_measured | on_floor) > 0,
+        enlarged(depth_confident) > 0,
+    )
+    if sensed_m is None:
+        return Depth(depth_m, depth_measured, depth_confident)
+    hit = sensed_m.isfinite()
+    return Depth(
+        torch.where(hit, sensed_m, depth_m), depth_measured | dilate(hit, 4), depth_confident | hit
+    )

@@ -1,0 +1,124 @@
+"""Numba kernels for the plane sweep's three passes over its volume of costs."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from thermal4d_ros.render.kernels import OPTIONS, Floats
+from thermal4d_ros.render.lookups import within
+
+DETAIL_SHARE = (
+    0.6  # of a cost: fine detail survives an offset between cameras, and log radiances do not
+)
+
+
+@njit(**OPTIONS)
+def add_costs(
+    part: int,
+    parts: int,
+    source: Floats,  # [H + 3, W + 3, 2] features in a border of NaN
+    rays: Floats,  # [3, P] homogeneous pixels of the source, at infinite depth
+    shift: Floats,  # [3] what a unit of inverse depth adds to them
+    inverse_depth: Floats,  # [D, P]
+    features: Floats,  # [2, P]
+    tolerance: Floats,  # [2, P]
+    total: Floats,  # [D, P], added to
+    count: Floats,  # [D, P], added to
+) -> None:
+    """Compare one partner with an image of P pixels, at each depth."""
+    height, width, _ = source.shape
+    right, bottom, flat = np.float32(width - 2), np.float32(height - 2), source.ravel()
+    for plane in range(part, len(total), parts):
+        _add_plane(
+            flat, width, right, bottom, rays, shift, inverse_depth[plane], features, tolerance,
+            total[plane], count[plane],
+        )  # fmt: skip
+
+
+@njit(**OPTIONS)
+def _add_plane(
+    source: Floats,
+    width: int,
+    right: np.float32,
+    bottom: np.float32,
+    rays: Floats,
+    shift: Floats,
+    inverse_depth: Floats,
+    features: Floats,
+    tolerance: Floats,
+    total: Floats,
+    count: Floats,
+) -> None:
+    # Three loops, so that only the one that reads the source is not vectorised.
+    size = len(total)
+    places, (du, dv) = np.empty(size, np.uint32), np.empty((2, size), np.float32)
+    (x, y, z), (dx, dy, dz) = rays, shift
+    for i in range(size):
+        scale = np.float32(1) / max(z[i] + inverse_depth[i] * dz, np.float32(1e-6))
+        u = within((x[i] + inverse_depth[i] * dx) * scale, right)
+        v = within((y[i] + inverse_depth[i] * dy) * scale, bottom)
+        column, row = np.floor(u), np.floor(v)
+        places[i] = np.int32(2) * (np.int32(row) * np.int32(width) + np.int32(column))
+        du[i], dv[i] = u - column, v - row
+    one, two, three, down = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(2 * width)
+    for i in range(size):
+        a, s, t = np.uint64(places[i]), du[i], dv[i]
+        b = a + down
+        top = source[a] + s * (source[a + two] - source[a])
+        under = source[b] + s * (source[b + two] - source[b])
+        du[i] = top + t * (under - top)
+        top = source[a + one] + s * (source[a + three] - source[a + one])
+        under = source[b + one] + s * (source[b + three] - source[b + one])
+        dv[i] = top + t * (under - top)
+    (log_radiances, details), (log_radiance_slack, detail_slack) = features, tolerance
+    for i in range(size):
+        log_radiance, detail = abs(du[i] - log_radiances[i]), abs(dv[i] - details[i])
+        log_radiance, detail = (
+            log_radiance / (log_radiance + log_radiance_slack[i]),
+            detail / (detail + detail_slack[i]),
+        )
+        cost = log_radiance + np.float32(DETAIL_SHARE) * (detail - log_radiance)
+        total[i] += cost if cost == cost else np.float32(0)
+        count[i] += np.float32(1) if cost == cost else np.float32(0)
+
+
+@njit(**OPTIONS)
+def best_paths(costs: Floats, jump_costs: Floats, slope_cost: np.float32) -> Floats:
+    """[D, A, B] the sum of the best paths down and up A. A jump [A, B] is from the row above."""
+    planes, rows, columns = costs.shape
+    summed, paths = np.zeros_like(costs), np.empty((2, planes, columns), np.float32)
+    for way in (1, -1):
+        paths[:] = 0
+        least = np.zeros(columns, np.float32)
+        for step in range(rows):
+            row = step if way == 1 else rows - 1 - step
+            jumps = jump_costs[row if way == 1 else (row + 1) % rows]
+            before, now, lowest = paths[step % 2], paths[1 - step % 2], np.full_like(least, np.inf)
+            for d in range(planes):
+                near, same, far = before[max(d - 1, 0)], before[d], before[min(d + 1, planes - 1)]
+                own, path, total = costs[d, row], now[d], summed[d, row]
+                for i in range(columns):
+                    best = min(min(near[i], far[i]) + slope_cost, same[i]) - least[i]
+                    path[i] = own[i] + min(best, jumps[i])
+                for i in range(columns):
+                    total[i] += path[i]
+                    lowest[i] = min(lowest[i], path[i])
+            least = lowest
+    return summed
+
+
+@njit(**OPTIONS)
+def least_and_margin(costs: Floats, apart: int) -> tuple[NDArray[np.int32], Floats]:
+    """[P] the index of the least of costs [D, P], and its lead over any more than `apart` off."""
+    index, least = np.zeros(costs.shape[1], np.int32), costs[0].copy()
+    for d in range(1, len(costs)):
+        plane = costs[d]
+        for i in range(len(index)):
+            index[i] = d if plane[i] < least[i] else index[i]
+            least[i] = min(plane[i], least[i])
+    rival = np.full_like(least, np.inf)
+    for d in range(len(costs)):
+        plane = costs[d]
+        for i in range(len(index)):
+            rival[i] = min(plane[i], rival[i]) if abs(d - index[i]) > apart else rival[i]
+    return index, rival - least

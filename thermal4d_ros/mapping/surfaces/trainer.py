@@ -1,0 +1,284 @@
+"""Growing, pruning and optimising the surfaces from keyframes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.mapping.calibration.calibrator import refit_offset
+from thermal4d_ros.mapping.filters import blur, dilate, erode
+from thermal4d_ros.mapping.heat.tracker import HeatTracker
+from thermal4d_ros.mapping.losses import log_radiance_errors
+from thermal4d_ros.mapping.noise import SIGNIFICANT, SURFACE
+from thermal4d_ros.mapping.observation import Observation, RenderedBackground, floor_depth_m
+from thermal4d_ros.mapping.segmentation import FlameViews
+from thermal4d_ros.mapping.surfaces.keyframes import Keyframe, Keyframes
+from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.mapping.surfaces.pruning import WRONG_DEPTH, blinding, contradicted, outdated
+from thermal4d_ros.mapping.surfaces.seeding import seed_surfaces
+from thermal4d_ros.mapping.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
+from thermal4d_ros.mapping.surfaces.wide_baseline import WideBaselineStereo
+from thermal4d_ros.mapping.surfaces.working_set import evict, has_room, restore
+from thermal4d_ros.render.geometry import sample
+from thermal4d_ros.scene.gaussians import LOG_RADIANCE
+from thermal4d_ros.scene.scale import log_radiance_of
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.surfaces import Surfaces
+
+_CHANGED_LOG_RADIANCE = (
+    0.6  # at the log radiances' learning rate, a hundred steps away: seeding is quicker
+)
+_COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
+_WORTH_SWEEPING = 0.03  # share of the image: a sweep costs as much for less
+_SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0  # of the range, or the wait: sooner, it finds the same
+_ALOFT_SHARE = 0.9  # of an image's rays that meet the floor, if it was taken from the air
+_SPLITS_AT_REST = 12  # keyframes from one place, after which it shows no more detail
+_REVISE_EVERY = 2  # draws of a keyframe: revising its readings takes a render of its own
+_HARRIS_DRAWS = 16  # of a keyframe, over which the weight of its corners fades out
+
+
+class SurfaceTrainer:
+    """Owns `scene.surfaces`, the keyframes and the optimiser's state."""
+
+    def __init__(self, scene: Scene, config: Config, monocular: MonocularDepth | None) -> None:
+        self.keyframes = Keyframes(config.surfaces, config.seed)
+        self._scene = scene
+        self._config = config
+        self._monocular = monocular
+        self.optimiser = SurfaceOptimiser(scene, config)
+        self._heat = HeatTracker(scene, config)
+        self._unswept: list[Keyframe] = []
+        self._swept: dict[str, Keyframe] = {}
+        self._grown_s: dict[str, float] = {}
+        self._first: dict[str, Keyframe] = {}
+        self._sets_at_rest = 0
+        self._made_way_s = -math.inf
+        self._wide_baseline = WideBaselineStereo(scene.local_floor_z_m)
+
+    def restore(self, observations: list[Observation]) -> None:
+        """Take what some cameras may see off the shelf."""
+        restore(self._scene, self.optimiser, [o.viewpoint for o in observations])
+
+    def doubt(self, keyframes: list[Keyframe]) -> None:
+        """Have depth measured again where it came from poses that have since been corrected."""
+        surfaces = self._scene.surfaces
+        for keyframe in keyframes:
+            keyframe.depth_m = None
+            # Where other keyframes hold the surfaces, training is enough.
+            if 2 * len(keyframes) > len(self.keyframes.items):
+                surfaces.depth_measured[keyframe.viewpoint.near_frustum(surfaces.means_m)] = False
+                self._swept.pop(keyframe.observation.name, None)
+
+    def retract(self, observation: Observation, flickering: Tensor) -> None:
+        """Unlearn flame that a camera's first image took for a surface. The mask is [H, W]."""
+        first = self._first.get(observation.name)
+        if (
+            first is None
+            or first not in self.keyframes.items
+            or not first.observation.shares_pose(observation)
+        ):
+            return
+        gone = flickering & (
+            first.observation.log_radiances > observation.log_radiances + SURFACE.tolerance
+        )
+        gone = dilate(gone & first.static_mask, 3) & first.static_mask
+        if gone.any():
+            first.static_mask = first.static_mask & ~gone
+            pixels, _ = first.viewpoint.project(self._scene.surfaces.means_m)
+            self.optimiser.edit(
+                ~(first.viewpoint.contains(pixels) & (sample(gone, pixels, "nearest") > 0))
+            )
+
+    def add_keyframes(self, views: list[tuple[Observation, Tensor, RenderedBackground]]) -> None:
+        """Keep images with their masks of still pixels, and seed what they show anew."""
+        newest = [self._keyframe(*view) for view in views]
+        chosen = self._in_turn(newest)
+        self._heat.observe([(k.observation, k.static_mask) for k in chosen])
+        moved = not all(
+            any(new.observation.shares_pose(old.observation) for old in self.keyframes.items[-8:])
+            for new in newest
+        )
+        self._sets_at_rest = 0 if moved else self._sets_at_rest + 1
+        for keyframe in newest:
+            self.keyframes.add(keyframe)
+            self._first.setdefault(keyframe.observation.name, keyframe)
+        waiting, self._unswept = self._unswept, []
+        if self._wide_baseline.covers(newest):
+            self._grow_together(newest)
+        else:
+            for keyframe in chosen + [k for k in waiting if k in self.keyframes.items]:
+                self._grow(keyframe, newest)
+        # A place soon shows no more detail, but splitting would go on for as long as it is watched.
+        if self._sets_at_rest < _SPLITS_AT_REST and has_room(self._scene, self._config):
+            self.optimiser.split()
+        evict(self._scene, self.optimiser, self.keyframes, newest, self._config)
+        self.optimiser.prune(newest[0].viewpoint)
+        self._made_way_s = -math.inf
+
+    def _in_turn(self, newest: list[Keyframe]) -> list[Keyframe]:
+        """Those to read and seed from: with a gap between keyframes, one camera at a time."""
+        if not self._config.surfaces.keyframe_gap_s:
+            return newest
+        keyframe = min(newest, key=lambda k: self._grown_s.get(k.observation.name, -math.inf))
+        self._grown_s[keyframe.observation.name] = keyframe.observation.time_s
+        return [keyframe]
+
+    def _keyframe(
+        self, observation: Observation, static_mask: Tensor, background: RenderedBackground
+    ) -> Keyframe:
+        depth_m = observation.sensor_depth_m
+        range_m = (background.measured_depth_m if depth_m is None else depth_m).nanmedian()
+        if range_m.isfinite():
+            return Keyframe(observation, static_mask, float(range_m))
+        if self.keyframes.items:
+            last = self.keyframes.items[-1]
+            return Keyframe(observation, static_mask, last.range_m, last.guessed)
+        # From the air, nearly all that is seen is the ground.
+        floor_m = floor_depth_m(observation.viewpoint, self._scene.local_floor_z_m)
+        aloft = floor_m.isfinite().float().mean() > _ALOFT_SHARE
+        guess_m = max(GUESSED_RANGE_M, float(floor_m.median()) if aloft else 0.0)
+        return Keyframe(observation, static_mask, guess_m, guessed=True)
+
+    def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
+        """Seed where the render is missing, wrong, guessed or coarse, replacing what was there."""
+        viewpoint, static_mask = keyframe.viewpoint, keyframe.static_mask
+        background = RenderedBackground.of(self._scene, keyframe.observation)
+        observation = keyframe.observation
+        errors = log_radiance_errors(
+            background.values, observation.log_radiances, observation.clipped
+        )
+        differs = (blur(errors.abs() * static_mask) > SURFACE.tolerance) | self._heat.surprise(
+            observation
+        )
+        # What has heated or cooled by much would take hundreds of steps to follow.
+        changed = dilate(erode(errors.abs() * static_mask > _CHANGED_LOG_RADIANCE, 2), 2)
+        missing = background.alpha < 0.7
+        coarse = background.pixel_m > _COARSE * background.depth_m / viewpoint.camera.fx
+        swept = self._swept.get(observation.name)
+        due = swept is None or swept.is_left_by(observation, _SWEEP_STEP, _SWEEP_INTERVAL_S)
+        wanted = missing | differs | coarse | ~background.depth_measured if due else missing
+        if (static_mask & wanted).float().mean() < _WORTH_SWEEPING and not (
+            changed & ((errors < 0) | due)
+        ).any():
+            return
+        depth = self._measure_depth(keyframe, newest)
+        misplaced = (depth.depth_m / background.depth_m).log().abs() > WRONG_DEPTH
+        wrong = (differs & misplaced & depth.depth_confident) | (
+            changed & (depth.depth_measured | ~background.depth_measured)
+        )
+        again = static_mask & (
+            wrong
+            | (coarse & depth.depth_confident)
+            | (depth.depth_measured & ~background.depth_measured)
+        )
+        old = self._scene.surfaces
+        self._drop_outdated(keyframe, depth, again)
+        uncovered = RenderedBackground.of(self._scene, keyframe.observation).alpha < 0.7
+        self.optimiser.edit(
+            None, self._seeds(keyframe, depth, again | (static_mask & uncovered), old)
+        )
+
+    def _grow_together(self, newest: list[Keyframe]) -> None:
+        """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
+        self._wide_baseline.floor_z_m = self._scene.local_floor_z_m
+        matched = self._wide_baseline.update(newest)
+        views, old = [], self._scene.surfaces
+        for keyframe in newest:
+            depth, usable, finest = self._wide_baseline.depth(keyframe)
+            observation = keyframe.observation
+            background = RenderedBackground.of(self._scene, keyframe.observation)
+            errors = log_radiance_errors(
+                background.values, observation.log_radiances, observation.clipped
+            )
+            changed = dilate(erode(errors.abs() * usable > _CHANGED_LOG_RADIANCE, 2), 2)
+            if not (matched or erode(changed | (usable & (background.alpha < 0.7))).any()):
+                keyframe.depth_m = depth.depth_m.where(
+                    depth.depth_confident & keyframe.static_mask, torch.nan
+                )
+                continue
+            depth = self._hold_to(keyframe, depth)
+            again = usable & (changed | erode(depth.depth_confident & ~background.depth_measured))
+            self._drop_outdated(keyframe, depth, again)
+            sure = usable & depth.depth_confident
+            views.append((keyframe, depth, (sure & finest, sure, usable)))
+        for turn in range(3):
+            for keyframe, depth, offered in views:
+                background = RenderedBackground.of(self._scene, keyframe.observation)
+                sigmas = SURFACE.sigmas(
+                    log_radiance_of(background.values), keyframe.observation.log_radiances
+                )
+                differs = sigmas.abs() > SIGNIFICANT
+                before = depth.depth_m < background.depth_m * (1 - WRONG_DEPTH / 2)
+                wanted = (background.alpha < 0.7) | (before & (differs | depth.depth_confident))
+                seeds = self._seeds(keyframe, depth, wanted & offered[turn], old)
+                veils = torch.stack([blinding(seeds, k.viewpoint) for k in newest]).any(0)
+                self.optimiser.edit(None, seeds[~veils])
+
+    @torch.no_grad()
+    def _drop_outdated(self, keyframe: Keyframe, depth: Depth, again: Tensor) -> None:
+        scene = self._scene
+        seen = scene.seen(scene.surfaces, keyframe.viewpoint, keyframe.observation.time_s)
+        self.optimiser.edit(~outdated(seen, keyframe, depth, again))
+
+    @torch.no_grad()
+    def _seeds(self, keyframe: Keyframe, depth: Depth, wanted: Tensor, old: Surfaces) -> Surfaces:
+        """For the wanted pixels [H, W], with the pasts of the surfaces that were there."""
+        seeds, time_s = seed_surfaces(keyframe, depth, wanted), keyframe.observation.time_s
+        if air := self._scene.air:
+            log_radiances = seeds.params[:, LOG_RADIANCE]
+            log_radiances[:] = air.left(log_radiances, seeds.means_m, keyframe.viewpoint, time_s)
+        return self._heat.with_pasts(Surfaces.of(seeds), old, time_s)
+
+    def _measure_depth(self, keyframe: Keyframe, newest: list[Keyframe]) -> Depth:
+        """Sweep a keyframe against its partners."""
+        observation = keyframe.observation
+        # Without kelvin nothing is taken to heat or cool, and stamps may be made up.
+        any_visit, pixels = not self._scene.radiometric, self._config.surfaces.sweep_pixels
+        partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit)
+        depth = estimate_depth(keyframe, partners, self._scene.local_floor_z_m, pixels)
+        if partners or observation.sensor_depth_m is not None:
+            self._swept[observation.name] = keyframe
+        else:
+            self._unswept.append(keyframe)
+        if keyframe.guessed and partners and depth.depth_confident.any():
+            # The first sweep only finds the scene's scale.
+            keyframe.range_m = float(depth.depth_m[depth.depth_confident].median())
+            keyframe.guessed = False
+            partners = self.keyframes.partners(keyframe, newest, of_any_visit=any_visit) or partners
+            depth = estimate_depth(keyframe, partners, self._scene.local_floor_z_m, pixels)
+        return self._hold_to(keyframe, depth)
+
+    def _hold_to(self, keyframe: Keyframe, depth: Depth) -> Depth:
+        """Give a keyframe the depth that training holds the surfaces to."""
+        held = depth.depth_confident & keyframe.static_mask
+        if self._monocular is not None:
+            depth = fill_depth(depth, self._monocular(keyframe.observation.log_radiances), held)
+        if depth.predicted is not None:
+            held = keyframe.static_mask
+        keyframe.depth_m = torch.where(held, depth.depth_m, torch.nan)
+        return depth
+
+    def make_way(self, fires: list[FlameViews], time_s: float) -> None:
+        """Drop the surfaces that flames show to be false, after each keyframe and as often."""
+        if abs(time_s - self._made_way_s) < self._config.surfaces.keyframe_gap_s:
+            return
+        for fire in fires:
+            self._made_way_s, false = time_s, contradicted(self._scene.surfaces, fire)
+            if false.any():
+                self.optimiser.edit(~false)
+
+    def train(self, steps: int) -> None:
+        """Take steps on keyframes."""
+        for _ in range(steps if self.keyframes.items else 0):
+            self._step(self.keyframes.draw())
+
+    def _step(self, keyframe: Keyframe) -> None:
+        if keyframe.draws % _REVISE_EVERY == 0:
+            self._heat.revise((keyframe.observation, keyframe.static_mask))
+        keyframe.draws += 1
+        weight = self._config.losses.harris_weight * max(0, 1 - keyframe.draws / _HARRIS_DRAWS)
+        values, alpha = self.optimiser.learn(keyframe, weight)
+        if self._config.calibration.shading and not self._scene.radiometric:
+            refit_offset(keyframe, self._scene, values, alpha > 0.9)

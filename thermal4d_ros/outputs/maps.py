@@ -1,0 +1,142 @@
+"""A saved scene from above: its hazard, and where a robot could drive."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.core.sources import Emitter, HeatSources
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.hazard.costs import HARMLESS, LETHAL
+from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap, in_messages
+from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
+from thermal4d_ros.hazard.observed import SEEN, Observed
+from thermal4d_ros.hazard.peaks import KnownSource
+from thermal4d_ros.outputs.sources import heat_sources
+from thermal4d_ros.scene.history import STAMP_SLACK_S
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.snapshot import scene_at
+
+_WAY_OUT = 90  # costs from here up are lethal cells, opened for a robot that stood in them
+_LOWEST_OBSTACLE_M = 0.2  # below this, a measured floor is not told from what lies on it
+_FIRM_OPACITY = 0.5
+_EYE_SPACING_M = 0.3
+
+
+def maps(
+    scene: Scene,
+    stamp_ns: int,
+    config: Config,
+    recorded: Grid | None,
+    known: Sequence[KnownSource] = (),
+) -> tuple[Grid, Grid]:
+    """A keepout mask, and an occupancy map of the same geometry.
+
+    The mask is the worse of the model's hazard, a `recorded` one and the sources `known` to a live
+    map, since the detector sees frames that training skips. The map is 100 on lethal cells and
+    solids, 0 where it was seen and has no cost, and -1 elsewhere.
+    """
+    now, resolution_m = scene_at(scene, stamp_ns), config.hazard.resolution_m
+    if scene.floor_z_m is not None and not config.floor_is_set:
+        config = config.model_copy(update={"floor_z_m": scene.floor_z_m})
+    observed, z_m = Observed(config), config.floor_z_m + config.hazard.robot_height_m / 2
+    now.sights = [s for s in scene.observed_space.items if s.time_s <= now.time_s() + STAMP_SLACK_S]
+    sights = heat_sources(now, config).sights
+    held = _held_sources(scene, stamp_ns, config)
+    boxes = [around(*scene.basis.origin_m[:2], config.hazard.min_size_m / 2)]
+    boxes += [box for sources in held for box in _reaches(sources.emitters, config)]
+    boxes += [box for source in known for box in _reaches(source.emitters, config)]
+    boxes += [box for depth_view in sights for box in observed.add(depth_view, z_m)]
+    boxes += [recorded.lattice.box] if recorded else []
+    lattice = covering(union(boxes), resolution_m)
+    # A live map may leave far fires out until the robot is back. A file must hold them all.
+    if max(lattice.width, lattice.height) > MAX_SIDE:
+        raise InputError(
+            f"the map would have {lattice.width}x{lattice.height} cells, and the limit is "
+            f"{MAX_SIDE} a side: raise hazard.resolution_m from {resolution_m:g}"
+        )
+    hazard = HazardMap(config)
+    hazard.match(*lattice)
+    hazard.restore(known)
+    for sources in held:
+        for message in in_messages(sources):
+            hazard.update(message)
+    model = hazard.grids()[0]
+    costs = np.maximum.reduce([_costs_on(lattice, grid) for grid in (model, recorded) if grid])
+    solid = np.zeros(costs.shape, np.uint8)
+    columns, rows = (
+        ((_obstacles_m(now, config) - lattice.origin_xy_m) // resolution_m).astype(int).T
+    )
+    inside = (columns >= 0) & (columns < lattice.width) & (rows >= 0) & (rows < lattice.height)
+    solid[rows[inside], columns[inside]] = 1
+    eyes_m = np.array([depth_view.world_from_camera[:2, 3] for depth_view in sights]).reshape(-1, 2)
+    # One wrong depth makes a sight reach through a wall, and that must not open the space behind.
+    seen = (observed.cells(lattice) == SEEN) & _unhidden(lattice, solid, eyes_m, config)
+    cells = np.select([(solid > 0) | (costs == LETHAL), seen & (costs == 0)], [LETHAL, 0], -1)
+    mask = np.where(costs > 0, costs.astype(np.int8), np.int8(HARMLESS))
+    keepout = Grid(lattice.origin_xy_m, resolution_m, mask, stamp_ns)
+    return keepout, replace(keepout, cells=cells.astype(np.int8))
+
+
+def _held_sources(scene: Scene, stamp_ns: int, config: Config) -> list[HeatSources]:
+    """Those of the last puffs, whose peaks a live map would hold."""
+    rate_hz = config.outputs.fields_rate_hz
+    earlier = range(math.ceil(config.hazard.hold_s * rate_hz), -1, -1)
+    stamps_ns = (stamp_ns - round(1e9 * index / rate_hz) for index in earlier)
+    return [
+        heat_sources(scene_at(scene, ns), config)
+        for ns in stamps_ns
+        if scene.time_s(ns) >= -STAMP_SLACK_S
+    ]
+
+
+def _reaches(emitters: Sequence[Emitter], config: Config) -> list[Box]:
+    """Round all ground that can have a cost, were each emitter to beam the power of all."""
+    hazard, power_w = config.hazard, sum(emitter.power_w for emitter in emitters)
+    far_m = max(hazard.max_range_m, math.sqrt(power_w / (math.pi * hazard.caution_w_m2)))
+    far_m += hazard.slope_m + hazard.margin_m
+    return [
+        around(e.position_m[0], e.position_m[1], far_m).grown(e.extent_m.max()) for e in emitters
+    ]
+
+
+def _costs_on(lattice: Lattice, grid: Grid) -> NDArray[np.uint8]:
+    """[H, W] from 0. A wider cell takes the worst that it holds."""
+    costs = np.where(grid.cells >= _WAY_OUT, LETHAL, grid.cells.clip(0)).astype(np.uint8)
+    reach = math.ceil((lattice.resolution_m / grid.resolution_m - 1) / 2 - 1e-3)
+    widened = cv2.dilate(costs, np.ones((2 * max(reach, 0) + 1,) * 2, np.uint8))
+    return grid.lattice.resample(widened, lattice, cv2.INTER_NEAREST)
+
+
+def _unhidden(
+    lattice: Lattice, solid: NDArray[np.uint8], eyes_m: NDArray[np.float64], config: Config
+) -> NDArray[np.bool_]:
+    """[H, W] the cells that no solid one [H, W] hides from all of some places [N, 2]."""
+    walls = cv2.dilate(solid, np.ones((3, 3), np.uint8))  # measured walls have gaps
+    unhidden, range_m = np.zeros(solid.shape, bool), config.hazard.max_range_m
+    near = math.ceil(_EYE_SPACING_M / lattice.resolution_m)
+    for eye_m in eyes_m[np.unique(eyes_m // _EYE_SPACING_M, axis=0, return_index=True)[1]]:
+        if found := lattice.window(around(eye_m[0], eye_m[1], range_m)):
+            window, index = found
+            centre, flags = window.cell(*eye_m.tolist()), cv2.WARP_FILL_OUTLIERS
+            reach = min(math.ceil(range_m / lattice.resolution_m), MAX_SIDE)
+            rays = cv2.warpPolar(walls[index], (reach, 7 * reach), centre, reach, flags)
+            rays[:, :near] = 0  # the camera stood there
+            clear = 1 - np.maximum.accumulate(rays, axis=1)
+            size, flags = (window.width, window.height), flags | cv2.WARP_INVERSE_MAP
+            unhidden[index] |= cv2.warpPolar(clear, size, centre, reach, flags) > 0
+    return unhidden
+
+
+def _obstacles_m(scene: Scene, config: Config) -> NDArray[np.float64]:
+    """[N, 2] the measured surfaces that a robot would run into."""
+    firm = scene.surfaces.depth_measured & (scene.surfaces.opacities > _FIRM_OPACITY)
+    points_m = scene.surfaces.means_m[firm].cpu().numpy() + scene.origin_m
+    heights_m = points_m[:, 2] - config.floor_z_m
+    return points_m[
+        (heights_m > _LOWEST_OBSTACLE_M) & (heights_m < config.hazard.robot_height_m), :2
+    ]

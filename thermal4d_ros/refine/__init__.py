@@ -1,0 +1,1 @@
+"""Offline training, from where the online scene stands, in one process or several."""

@@ -1,0 +1,348 @@
+"""Thermal4D's offline training, from where the online scene stands.
+
+A coarse stage trains the surfaces alone. A fine stage trains them together with the movers and
+their deformation. Flames stay as they are, and their pixels are left out.
+
+A team shares the views of each step and sums their gradients, so each member takes the step that
+one process would have taken alone.
+"""
+
+import hashlib
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.errors import InputError
+from thermal4d_ros.mapping.adam import STATE_COLUMNS, Rates, adam_step
+from thermal4d_ros.mapping.calibration.calibrator import corrected, refit
+from thermal4d_ros.mapping.filters import dilate
+from thermal4d_ros.mapping.heat.tracker import HeatTracker
+from thermal4d_ros.mapping.losses import VIEWS_PER_STEP, Comparison
+from thermal4d_ros.mapping.movers.deforming import Deformer, Moment
+from thermal4d_ros.mapping.observation import Observation
+from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
+from thermal4d_ros.refine.distributed import current_group
+from thermal4d_ros.render import Raster
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
+from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
+from thermal4d_ros.scene.history import STAMP_SLACK_S
+from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.scene import Scene, solid_depth
+from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
+
+_COARSE_SHARE, _HARRIS_SHARE = 0.1, 1 / 6
+_SURFACE_PACE = 3.0
+_KNEE = 0.3
+_MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, log_radiance=0.005)
+_OWN_PACE = 2.0
+_SHAPE_WEIGHT, _HOLE_WEIGHT, _NEARNESS_WEIGHT = 0.5, 0.5, 0.05
+_MANY_PLACES = 16
+_HEAT_ROUNDS = 40  # the network starts anew
+_REFIT_EVERY = 4  # visits to an image
+_OPAQUE = 0.9
+_SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
+_FLAME_MARGIN = 0.02  # of the image's width
+
+
+@dataclass(eq=False)
+class _TrainingView:
+    raw: Observation
+    observation: Observation
+    """With its pose, gain and offset corrected."""
+    visits: int = 0
+    usable: Tensor | None = None
+    depth_m: Tensor | None = None
+    """The online surfaces' own, which came from stereo."""
+
+
+class _News(NamedTuple):
+    """What drawing a view changed, for the members that did not draw it."""
+
+    masks: tuple[NDArray[np.bool_], NDArray[np.float32]] | None
+    """`usable` and `depth_m`, after its first visit."""
+    corrections: list[NDArray[np.float64]]
+    """The pose's and the shading's rows at its time, if they have one."""
+
+
+@dataclass(eq=False)
+class _Moving:
+    """The movers of one set."""
+
+    moment: Moment
+    rows: Tensor  # [N] among the movers of all sets
+    own: Tensor  # [N, 12] changes for this set alone
+    state: Tensor  # [N, 25] Adam's, of those
+
+
+class Refinement:
+    """Run `steps` for as long as wanted, then `finish`."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        sets: Sequence[Sequence[Observation]],
+        config: Config,
+        comparison: Comparison,
+    ) -> None:
+        self._scene = scene
+        self._group = current_group()
+        self._comparison = comparison
+        self._calibration = config.calibration
+        self._flame_value = scene.basis.scale.value(config.flames.threshold_k)
+        self._surfaces = SurfaceOptimiser(scene, config)
+        self._heat = HeatTracker(scene, config)
+        self._harris_weight = config.losses.harris_weight
+        self._online = replace(scene.surfaces, params=scene.surfaces.params.clone()).drawable()
+        self._deformer = Deformer(scene, config)
+        self._random = random.Random(config.seed + scene.refined_steps)
+        self._sets: list[list[_TrainingView]] = []
+        moments = {}
+        for raws in sets:
+            observations = [corrected(raw, scene) for raw in raws]
+            time_s = min(observation.time_s for observation in observations)
+            if (dynamic_frame := scene.history.at(time_s)) is None:
+                continue
+            movers = scene.movers_at(dynamic_frame, dynamic_frame.birth_s)
+            # A set that was skipped has no flames or movers of its own to be drawn with.
+            skipped = abs(dynamic_frame.birth_s - time_s) > STAMP_SLACK_S
+            if skipped and len(movers) + len(dynamic_frame.flames):
+                continue
+            if len(movers):
+                moment = self._deformer.moment(dynamic_frame.birth_s, movers, observations)
+                moments[len(self._sets)] = moment
+            self._sets.append(
+                [_TrainingView(*pair) for pair in zip(raws, observations, strict=True)]
+            )
+        # Stereo leaves floaters in foliage, which many views can undo if they may move the
+        # surfaces. A few would bend them, and with kelvin the hazard rests on their depth.
+        places = {
+            tuple(v.raw.viewpoint.centre_m.round(decimals=2).tolist())
+            for s in self._sets
+            for v in s
+        }
+        self._holds_depth = scene.radiometric or len(places) < _MANY_PLACES
+        first_s = min((view.raw.time_s for views in self._sets for view in views), default=0.0)
+        self._revisited = bool((scene.surfaces.read_s > first_s + VISIT_S).any())
+        everyone = Movers.join([Movers.empty(scene.device), *(m.movers for m in moments.values())])
+        ids = everyone.ids.unique()
+
+        def unchanged(count: int) -> tuple[Tensor, Tensor]:
+            return everyone.params.new_zeros(count, COLUMNS), everyone.params.new_zeros(
+                count, STATE_COLUMNS
+            )
+
+        self._shared, self._state = unchanged(len(ids))
+        self._moving = {
+            index: _Moving(
+                moment, torch.searchsorted(ids, moment.movers.ids), *unchanged(len(moment.movers))
+            )
+            for index, moment in moments.items()
+        }
+
+    def steps(self, total: int) -> Iterator[None]:
+        """Take steps until `scene.refined_steps` is `total`, pausing after each."""
+        scene, batches = self._scene, self._batches()
+        while self._sets and (done := scene.refined_steps) < total:
+            pace = 0.5 + 0.5 * math.cos(math.pi * done / total)
+            self._step(next(batches), pace, done / total)
+            scene.refined_steps += 1
+            if (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_SHARE * total:
+                self._surfaces.split()
+                self._surfaces.prune(self._sets[-1][0].observation.viewpoint)
+            if (done + 1) % _SPLIT_EVERY == 0 or done + 1 == total:
+                self._check_group()
+            yield
+
+    def finish(self, folder: Path | None) -> None:
+        """Put the deformed movers into the scene's history, whose files go to `folder`."""
+        if not self._group.leads:
+            return
+        self._heat.fit(self._scene.surfaces.reread.nonzero()[:, 0], _HEAT_ROUNDS)
+        refined = {
+            m.moment.time_s: replace(
+                m.moment.movers,
+                params=self._deformer.settle(m.moment, self._shared[m.rows] + m.own),
+            )
+            for m in self._moving.values()
+        }
+
+        def change(dynamic_frame: DynamicFrame) -> DynamicFrame:
+            return replace(
+                dynamic_frame, movers=refined.get(dynamic_frame.birth_s, dynamic_frame.movers)
+            )
+
+        if refined:
+            self._scene.history.rewrite(change, folder)
+
+    def _batches(self) -> Iterator[dict[int, list[_TrainingView]]]:
+        """Views by their set. Those of one set go together, as they share its deformation."""
+        size = max(VIEWS_PER_STEP, self._group.size)
+        while True:
+            batch: dict[int, list[_TrainingView]] = {}
+            room = size
+            for index in self._random.sample(range(len(self._sets)), len(self._sets)):
+                views = self._sets[index]
+                batch[index] = self._random.sample(views, min(room, len(views)))
+                if not (room := room - len(batch[index])):
+                    yield batch
+                    batch, room = {}, size
+            if batch:
+                yield batch
+
+    def _step(self, batch: dict[int, list[_TrainingView]], pace: float, progress: float) -> None:
+        coarse = progress < _COARSE_SHARE
+        corner_weight = self._harris_weight * max(0, 1 - progress / _HARRIS_SHARE)
+        drawn = [view for views in batch.values() for view in views]
+        observations = [view.observation for view in drawn]
+        mine, fresh = self._group.share(drawn), [view for view in drawn if view.usable is None]
+        self._revise_heat(drawn)
+        rows, surfaces = self._surfaces.trainable([o.viewpoint for o in observations])
+        loss, deformed = surfaces.params.new_zeros((), requires_grad=True), []
+        for index, views in batch.items():
+            moving, own = self._moving.get(index), [view for view in views if view in mine]
+            movers = moving.moment.movers if moving else Movers.empty(self._scene.device)
+            if moving and not coarse:
+                changes = (self._shared[moving.rows] + moving.own).requires_grad_()
+                deformed.append((moving, changes))
+                # A moment's first deformation fixes its rest, on every member alike.
+                if own or moving.moment.rest is None:
+                    movers = replace(movers, params=self._deformer.deform(moving.moment, changes))
+                if views[0] in mine:
+                    around = [
+                        self._moving[i].moment for i in (index - 1, index + 1) if i in self._moving
+                    ]
+                    loss = loss + self._deformer.roughness(moving.moment, around)
+            for view in views:
+                view.visits += 1
+            for view in own:
+                later_s = view.observation.time_s - moving.moment.time_s if moving else 0.0
+                loss = loss + self._loss(view, surfaces, movers.after(later_s), corner_weight)
+        loss.backward()
+        moments = [moving.moment for moving, _ in deformed]
+        networks = [network for network in (self._scene.air, self._scene.diffusion) if network]
+        self._group.sum_gradients(
+            [
+                surfaces.params,
+                surfaces.optics,
+                *(weight for network in networks for weight in network.parameters()),
+                *(self._deformer.leaves(moments) if moments else ()),
+                *(changes for _, changes in deformed),
+            ]
+        )
+        self._exchange(drawn, fresh)
+        self._surfaces.step(rows, surfaces, observations, _SURFACE_PACE * pace, coarse)
+        self._deformer.step(moments, pace)
+        for moving, changes in deformed:
+            assert changes.grad is not None
+            rows, size_m, rates = (
+                moving.rows,
+                moving.moment.movers.pixel_m,
+                _MOVER_RATES.times(pace),
+            )
+            state = self._state[rows]
+            self._shared[rows] = adam_step(self._shared[rows], changes.grad, state, rates, size_m)
+            self._state[rows] = state
+            moving.own = adam_step(
+                moving.own, changes.grad, moving.state, rates.times(_OWN_PACE), size_m
+            )
+
+    def _revise_heat(self, drawn: list[_TrainingView]) -> None:
+        """By the leader alone: it renders, and a GPU's renders do not repeat exactly."""
+        if not self._revisited:
+            return
+        for view in drawn if self._group.leads else ():
+            if view.usable is not None:
+                self._heat.revise((view.observation, view.usable))
+        surfaces = self._scene.surfaces
+        self._group.follow([surfaces.read_s, surfaces.changes_k, surfaces.weights])
+
+    def _exchange(self, drawn: list[_TrainingView], fresh: list[_TrainingView]) -> None:
+        """Bring every member up to date with the views that the others drew."""
+        refitted = [view for view in drawn if view.visits % _REFIT_EVERY == 0]
+        scene = self._scene
+        kinds = scene.calibration.poses, scene.calibration.shading
+
+        def news(view: _TrainingView) -> _News:
+            assert view.usable is not None and view.depth_m is not None  # noqa: PT018
+            masks = (
+                (view.usable.cpu().numpy(), view.depth_m.cpu().numpy()) if view in fresh else None
+            )
+            tables = (tracks.tables.get(view.raw.name, np.zeros((0, 1))) for tracks in kinds)
+            return _News(masks, [table[table[:, 0] == view.raw.time_s] for table in tables])
+
+        if self._group.size > 1 and (fresh or refitted):
+            told = self._group.all_gather([news(view) for view in self._group.share(drawn)])
+            for view, (masks, corrections) in zip(drawn, chain(*told), strict=True):
+                if masks:
+                    view.usable, view.depth_m = (
+                        torch.tensor(m, device=scene.device) for m in masks
+                    )
+                for tracks, row in zip(kinds, corrections, strict=True):
+                    if len(row):
+                        tracks.revise(view.raw.name, row[:, 0], torch.tensor(row[:, 1:]))
+        for view in refitted:
+            view.observation = corrected(view.raw, scene)
+
+    def _check_group(self) -> None:
+        """Members that drift apart would add up the gradients of different Gaussians."""
+        if self._group.size > 1:
+            params = torch.cat([self._scene.surfaces.params, self._shared]).cpu().numpy()
+            if len(set(self._group.all_gather(hashlib.sha256(params.tobytes()).digest()))) > 1:
+                raise InputError("the ranks' models differ: run them all on one kind of processor")
+
+    def _loss(
+        self, view: _TrainingView, surfaces: Surfaces, movers: Movers, corner_weight: float
+    ) -> Tensor:
+        scene, observation = self._scene, view.observation
+        viewpoint, time_s = observation.viewpoint, observation.time_s
+        if view.usable is None or view.depth_m is None:
+            view.usable = observation.valid & ~self._fire(observation)
+            view.depth_m = solid_depth(self._online, viewpoint)[0]
+        solids, static_mask = scene.seen(surfaces, viewpoint, time_s), view.usable
+        if len(movers):
+            both = Drawable.join(
+                [solids.drawable(), scene.seen(movers, viewpoint, time_s).drawable()]
+            )
+            raster = both.draw(viewpoint, both.moving.float())
+            static_mask = static_mask & (raster.colors[1] < 0.02)
+            drawn = scene.diffused(*raster.colors)
+        else:
+            raster = solids.draw(viewpoint)
+            drawn = scene.diffused(raster.colors[0])
+        shape = (self._shape_loss(raster, view.depth_m) * static_mask).mean()
+        if view.visits % _REFIT_EVERY == 0:
+            values, depth_m = drawn.detach(), (raster.depth_m / raster.alpha).detach()
+            agree = static_mask & (raster.alpha > _OPAQUE)
+            refit(view.raw, scene, self._calibration, values, depth_m, agree)
+        return shape + self._comparison(
+            drawn, observation, view.usable, _KNEE, corner_weight=corner_weight
+        )
+
+    def _shape_loss(self, raster: Raster, online_m: Tensor) -> Tensor:
+        """[H, W] for holes, and for leaving the online depth [H, W] or else for floating near."""
+        loss = _HOLE_WEIGHT * (_OPAQUE - raster.alpha).clamp(min=0)
+        if self._holds_depth:
+            return loss + _SHAPE_WEIGHT * self._surfaces.shape_loss(raster, online_m)
+        nearness = raster.alpha - raster.depth_m / online_m.nanmedian().nan_to_num(1e-3)
+        loss = loss + _NEARNESS_WEIGHT * nearness.clamp(min=0)
+        return loss + _SHAPE_WEIGHT * self._surfaces.shape_loss(raster, None)
+
+    def _fire(self, observation: Observation) -> Tensor:
+        """[H, W] where an image shows flame."""
+        dynamic_frame = self._scene.history.at(observation.time_s)
+        if dynamic_frame is None or not len(dynamic_frame.flames):
+            return torch.zeros_like(observation.valid)
+        fire = dynamic_frame.flames_at(observation.time_s).draw(observation.viewpoint).alpha > 0
+        if self._scene.radiometric:
+            fire |= observation.values >= self._flame_value
+        return dilate(fire, round(_FLAME_MARGIN * fire.shape[1]))

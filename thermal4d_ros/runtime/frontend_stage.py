@@ -1,0 +1,73 @@
+"""The front end at the cameras' pace: on a slow machine its voxels get coarser."""
+
+import time
+from collections.abc import Sequence
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.frontend.frontend import Frontend, usable
+from thermal4d_ros.frontend.results import FrontendResult
+from thermal4d_ros.runtime.epoch import Epoch
+from thermal4d_ros.runtime.timing import newest_ns
+from thermal4d_ros.sensing.frame import Frame
+
+_MOST_PIXELS = 100_000  # of an image: 640 x 512 is halved
+_SEGMENTED_PIXELS = 21_000  # 160 x 128, which takes a millisecond or two
+_IDLE = 0.7  # share of the time between sets, under which there is time for more detail
+_KEEPING_UP = 0.9  # the share that leaves enough for publishing
+_SMOOTHING = 0.1  # share of the newest set in that, so that a stall does little
+_FEWEST_GAUSSIANS = 1000  # below that, the images cost more than the voxels, and are shrunk too
+_ENOUGH_GAUSSIANS = 3000  # to start with, and from which shrunk images are made whole again
+_FINER = 1.05  # times the Gaussians, with each set that leaves time
+_BEHIND_SETS = 2  # waiting, from which flames come out 100 ms old
+
+
+class FrontendStage:
+    """Takes up an epoch where its newest flames stand."""
+
+    def __init__(self, config: Config, epoch: Epoch, has_floor: bool) -> None:
+        self.epoch, self._config, self._has_floor = epoch, config, has_floor
+        self._frontend: Frontend | None = None
+        self._gaussians, self._most_pixels = float(_ENOUGH_GAUSSIANS), _MOST_PIXELS
+        self._load = _IDLE
+
+    def measure(
+        self, frames: Sequence[Frame], detected: HeatSources | None, interval_s: float, waiting: int
+    ) -> FrontendResult | None:
+        """Of a set that came so long after the last, and has so many behind it.
+
+        None if it shows nothing.
+        """
+        config, last, start_s = self._config, self.epoch.flames, time.perf_counter()
+        if not (frames := usable(frames, last.basis if last else None)):
+            return None
+        frontend, self._frontend = self._frontend, None  # which is kept only if all goes well
+        if frontend is None:
+            basis = last.basis if last else Basis.of(frames, config)
+            frontend = Frontend(config, basis, last, self._has_floor)
+        while self.epoch.feedback:
+            frontend.take(self.epoch.feedback.popleft())
+        if config.training.lean is not False:
+            frontend.max_pixels = config.training.max_pixels or self._most_pixels
+            frontend.segmented_pixels = _SEGMENTED_PIXELS
+            frontend.max_gaussians = min(round(self._gaussians), config.flames.max_gaussians)
+        result = frontend.process(frames, detected or HeatSources("", newest_ns(frames)))
+        self._frontend, self.epoch.flames = frontend, result.flames
+        if result.flame_masks and interval_s > 0:
+            self._adapt((time.perf_counter() - start_s) / interval_s, waiting)
+        return result
+
+    def _adapt(self, load: float, waiting: int) -> None:
+        """To a set that took this share of the time that it had."""
+        self._load += _SMOOTHING * (min(load, 2) - self._load)
+        step = _FINER if self._load < _IDLE else 1.0
+        if waiting >= _BEHIND_SETS:
+            step = _KEEPING_UP / max(self._load, _KEEPING_UP)
+        wanted = self._gaussians * step
+        most = max(self._config.flames.max_gaussians, _ENOUGH_GAUSSIANS)
+        self._gaussians = min(max(wanted, _FEWEST_GAUSSIANS), most)
+        if wanted < _FEWEST_GAUSSIANS:
+            self._most_pixels = _SEGMENTED_PIXELS
+        elif wanted >= _ENOUGH_GAUSSIANS:
+            self._most_pixels = _MOST_PIXELS

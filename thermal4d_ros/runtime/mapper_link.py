@@ -1,0 +1,125 @@
+"""The mapper's process, as the pipeline sees it, and the messages between the two. No torch.
+
+The mapper speaks first: it asks for work, and sends what it has made. So one thread serves it.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from thermal4d_ros.config import Config
+from thermal4d_ros.runtime.views import Viewpoints
+
+if TYPE_CHECKING:
+    from thermal4d_ros.core.gas import FlameSet
+    from thermal4d_ros.frontend.results import FrontendResult
+    from thermal4d_ros.scene.scene import Scene
+
+COMMAND = [sys.executable, "-m", "thermal4d_ros.runtime.mapper_process"]
+START_TIMEOUT_S = 1800.0  # a first start compiles every kernel, which is slow on a small computer
+TIMEOUT_S = 120.0  # of silence; a wide rig's first set, or a large save, takes seconds
+
+
+class Replace(NamedTuple):
+    """A call that drops the scene, and goes on from a saved one if there is a folder."""
+
+    folder: Path | None
+    silently: bool = False
+    """After a restart of the mapper, while the front end goes on as it was."""
+
+
+Call = Callable[["Scene"], Any] | Replace
+
+
+class Outlook(NamedTuple):
+    """What a view is drawn with."""
+
+    flames: "FlameSet"
+    viewpoints: Viewpoints
+
+
+class Work(NamedTuple):
+    """All that has come since the mapper last asked, in the order in which it is done."""
+
+    config: Config
+    afresh: bool
+    """Whether to drop the scene first."""
+    untrained: Sequence["FlameSet"]
+    result: "FrontendResult | None"
+    calls: Sequence[Call]
+
+
+class Failure(NamedTuple):
+    """An error from the other process. Pickling drops its traceback."""
+
+    error: Exception
+    trace: str
+
+    def rebuilt(self) -> Exception:
+        """With that traceback as its cause."""
+        self.error.__cause__ = RuntimeError(f"in the mapper's process:\n{self.trace}")
+        return self.error
+
+
+def send(connection: Connection, message: object) -> None:
+    """By plain pickle: `Connection.send` would put tensors into shared memory."""
+    connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+
+class MapperLink:
+    """One run of the mapper's process, which ends with this one."""
+
+    def __init__(self, *settings: object) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [*COMMAND, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        self._reply: object = settings
+        self._deadline_s: float | None = None
+        self._ended, self._timed_out = threading.Event(), False
+        threading.Thread(target=self._watch, name="mapper's watchdog", daemon=True).start()
+
+    def serve(self, handlers: Any) -> None:
+        """Give each message to the method of its name, until one returns `StopIteration`.
+
+        Raises:
+            RuntimeError: if the process dies or hangs.
+        """
+        timeout_s, asked, reply = START_TIMEOUT_S, True, self._reply
+        with self.process, self._connection:
+            try:
+                while reply is not StopIteration:
+                    self._deadline_s = time.monotonic() + timeout_s
+                    try:
+                        if asked:
+                            send(self._connection, reply)
+                        name, asked, *arguments = self._connection.recv()
+                    except (EOFError, OSError):
+                        self.process.kill()
+                        fate = f"ended with status {self.process.wait()}"
+                        fate = f"gave no answer in {timeout_s:g} s" if self._timed_out else fate
+                        raise RuntimeError(f"its process {fate}") from None
+                    self._deadline_s = None
+                    reply, timeout_s = getattr(handlers, name)(*arguments), TIMEOUT_S
+            finally:
+                self._ended.set()
+                self.process.kill()
+
+    def _watch(self) -> None:
+        """A kill ends a blocked send as well as a blocked receive."""
+        while not self._ended.wait(0.1):
+            if (deadline_s := self._deadline_s) is not None and time.monotonic() > deadline_s:
+                self._timed_out = True
+                self.process.kill()

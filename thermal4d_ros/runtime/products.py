@@ -1,0 +1,119 @@
+"""What a pipeline makes, and the sink that takes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.outputs.types import FlameVelocity, HotRegion, SolidSources, TemperatureField
+from thermal4d_ros.sensing.frame import Camera
+from thermal4d_ros.sensing.stats import RigStatus
+
+if TYPE_CHECKING:
+    from thermal4d_ros.hazard.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """The flames and the hot regions at one moment, in the world frame."""
+
+    stamp_ns: int
+    velocity: FlameVelocity
+    regions: tuple[HotRegion, ...]
+    """Empty in relative mode."""
+    radiometric: bool = True
+    """False in relative mode, where temperatures are plain counts."""
+
+
+@dataclass(frozen=True, eq=False)
+class RenderedView:
+    """One configured view at one moment."""
+
+    name: str
+    stamp_ns: int
+    frame_id: str
+    """The view's own optical frame. It is in no TF tree until the sink broadcasts
+    `world_from_camera` for it."""
+    camera: Camera
+    world_from_camera: NDArray[np.float64]  # [4, 4]
+    image: NDArray[np.float32]
+    """[H, W] apparent kelvin, or counts if not `radiometric`. NaN where never observed."""
+    depth_m: NDArray[np.float32]  # [H, W]
+    radiometric: bool
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A snapshot of a pipeline's health. Frames count single images, not matched sets."""
+
+    frames_received: int = 0
+    frames_screened: int = 0
+    """Seen by the detector. None are in relative mode."""
+    frames_measured: int = 0
+    """Whose flames got a volume and a velocity, or that showed none."""
+    frames_trained: int = 0
+    frames_skipped: int = 0
+    """Passed over by the mapper because newer ones had arrived, or because the lens was covered."""
+    frames_undone: int = 0
+    """Rolled back, because they made the model NaN or memory ran out."""
+    frames_unscreened: int = 0
+    """Lost because the detector's queue was full."""
+    resets: int = 0
+    received_stamp_ns: int | None = None
+    """Of the newest frame received."""
+    trained_stamp_ns: int | None = None
+    """Of the newest frame in the model."""
+    radiometric: bool = True
+    gaussians: Mapping[str, int] = field(default_factory=dict)
+    """By layer."""
+    warnings: tuple[str, ...] = ()
+    """What is degraded now, such as a view whose frame is not in TF."""
+    errors: tuple[str, ...] = ()
+    """Stages whose last run failed, each with its cause. Healthy only if empty."""
+
+
+class ModelNews(NamedTuple):
+    """What the mapper tells the front end, when it publishes its fields."""
+
+    sources: HeatSources | None
+    """For the detector. None in relative mode, and from a scene that was only loaded."""
+    solids: SolidSources
+
+
+class ModelSink(Protocol):
+    """Where the mapper's products go."""
+
+    def heat_sources(self, sources: HeatSources) -> None:
+        """From the detector for every set of frames, and from the mapper with `temperature`."""
+
+    def temperature(self, stamp_ns: int, field: TemperatureField, radiometric: bool) -> None:
+        """At `outputs.fields_rate_hz`, or as fast as the mapper can."""
+
+    def view(self, view: RenderedView) -> None:
+        """For each view, at `outputs.views_rate_hz`."""
+
+
+class Sink(ModelSink, Protocol):
+    """Where all products go. Live, it is called from several threads."""
+
+    def fields(self, fields: Fields) -> None:
+        """From the front end, at `outputs.fields_rate_hz`."""
+
+
+class RecordingSink(Sink, Protocol):
+    """A sink that also takes what, live, comes from the `hazard` node and from timers."""
+
+    def rig_status(self, status: RigStatus) -> None:
+        """Ahead of each set of frames."""
+
+    def maps(self, hazard: "Grid", observed: "Grid", flux: "Grid") -> None:
+        """At `hazard.rate_hz`, and on a new lethal cell."""
+
+    def heartbeat(self, stamp_ns: int) -> None:
+        """While the robot can see."""
+
+    def diagnostics(self, stamp_ns: int, stats: Stats) -> None:
+        """Once a second of data time."""

@@ -1,0 +1,83 @@
+"""All that moves, as seen in one set of frames."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.core.gas import FlameSet
+from thermal4d_ros.core.sources import Emitter
+from thermal4d_ros.scene.flames import Flames
+from thermal4d_ros.scene.gaussians import LOGIT, MEAN, Drawable
+from thermal4d_ros.scene.movers import Movers
+
+_FADED_LIFESPANS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class DynamicFrame:
+    """It stands until the next one is born."""
+
+    birth_s: float
+    lifespan_s: float
+    """Standard deviation of the flames' fade in time."""
+    flames: Flames
+    movers: Movers
+    emitters: tuple[Emitter, ...] = ()
+    """The fires in this set of frames."""
+    remembered: tuple[Emitter, ...] = ()
+    """Fires that are out of view, as they were last seen."""
+    forgotten: bool = False
+    """It stands for many, and its transients only mark where anything moved in them."""
+    last_seen_s: tuple[float, ...] = ()
+    """When each of the `remembered` fires was. Scenes of the first release do not say."""
+
+    @classmethod
+    def empty(cls, device: torch.device) -> "DynamicFrame":
+        """Nothing moves."""
+        return cls(0.0, 1.0, Flames.empty(device), Movers.empty(device))
+
+    @classmethod
+    def of(cls, flames: FlameSet, movers: Movers) -> "DynamicFrame":
+        """With the front end's flames, on the movers' device."""
+        table, away = Flames.of(flames.gas, movers.params.device), flames.remembered
+        life = flames.birth_s, flames.lifespan_s
+        return cls(*life, table, movers, flames.fires, (*away,), last_seen_s=(*away.values(),))
+
+    @property
+    def remembered_ages_s(self) -> dict[Emitter, float]:
+        """How long each has been out of view; infinite if that is not known."""
+        seen_s = self.last_seen_s or (-math.inf,) * len(self.remembered)
+        return {fire: self.birth_s - s for fire, s in zip(self.remembered, seen_s, strict=False)}
+
+    def alive(self, time_s: float) -> bool:
+        """Whether anything is left of the flames at a time."""
+        return self.forgotten or abs(time_s - self.birth_s) < _FADED_LIFESPANS * self.lifespan_s
+
+    def moved(self, params: Tensor, time_s: float) -> Tensor:
+        """The flames' parameters [N, 12] at birth, carried and faded to a time."""
+        age_s = time_s - self.birth_s
+        if age_s == 0 or self.forgotten:
+            return params
+        moved = params.clone()
+        moved[:, MEAN].add_(age_s * self.flames.velocity_m_s)
+        fade = torch.tensor(-0.5 * (age_s / self.lifespan_s) ** 2).exp().item()
+        moved[:, LOGIT] = (params[:, LOGIT].sigmoid() * fade).logit(eps=1e-7)
+        return moved
+
+    def flames_at(self, time_s: float) -> Drawable:
+        """The flames at a time."""
+        depth_measured, params = self.flames.depth_measured, self.moved(self.flames.params, time_s)
+        return Drawable(params, depth_measured, torch.ones_like(depth_measured))
+
+    def flames_shown(self, time_s: float) -> Drawable:
+        """The flames to draw. Past their life they stand as last seen: time puts no fire out."""
+        return self.flames_at(time_s if time_s - self.birth_s < self.lifespan_s else self.birth_s)
+
+    def movers_at(self, time_s: float) -> Movers:
+        """The movers at a time. A solid does not fade, so past the flames' life it stands still."""
+        if not len(self.movers):
+            return self.movers
+        most_s = _FADED_LIFESPANS * self.lifespan_s
+        return self.movers.after(max(-most_s, min(time_s - self.birth_s, most_s)))

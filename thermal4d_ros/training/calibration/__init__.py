@@ -1,1 +1,0 @@
-"""Correcting the cameras' poses, gains and offsets from their pictures."""
