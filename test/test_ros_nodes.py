@@ -178,16 +178,16 @@ def test_large_best_effort_images_outlast_a_reader_that_is_held_up(graph):
     send = graph.publisher("/a/image", "sensor_msgs/msg/Image", qos)
     random = np.random.default_rng(0)
 
-    def expose():
+    def exposure():
         now_ns = graph.heard.get_clock().now().nanoseconds
-        send(image(header(now_ns, "a"), random.integers(7000, 8000, (512, 640), np.uint16)))
+        return image(header(now_ns, "a"), random.integers(7000, 8000, (512, 640), np.uint16))
 
-    graph.until(lambda: graph.figure("camera a", "received"), expose)
+    graph.until(lambda: graph.figure("camera a", "received"), lambda: send(exposure()))
     graph.until(lambda: graph.figure("camera a", "rate_hz") == 0)
-    before = graph.figure("camera a", "received")
+    before, burst = graph.figure("camera a", "received"), [exposure() for _ in range(8)]
     node.send_signal(signal.SIGSTOP)
-    for _ in range(8):
-        expose()
+    for message in burst:
+        send(message)
     node.send_signal(signal.SIGCONT)
     graph.until(lambda: graph.figure("camera a", "received") > before)
     graph.until(lambda: graph.figure("camera a", "rate_hz") == 0)
