@@ -28,7 +28,6 @@ from thermal4d_ros.render.device import choose_device, seeded
 from thermal4d_ros.scene.air import new_air
 from thermal4d_ros.scene.diffusion import Diffusion
 from thermal4d_ros.scene.dynamic_frame import DynamicFrame
-from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.frame import Frame
 
@@ -77,51 +76,33 @@ class Mapper:
     ) -> None:
         """The whole algorithm, for one set that `localize` has given the `observations` of."""
         scene, surfaces, flames = self.scene, self._surfaces, result.flames
-        scene.floor_z_m, dynamic_frame = flames.floor_z_m, self.dynamic_frame(flames)
+        scene.floor_z_m, frame = flames.floor_z_m, self.dynamic_frame(flames)
         is_keyframe = surfaces.keyframes.due(observations)
         steps = self._default_steps(flames, is_keyframe) if steps is None else steps
 
-        if is_keyframe or len(dynamic_frame.movers) or _has_bodies(result):
-            segmentations = self._segmentations(result, observations)
-            blobs = [FlameViews.of(flame, segmentations) for flame in result.flame_masks]
-            targets = [
-                Target.of(segmentation, flame_pixels(segmentation, blobs))
-                for segmentation in segmentations
-            ]
-            elapsed_s = max(0.0, flames.birth_s - self._tracked.birth_s)
-            movers, targets = self._movers.update(targets, flames.birth_s, elapsed_s, steps)
-            self._tracked = dynamic_frame = replace(dynamic_frame, movers=movers)
-            self.pause()
-
-            for segmentation, target in zip(segmentations, targets, strict=True):
-                surfaces.retract(
-                    segmentation.observation, segmentation.dynamic_mask & ~target.usable
-                )
+        if is_keyframe or len(frame.movers) or _has_bodies(result):
+            segmented = self._segmentations(result, observations)
+            fires = [FlameViews.of(flame, segmented) for flame in result.flame_masks]
+            frame, targets = self._track_movers(frame, segmented, fires, steps)
+            for target in targets:
+                seen = target.segmentation
+                surfaces.retract(seen.observation, seen.dynamic_mask & ~target.usable)
             if is_keyframe:
-                surfaces.add_keyframes([_surfaces_in(t, movers, flames.birth_s) for t in targets])
+                surfaces.add_keyframes([_surfaces_in(t, frame) for t in targets])
                 self.pause()
-            surfaces.make_way(blobs, flames.birth_s)
+            surfaces.make_way(fires, flames.birth_s)
             if is_keyframe:
-                segmentations = [
-                    m._replace(background=self._backgrounds.redraw(m.observation))
-                    for m in segmentations
-                ]
-                self._calibrator.compare(
-                    observations, [segmentation.background for segmentation in segmentations]
-                )
-                note_depth_views(scene, segmentations, dynamic_frame)
+                self._compare_with_model(segmented, frame)
 
         flame_steps = 0 if live or steps < _FEWEST_STEPS else round(_FLAME_SHARE * steps)
         scale, settings = scene.basis.scale, self._config.flames
-        dynamic_frame = train_flames(
-            dynamic_frame, observations, result.masks, flame_steps, scale, settings
-        )
+        frame = train_flames(frame, observations, result.masks, flame_steps, scale, settings)
         for _ in range(steps):
             self.pause()
             surfaces.train(1)
-        check_finite(scene, dynamic_frame)
+        check_finite(scene, frame)
         self._previous |= {observation.name: observation for observation in observations}
-        self._append(dynamic_frame, flames)
+        self._append(frame, flames)
 
     def add_flames(self, flames: FlameSet) -> None:
         """Keep the flames of a set that there is no time to train on."""
@@ -136,6 +117,28 @@ class Mapper:
         """For the front end: some cameras' corrections, and the newly drawn backgrounds."""
         corrections = {o.name: self._calibrator.correction(o) for o in observations}
         return Feedback(corrections, self._backgrounds.take_new())
+
+    def _track_movers(
+        self,
+        frame: DynamicFrame,
+        segmented: list[SegmentedObservation],
+        fires: list[FlameViews],
+        steps: int,
+    ) -> tuple[DynamicFrame, list[Target]]:
+        targets = [Target.of(image, flame_pixels(image, fires)) for image in segmented]
+        elapsed_s = max(0.0, frame.birth_s - self._tracked.birth_s)
+        movers, targets = self._movers.update(targets, frame.birth_s, elapsed_s, steps)
+        self._tracked = replace(frame, movers=movers)
+        self.pause()
+        return self._tracked, targets
+
+    def _compare_with_model(
+        self, segmented: list[SegmentedObservation], frame: DynamicFrame
+    ) -> None:
+        """Draw the new keyframes' views again, to calibrate on and to note what was seen."""
+        drawn = [s._replace(background=self._backgrounds.redraw(s.observation)) for s in segmented]
+        self._calibrator.compare([s.observation for s in drawn], [s.background for s in drawn])
+        note_depth_views(self.scene, drawn, frame)
 
     def _default_steps(self, flames: FlameSet, is_keyframe: bool) -> int:
         """Between keyframes, a fast camera's sets show little that is new."""
@@ -194,13 +197,13 @@ def _has_bodies(result: FrontendResult) -> bool:
 
 
 def _surfaces_in(
-    target: Target, movers: Movers, time_s: float
+    target: Target, frame: DynamicFrame
 ) -> tuple[Observation, torch.Tensor, RenderedBackground]:
     """An image of the surfaces, where it shows them, and how the model does."""
     observation, static_mask = target.segmentation.surfaces()
     # A slow body lingers long enough to pass for the background.
     return (
         observation,
-        static_mask & ~target.zone & ~covered(target, movers, time_s),
+        static_mask & ~target.zone & ~covered(target, frame.movers, frame.birth_s),
         target.segmentation.background,
     )
