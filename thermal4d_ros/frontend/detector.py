@@ -12,6 +12,7 @@ from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluder
 from thermal4d_ros.frontend import ranging
 from thermal4d_ros.frontend.blobs import Blob, emitters_of, find_blobs
 from thermal4d_ros.frontend.ranging import Interval
+from thermal4d_ros.frontend.smoke import SmokeFinder
 from thermal4d_ros.frontend.surface_splitting import SurfaceSplitter
 from thermal4d_ros.frontend.tracks import RangeEstimate, Track, Tracker
 from thermal4d_ros.sensing.frame import Frame
@@ -37,13 +38,15 @@ class Detector:
     def __init__(self, config: Config, sender: str) -> None:
         self._config = config
         self._sender = sender
+        self._smoke = SmokeFinder(config)
         self._splitter = SurfaceSplitter(config)
         self._tracker = Tracker(config.hazard.hot_k)
 
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
         """Find what is hot in one matched set. `model` only sharpens ranges and adds to them."""
         stamp_ns = max(frame.stamp_ns for frame in frames)
-        scans = [(f, s) for f in frames if f.radiometric and (s := find_blobs(f, self._config))]
+        frames, smoke = self._smoke.separate([frame for frame in frames if frame.radiometric])
+        scans = [(f, s) for f in frames if (s := find_blobs(f, self._config))]
         if not scans:
             return HeatSources(self._sender, stamp_ns, radiometric=False)
         hazard = self._config.hazard
@@ -70,7 +73,7 @@ class Detector:
                 reported += [(name, emitter) for emitter in found]
         for track in tracks:
             track.keep_outline()
-        emitters = tuple(emitter for _, emitter in reported)
+        emitters = (*(emitter for _, emitter in reported), *smoke)
         return HeatSources(
             self._sender, stamp_ns, emitters, model.occluders, tuple(sights.values())
         )

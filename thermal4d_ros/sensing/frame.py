@@ -116,6 +116,8 @@ class Frame:
     """[h, w] on the grid of `coarse`, true where a cold reading proves nothing."""
     blind: bool = False
     """Whether the lens is covered or wet, so that the image is not of the scene."""
+    mount_error_rad: float = 0.0
+    """By which the camera may be turned against the others of its rig, unknown to its pose."""
 
     def floor_or(self, config: Config) -> Floor:
         """Its floor, or else that of the settings."""
