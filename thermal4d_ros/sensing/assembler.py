@@ -23,6 +23,7 @@ from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
 from thermal4d_ros.sensing.optics import Optics, calibration_advice
 from thermal4d_ros.sensing.posing import MapJumpError, Poser
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
+from thermal4d_ros.sensing.rig_check import RigCheck
 from thermal4d_ros.sensing.second_stream import SecondStream
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
@@ -88,6 +89,7 @@ class Assembler:
         self._poser = Poser(config, cameras, self.transforms, self.stats)
         self.clocks = Clocks(cameras, self.stats)
         self._health = RigHealth(config, cameras, self._poser, self.transforms, self.stats)
+        self._rig = RigCheck(list(cameras))
         self._jumped_to_ns = 0
         self._flicker: FlickerSync | None = None
         self._reference_frame = ""
@@ -324,7 +326,9 @@ class Assembler:
                 self.stats.problems.pop("depth", None)
             except LookupError as error:
                 self.stats.problems.setdefault("depth", str(error))
-        return self._health.check(frame, frame_id) if self._has_floor else frame
+        if not self._has_floor:
+            return frame
+        return self._rig.corrected(self._health.check(frame, frame_id))
 
     def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, frame_id: str) -> None:
         if frame.camera.name == flicker.reference:
