@@ -34,7 +34,8 @@ class HazardConfig(Section):
     resolution_m: float = Field(default=0.1, ge=0.02, le=1.0)
     """Cell size of the grids, unless they copy `map_topic`."""
     map_topic: str = "/map"
-    """OccupancyGrid whose geometry the grids copy once it arrives, as Nav2 needs. Empty: none."""
+    """Nav2's OccupancyGrid. The grids copy its geometry, as Nav2 needs, and its obstacles help to
+    range fires and to find their shade. Empty: none."""
     min_size_m: NonNegativeFloat = 20.0
     """Without `map_topic`, the grids are padded to at least this width and height."""
     max_size_m: float = Field(default=100.0, ge=10)

@@ -14,6 +14,7 @@ from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.bag import TF_TYPE, Bag, open_bag
 from thermal4d_ros.messages.incoming import (
+    PLAN_TYPE,
     Intake,
     Repeats,
     add_transforms,
@@ -101,7 +102,7 @@ class BagSource:
         trial.add_image(name, image)
 
     def _start(self, bag: Bag) -> Intake:
-        """An intake that knows the calibration and the mounts, wherever the bag has them."""
+        """An intake that knows the calibration, the mounts and the map, wherever they are."""
         intake = Intake(self._config, self.cameras)
         for name, camera in self.cameras.items():
             topic = camera.camera_info_topic or ""
@@ -119,8 +120,13 @@ class BagSource:
         for message in reversed(list(bag.messages(_tf_topics(bag, static=True)))):
             if (msg := bag.try_deserialize(message)) is not None:
                 intake.add_tf(msg, static=True)
+        for plan in filter(None, map(bag.first, self._plan_topics(bag))):
+            intake.add_plan(plan)
         intake.stats.note("bag", "; ".join(bag.warnings))
         return intake
+
+    def _plan_topics(self, bag: Bag) -> set[str]:
+        return {absolute(self._config.hazard.map_topic)} & set(_topics_of(bag, PLAN_TYPE))
 
     def _takers(self, bag: Bag) -> dict[str, list[Callable[[Any], list[list[Frame]]]]]:
         intake = self._intake
@@ -129,6 +135,7 @@ class BagSource:
             for static in (True, False)
             for topic in _tf_topics(bag, static)
         ]
+        routes += [(topic, intake.add_plan) for topic in self._plan_topics(bag)]
         for name, camera in self.cameras.items():
             routes.append((camera.image_topic, partial(intake.add_image, name)))
             routes.append((camera.encoder_topic, partial(intake.add_encoder_image, name)))

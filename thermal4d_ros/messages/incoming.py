@@ -1,6 +1,7 @@
 """From ROS messages to sets of frames. The live node and the bag reader share it."""
 
 import io
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,12 +20,14 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.assembler import Assembler
 from thermal4d_ros.sensing.calibration_file import is_rectified
 from thermal4d_ros.sensing.depth import MAX_POINTS, Scan, depth_image_points
+from thermal4d_ros.sensing.floor_plan import FloorPlan
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.layout import MAX_SIDE_PX, TooLargeError, check_size
 from thermal4d_ros.sensing.lens import Lens
 from thermal4d_ros.sensing.optics import calibration_advice
 from thermal4d_ros.sensing.transforms import TransformTree, pose_from
 
+PLAN_TYPE = "nav_msgs/msg/OccupancyGrid"
 _POINT_FLOATS = {7: "f4", 8: "f8"}
 _DEPTH_HEADER_BYTES = 12
 _STAMP_END_BYTES = 12
@@ -42,6 +45,7 @@ class Intake:
         self._assembler = Assembler(config, cameras)
         self.transforms = self._assembler.transforms
         self.stats = self._assembler.stats
+        self._world_frame, self._plan_topic = config.world_frame, config.hazard.map_topic
         self._depth_topic = config.sensing.depth_topic or ""
         self._depth_lens: Lens | None = None
         self.reconfigure = self._assembler.reconfigure
@@ -114,6 +118,15 @@ class Intake:
             self._depth_lens = decode_lens("depth", msg, self._depth_topic)
         except InputError as error:
             self.stats.problems["depth"] = str(error)
+        return []
+
+    def add_plan(self, msg: Any) -> list[list[Frame]]:
+        """Take the OccupancyGrid of `hazard.map_topic`. It holds until the next."""
+        try:
+            self._assembler.plan, problem = decode_plan(msg, self._world_frame), ""
+        except InputError as error:
+            self._assembler.plan, problem = None, f"{self._plan_topic} is not used: {error}"
+        self.stats.note("plan", problem)
         return []
 
     def flush(self) -> list[list[Frame]]:
@@ -230,6 +243,22 @@ def decode_cloud(msg: Any) -> NDArray[np.float32]:
         columns.append(values[:, ::step].ravel())
     points_m = np.stack(columns, 1).astype(np.float32)
     return points_m[np.isfinite(points_m).all(1)]
+
+
+def decode_plan(msg: Any, world_frame: str) -> FloorPlan:
+    """The floor plan in an OccupancyGrid."""
+    info, percent = msg.info, np.frombuffer(msg.data, np.int8)
+    if msg.header.frame_id.lstrip("/") != world_frame:
+        raise InputError(f"its frame is {msg.header.frame_id!r}, not {world_frame!r}")
+    if percent.size != info.width * info.height:
+        raise InputError(f"a map of {info.width}x{info.height} cells holds {percent.size} values")
+    origin, turn = info.origin.position, info.origin.orientation
+    return FloorPlan.from_occupancy(
+        percent.reshape(info.height, info.width),
+        (float(origin.x), float(origin.y)),
+        float(info.resolution),
+        2 * math.atan2(turn.z, turn.w),
+    )
 
 
 def image_encoding(msg: Any) -> str:

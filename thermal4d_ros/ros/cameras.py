@@ -16,7 +16,7 @@ from tf2_msgs.msg import TFMessage
 from thermal4d_ros.config import CameraConfig, Config
 from thermal4d_ros.formats.bag import TF_TYPE
 from thermal4d_ros.messages.diagnostics import Level, Status
-from thermal4d_ros.messages.incoming import Intake, Repeats, image_encoding
+from thermal4d_ros.messages.incoming import PLAN_TYPE, Intake, Repeats, image_encoding
 from thermal4d_ros.messages.outgoing import MessageSink
 from thermal4d_ros.ros.graph import Follower
 from thermal4d_ros.ros.node import Rate, Thermal4dNode
@@ -123,6 +123,9 @@ class Rig:
                 self._follow("depth", absolute(topic), _DEPTH_TYPES, intake.add_depth),
                 self._follow("depth", camera_info_topic(topic), _INFO_TYPES, intake.add_depth_info),
             ]
+        self._plan: list[Follower] = []
+        if topic := node.config.hazard.map_topic:
+            self._plan = [Follower(node, topic, (PLAN_TYPE,), self._enqueue_plan)]
         add_static = partial(intake.add_tf, static=True)
         self._static_tf = node.create_subscription(
             TFMessage,
@@ -159,6 +162,8 @@ class Rig:
             )
             level = Level.WARN if problem else Level.OK
             statuses.append(Status("depth", level, problem or "receiving"))
+        if problem := errors.get("plan") or stats.problems.get("plan"):
+            statuses.append(Status("plan", Level.WARN, problem))
         if "map" in stats.problems:
             statuses.append(
                 Status("map", Level.WARN, stats.problems["map"], {"jumps": stats.map_jumps})
@@ -207,7 +212,8 @@ class Rig:
         return _missing([images, info]) + advice
 
     def _all_followers(self) -> list[Follower]:
-        return [self._tf, *self._depth, *self._encoders, *chain(*self._followers.values())]
+        aids = *self._depth, *self._plan, *self._encoders
+        return [self._tf, *aids, *chain(*self._followers.values())]
 
     def _follow(
         self, part: str, topic: str | None, msgtypes: Collection[str], step: Step
@@ -220,6 +226,10 @@ class Rig:
             self._overflows[part] += 1
         elif not (cls.__name__ == "CameraInfo" and self._repeats(part, data)):
             self._queue.put((part, step, cls, data, self._node.now_ns))
+
+    def _enqueue_plan(self, cls: Any, data: bytes) -> None:
+        if not self._repeats("plan", data):  # never dropped, since it may come only once
+            self._queue.put(("plan", self._intake.add_plan, cls, data, 0))
 
     def _assemble(self) -> None:
         while (item := self._queue.get()) is not None:

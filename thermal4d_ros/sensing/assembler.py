@@ -14,6 +14,7 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.sensing.clocks import JUMP_NS, Arrival, Clocks
 from thermal4d_ros.sensing.depth import DepthScans
 from thermal4d_ros.sensing.flicker import FlickerSync
+from thermal4d_ros.sensing.floor_plan import FloorPlan
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.gain import GainSwitchError
 from thermal4d_ros.sensing.health import RigHealth
@@ -79,6 +80,8 @@ class Assembler:
         self.transforms = TransformTree()
         self.stats = SensingStats()
         self.scans = DepthScans(self.transforms, config.world_frame)
+        self.plan: FloorPlan | None = None
+        """What frames carry from now on."""
         self._config, self._has_floor = config, has_floor
         self._streams = {
             name: _Stream(name, cameras[name], radiometer, Optics(name, cameras[name]))
@@ -312,7 +315,9 @@ class Assembler:
         frame_id = self.optical_frame(stream.name, raw.frame_id)
         pose = self._poser.world_from_camera(stream.name, frame_id, raw.stamp_ns)
         radiometric = stream.radiometer.radiometric
-        frame = Frame(lens.camera, raw.stamp_ns, pose, image, radiometric, raw.clipped)
+        frame = Frame(
+            lens.camera, raw.stamp_ns, pose, image, radiometric, raw.clipped, plan=self.plan
+        )
         if radiometric:
             self._health.mask_defects(frame, lens, raw.window)
         if stream.name in self._seconds:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
+
+if TYPE_CHECKING:
+    from thermal4d_ros.sensing.floor_plan import FloorPlan
 
 _COARSE_CELLS = 32  # along the longer side
 
@@ -118,6 +121,8 @@ class Frame:
     """Whether the lens is covered or wet, so that the image is not of the scene."""
     mount_error_rad: float = 0.0
     """By which the camera may be turned against the others of its rig, unknown to its pose."""
+    plan: "FloorPlan | None" = None
+    """That of `hazard.map_topic`, once it has come. It is one object until the next comes."""
 
     def floor_or(self, config: Config) -> Floor:
         """Its floor, or else that of the settings."""
