@@ -8,6 +8,8 @@ from thermal4d_ros.mapping.observation import Observation, RenderedBackground
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene.scene import Scene
 
+_SKY_M = 1e4  # at which the front end warps the sky: no move of a camera gives it parallax
+
 
 class Backgrounds:
     """Keeps each camera's newest."""
@@ -34,11 +36,9 @@ class Backgrounds:
         backgrounds = {}
         while self._unsent:
             viewpoint, _, drawn = self._newest[name := self._unsent.pop()]
+            depth_m = drawn.depth_m.nan_to_num(_SKY_M).where(drawn.known, torch.nan)
             planes = (
-                torch.stack([drawn.values, drawn.depth_m, drawn.depth_measured])
-                .detach()
-                .cpu()
-                .numpy()
+                torch.stack([drawn.values, depth_m, drawn.depth_measured]).detach().cpu().numpy()
             )
             view = view_of(viewpoint.camera, viewpoint.host_pose.astype(float))
             backgrounds[name] = Background(

@@ -85,6 +85,8 @@ class RenderedBackground:
     depth_measured: Tensor
     pixel_m: Tensor
     """How finely the surface was seen when it was seeded."""
+    known: Tensor
+    """Where there is a surface, or the sky."""
 
     @classmethod
     def of(cls, scene: Scene, observation: Observation) -> "RenderedBackground":
@@ -97,18 +99,18 @@ class RenderedBackground:
         alpha = torch.where(raster.alpha >= KNOWN_ALPHA, raster.alpha, torch.nan)
         with torch.no_grad():
             values = scene.diffused(values)
+        known = raster.alpha >= KNOWN_ALPHA
+        if scene.sky:
+            values, sky = scene.sky.behind(values, raster.alpha, viewpoint)
+            known |= sky
         return cls(
             values,
             raster.alpha,
             raster.depth_m / alpha,
             depth_measured >= KNOWN_ALPHA,
             pixel_m / alpha,
+            known,
         )
-
-    @cached_property
-    def known(self) -> Tensor:
-        """Where there is a surface."""
-        return self.alpha >= KNOWN_ALPHA
 
     @cached_property
     def measured_depth_m(self) -> Tensor:

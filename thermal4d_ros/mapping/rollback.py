@@ -59,7 +59,7 @@ class Rollback:
                 old.inactive,
                 old.former_surfaces,
             )
-            scene.air, scene.diffusion = old.air, old.diffusion
+            scene.air, scene.diffusion, scene.sky = old.air, old.diffusion, old.sky
             scene.calibration.drop_faulty()
             self._restart()
             if not _is_survivable(error):

@@ -30,6 +30,7 @@ from thermal4d_ros.mapping.heat.tracker import HeatTracker
 from thermal4d_ros.mapping.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.mapping.movers.deforming import Deformer, Moment
 from thermal4d_ros.mapping.observation import Observation
+from thermal4d_ros.mapping.surfaces.open_air import find_open_air
 from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
 from thermal4d_ros.refine.distributed import current_group
 from thermal4d_ros.render import Raster
@@ -307,6 +308,8 @@ class Refinement:
         viewpoint, time_s = observation.viewpoint, observation.time_s
         if view.usable is None or view.depth_m is None:
             view.usable = observation.valid & ~self._fire(observation)
+            if open_air := find_open_air(observation, view.usable, scene):
+                view.usable &= ~open_air.sky
             view.depth_m = solid_depth(self._online, viewpoint)[0]
         solids, static_mask = scene.seen(surfaces, viewpoint, time_s), view.usable
         if len(movers):

@@ -30,6 +30,7 @@ from thermal4d_ros.scene.inactive_blocks import InactiveBlocks
 from thermal4d_ros.scene.movers import FormerSurfaces, Movers
 from thermal4d_ros.scene.observed_space import ObservedSpace, SceneDepthView
 from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, probe_surfaces
+from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.frame import Camera
@@ -79,6 +80,7 @@ class Scene:
         """How far the cameras saw in the newest frames."""
         self.calibration = Calibration(device)
         self.former_surfaces = FormerSurfaces.of(Movers.empty(device), 0.0)
+        self.sky: Sky | None = None
         self.air: Air | None = None
         self.diffusion: Diffusion | None = None
         self.refined_steps = 0
@@ -209,9 +211,8 @@ class Scene:
         if len(movers := self.movers_at(dynamic_frame, time_s)):
             solids.append(movers)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
-        values, moving, depth_m, covered = _draw(
-            layers, dynamic_frame.flames_shown(time_s), viewpoint
-        )
+        flames = dynamic_frame.flames_shown(time_s)
+        values, moving, depth_m, covered = _draw(layers, flames, self.sky, viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
         if dynamic_frame.forgotten:
             # Surfaces alone would show no fire where there may have been one.
@@ -346,19 +347,23 @@ class Scene:
 
 
 def _draw(
-    layers: list[Drawable], flames: Drawable, viewpoint: Viewpoint
+    layers: list[Drawable], flames: Drawable, sky: Sky | None, viewpoint: Viewpoint
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """[H, W] the values and the moving share of everything, then `solid_depth` of the solids."""
     solids = Drawable.join(layers)
     raster = solids.draw(viewpoint, solids.depth_measured.float(), solids.moving.float())
-    planes = raster.colors[::2].clone()
+    planes = torch.cat([raster.colors[::2], raster.alpha[None]])
     # Only where flame may show is everything drawn again, sorted together.
     if window := _window_round(flames, viewpoint):
         left, top, right, bottom = window
         content, crop = Drawable.join([solids, flames]), (left, top, right - left, bottom - top)
         raster_with = content.draw(viewpoint.cropped(*crop), content.moving.float())
-        planes[:, top:bottom, left:right] = raster_with.colors
-    return planes[0], planes[1], *_depth_of(raster)
+        planes[:, top:bottom, left:right] = torch.cat([raster_with.colors, raster_with.alpha[None]])
+    (values, moving, alpha), (depth_m, covered) = planes, _depth_of(raster)
+    if sky:
+        values, behind = sky.behind(values, alpha, viewpoint)
+        covered |= behind
+    return values, moving, depth_m, covered
 
 
 def _window_round(table: Drawable, viewpoint: Viewpoint) -> tuple[int, int, int, int] | None:

@@ -33,6 +33,7 @@ from thermal4d_ros.scene.history import Chunk, History
 from thermal4d_ros.scene.movers import FormerSurfaces
 from thermal4d_ros.scene.observed_space import ObservedSpace, SceneDepthView
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import check_length, copy_tensors, read_tensors, write_tensors
 from thermal4d_ros.sensing.frame import Camera
@@ -94,6 +95,8 @@ def _save(scene: Scene, folder: Path) -> None:
         files["air"] = write_tensors(model, air.state_dict(), [type(air).__name__, *air.sizes]).name
     if scene.diffusion:
         files["diffusion"] = write_tensors(model, scene.diffusion.state_dict(), None).name
+    if scene.sky:
+        files["sky"] = write_tensors(model, {"values": scene.sky.values}, None).name
     if scene.known_sources:
         message = torch.frombuffer(bytearray(scene.known_sources), dtype=torch.uint8)
         files["known_sources"] = write_tensors(model, {"message": message}, None).name
@@ -139,6 +142,8 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     scene.former_surfaces = FormerSurfaces(
         **keys.loaded(files["departed"][0], keys.FORMER_SURFACES)
     )
+    if "sky" in files:
+        scene.sky = Sky(files["sky"][0]["values"])
     if "air" in files:
         weights, (kind, *sizes) = files["air"]
         scene.air = KINDS[kind](0.0, *sizes).to(device)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from thermal4d_ros.config.model import SurfacesConfig
+from thermal4d_ros.mapping.filters import erode
 from thermal4d_ros.mapping.observation import Observation
-from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.mapping.surfaces.open_air import OpenAir
+from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.surfaces import VISIT_S
 
 _STEP = 0.025  # of the scene's depth, or radians: a move this large earns a keyframe
@@ -39,6 +41,17 @@ class Keyframe:
     """Measured depth, NaN where it is not trusted."""
     draws: int = 0
     """How often it has been trained on."""
+    open_air: OpenAir | None = None
+    """If it shows the sky, whose pixels are not in `static_mask`."""
+
+    def sees_through(self, points_m: Tensor) -> Tensor:
+        """[...] whether points [..., 3] lie before the open sky, where nothing can be."""
+        if self.open_air is None:
+            return torch.zeros_like(points_m[..., 0], dtype=torch.bool)
+        pixels, _ = self.viewpoint.project(points_m)
+        return self.viewpoint.contains(pixels) & (
+            sample(erode(self.open_air.sky), pixels, "nearest") > 0
+        )
 
     @property
     def viewpoint(self) -> Viewpoint:

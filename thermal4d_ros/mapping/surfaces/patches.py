@@ -27,6 +27,8 @@ class PatchedImage(NamedTuple):
     viewpoint: Viewpoint
     log_radiances: Tensor
     """NaN where it is not still."""
+    ground: Tensor
+    """From 0 to 1, where it looks like open ground."""
 
     @classmethod
     def of(cls, keyframe: Keyframe, offset: float = 0.0) -> "PatchedImage":
@@ -37,6 +39,7 @@ class PatchedImage(NamedTuple):
         return cls(
             viewpoint,
             torch.where(resize(keyframe.static_mask, *size) > 0.99, log_radiances, torch.nan),
+            resize(keyframe.open_air.ground, *size) if keyframe.open_air else 0 * log_radiances,
         )
 
     def gradient(self) -> Tensor:
@@ -56,6 +59,7 @@ class Patches(NamedTuple):
     log_radiances: Tensor  # [S, K]
     slopes: Tensor  # [S, K] log radiances per pixel
     grain: Tensor  # [S, 3] from 0 to 1, how much of its texture runs along each axis
+    ground: Tensor  # [S] the share that looks like open ground
     pairs: Tensor  # [E, 2]; the second half mirrors the first
     border_rays: Tensor  # [E, 3]
     bonds: Tensor  # [E] length of the border in sides, less where it is an edge in the image
@@ -161,6 +165,7 @@ def _cut(image: PatchedImage, axes: Tensor, owner: int, first: int) -> tuple[Pat
         image.log_radiances[v, u],
         image.gradient().norm(dim=-1)[v, u],
         _means(labels.flatten(), count, _grain(image, axes).flatten(0, 1)),
+        _means(labels.flatten(), count, image.ground.reshape(-1, 1))[:, 0],
         pairs + first,
         viewpoint.rays(middles),
         bonds,

@@ -16,6 +16,7 @@ _DEPTHS, _KEPT = 128, 8  # swept along each ray, and the best of them that later
 _JUMP, _BEND = 0.6, 0.15  # along a patch's side, since most neighbours lie on one plane
 _OVERHANG = 0.3  # more for a jump whose upper side is the nearer
 _ASKEW, _FLOOR = 0.1, 0.04  # of leaving the room's axes, and the gain for lying on the floor
+_OFF_GROUND = 8.0  # of lifting open ground off the floor: its level bands match at any depth
 _NEARNESS = 0.1  # at one range, and more if nearer: a near chance match would hide the most
 _GRAIN = 0.6  # of a normal along the patch's own lines, which must lie in its plane
 _BLOCKED = 0.7  # of lying behind something like it that another camera has found on its ray
@@ -174,7 +175,9 @@ class PlaneSearch:
         if self._floor_z_m is not None:
             above_m = self._patches.centres_m[rows, None, 2] - self._floor_z_m
             height = (above_m + rays[..., 2] / inverse) / above_m
-            costs += (-20 * height).clamp(0, 10) - _FLOOR * ((height.abs() < 0.002) & ~askew)
+            on_floor = (height.abs() < 0.002) & ~askew
+            costs += (-20 * height).clamp(0, 10) - _FLOOR * on_floor
+            costs += _OFF_GROUND * self._patches.ground[rows, None] ** 2 * ~on_floor
         return costs.masked_fill(barred, _BARRED)
 
     def _offers(self, rows: Tensor, matches: Tensor, witnesses: Tensor, number: int) -> Tensor:

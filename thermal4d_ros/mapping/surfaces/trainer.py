@@ -15,6 +15,7 @@ from thermal4d_ros.mapping.observation import Observation, RenderedBackground, f
 from thermal4d_ros.mapping.segmentation import FlameViews
 from thermal4d_ros.mapping.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth, fill_depth
+from thermal4d_ros.mapping.surfaces.open_air import find_open_air
 from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
 from thermal4d_ros.mapping.surfaces.pruning import WRONG_DEPTH, blinding, contradicted, outdated
 from thermal4d_ros.mapping.surfaces.seeding import seed_surfaces
@@ -25,6 +26,7 @@ from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import LOG_RADIANCE
 from thermal4d_ros.scene.scale import log_radiance_of
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.surfaces import Surfaces
 
 _CHANGED_LOG_RADIANCE = (
@@ -94,6 +96,8 @@ class SurfaceTrainer:
     def add_keyframes(self, views: list[tuple[Observation, Tensor, RenderedBackground]]) -> None:
         """Keep images with their masks of still pixels, and seed what they show anew."""
         newest = [self._keyframe(*view) for view in views]
+        for keyframe in newest:
+            self._separate_sky(keyframe)
         chosen = self._in_turn(newest)
         self._heat.observe([(k.observation, k.static_mask) for k in chosen])
         moved = not all(
@@ -110,12 +114,24 @@ class SurfaceTrainer:
         else:
             for keyframe in chosen + [k for k in waiting if k in self.keyframes.items]:
                 self._grow(keyframe, newest)
+        if self._scene.sky:
+            means_m = self._scene.surfaces.means_m
+            self.optimiser.edit(~torch.stack([k.sees_through(means_m) for k in newest]).any(0))
         # A place soon shows no more detail, but splitting would go on for as long as it is watched.
         if self._sets_at_rest < _SPLITS_AT_REST and has_room(self._scene, self._config):
             self.optimiser.split()
         evict(self._scene, self.optimiser, self.keyframes, newest, self._config)
         self.optimiser.prune(newest[0].viewpoint)
         self._made_way_s = -math.inf
+
+    def _separate_sky(self, keyframe: Keyframe) -> None:
+        """Give a keyframe's pixels of sky to the scene's, and so keep them from the surfaces."""
+        scene, observation = self._scene, keyframe.observation
+        keyframe.open_air = open_air = find_open_air(observation, keyframe.static_mask, scene)
+        if open_air:
+            keyframe.static_mask = keyframe.static_mask & ~open_air.sky
+            before = scene.sky or Sky.unseen(scene.device)
+            scene.sky = before.updated(keyframe.viewpoint, observation.values, open_air.sky)
 
     def _in_turn(self, newest: list[Keyframe]) -> list[Keyframe]:
         """Those to read and seed from: with a gap between keyframes, one camera at a time."""

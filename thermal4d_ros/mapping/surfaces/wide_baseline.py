@@ -180,10 +180,10 @@ class WideBaselineStereo:
             refuted |= inside & before & (unlike > _STALE_LOG_RADIANCE)
         on_floor = (depth_m / floor_depth_m(chart.viewpoint, self.floor_z_m) - 1).abs() < 0.01
         # Farther off than anything measured, a floor may be a wall that one camera alone sees.
-        on_floor &= depth_m < (depth_m * (confirmed & (chart.trust > 0.5))).max().clamp(
-            min=self._range_m
-        )
-        usable = ~dilate(erode(chart.stale(chart.image()))) & (confirmed | ~refuted)
+        measured_m = (depth_m * (confirmed & (chart.trust > 0.5))).max().clamp(min=self._range_m)
+        image = chart.image()
+        on_floor &= (depth_m < measured_m) | (image.ground > 0.5)
+        usable = ~dilate(erode(chart.stale(image))) & (confirmed | ~refuted)
 
         def enlarged(x: Tensor) -> Tensor:
             camera = keyframe.viewpoint.camera

@@ -1,0 +1,62 @@
+"""The layer behind all others: it is infinitely far, so it has a direction and no depth."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from thermal4d_ros.render.geometry import Viewpoint, sample
+
+LOWEST_RAD = math.radians(-2.0)
+"""Level ground above it is over 28 times as far as the camera is high, and has no usable depth."""
+# Cells of 0.5° from there up, and of 2° round about: a sky changes mostly with elevation.
+_ROWS, _COLUMNS = 184, 180
+_ROW_RAD, _COLUMN_RAD = (math.pi / 2 - LOWEST_RAD) / _ROWS, 2 * math.pi / _COLUMNS
+
+
+def elevations_rad(rays: Tensor) -> Tensor:
+    """[...] of rays [..., 3] over the horizon."""
+    return rays[..., 2].atan2(rays[..., 0].hypot(rays[..., 1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Sky:
+    """As it was last seen."""
+
+    values: Tensor
+    """[rows, columns] by elevation and azimuth. NaN where no camera has looked."""
+
+    @classmethod
+    def unseen(cls, device: torch.device) -> "Sky":
+        """Before any camera has looked."""
+        return cls(torch.full((_ROWS, _COLUMNS), torch.nan, device=device))
+
+    def behind(self, values: Tensor, alpha: Tensor, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
+        """[H, W] a render's values with the sky showing through, and where the sky is known."""
+        rays = viewpoint.rays()
+        azimuths_rad = rays[..., 1].atan2(rays[..., 0]) + math.pi
+        up_rad = elevations_rad(rays) - LOWEST_RAD
+        cells = torch.stack([azimuths_rad / _COLUMN_RAD, up_rad / _ROW_RAD], -1) - 0.5
+        sums, shares = sample(
+            torch.stack([self.values.nan_to_num(0.0), self.values.isfinite()]), cells
+        )
+        known = (up_rad > 0) & (shares > 0)
+        return torch.where(known, values + (1 - alpha) * sums / shares, values), known
+
+    def updated(self, viewpoint: Viewpoint, values: Tensor, is_sky: Tensor) -> "Sky":
+        """With what an image [H, W] shows of it in some pixels [H, W].
+
+        Behind a flame or a tree, it is taken to be as it is elsewhere at that elevation.
+        """
+        rows, columns = (torch.arange(n, device=values.device) + 0.5 for n in self.values.shape)
+        up, round_ = torch.meshgrid(
+            rows * _ROW_RAD + LOWEST_RAD, columns * _COLUMN_RAD - math.pi, indexing="ij"
+        )
+        directions = torch.stack([up.cos() * round_.cos(), up.cos() * round_.sin(), up.sin()], -1)
+        pixels, _ = viewpoint.project(viewpoint.centre_m + directions)
+        looked = viewpoint.contains(pixels)
+        found, share = sample(torch.stack([values, is_sky]), pixels)
+        found = torch.where(looked & (share > 0.99), found, torch.nan)
+        found = torch.where(found.isnan(), found.nanmedian(1, keepdim=True).values, found)
+        return Sky(torch.where(looked & found.isfinite(), found, self.values))
