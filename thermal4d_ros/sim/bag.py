@@ -1,18 +1,25 @@
 """A simulation as ROS messages, and as a bag of them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from thermal4d_ros.messages.outgoing import camera_info, image, transform
+from thermal4d_ros.messages.outgoing import camera_info, image, occupancy_grid, transform
 from thermal4d_ros.messages.types import Message, build, header, serialize, typestore
-from thermal4d_ros.sim.simulation import Simulation, Transform
+from thermal4d_ros.sim.room import floor_plan
+from thermal4d_ros.sim.simulation import WORLD_FRAME, Simulation, Transform
 
 
 def static_message(simulation: Simulation, stamp_ns: int) -> Message:
     """The one message of `/tf_static`."""
     return _tf(simulation.static_transforms(), stamp_ns)
+
+
+def map_message(simulation: Simulation, stamp_ns: int) -> Message:
+    """The one message of `/map`."""
+    return occupancy_grid(replace(floor_plan(simulation.walls), stamp_ns=stamp_ns), WORLD_FRAME)
 
 
 def messages(simulation: Simulation, t_s: float, stamp_ns: int) -> Iterator[tuple[str, Message]]:
@@ -40,6 +47,8 @@ def write_bag(path: Path, simulation: Simulation, *, without: tuple[str, ...] = 
             writer.write(connections[topic], stamp_ns, serialize(message))
 
         write("/tf_static", static_message(simulation, simulation.start_ns), simulation.start_ns)
+        if simulation.mapped:
+            write("/map", map_message(simulation, simulation.start_ns), simulation.start_ns)
         for t_s in simulation.times_s:
             stamp_ns = simulation.stamp_ns(t_s)
             # Readers sort by time of arrival, so distinct times keep this order.

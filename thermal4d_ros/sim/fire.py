@@ -40,6 +40,8 @@ class Fire:
     """Of the sootiest gas, which is grey."""
     on_s: float = -math.inf
     off_s: float = math.inf
+    wind_m_s: tuple[float, float] = (0.0, 0.0)
+    """Along x and y. The plume leans so that its gas keeps up with the wind, on average."""
 
     @classmethod
     def jet(cls) -> "Fire":
@@ -54,7 +56,7 @@ class Fire:
     @property
     def centre_m(self) -> Array:
         """About where the flame's emission is centred."""
-        return np.asarray(self.base_m) + 0.32 * self.length_m * self.axes[0]
+        return np.asarray(self.base_m) + 0.32 * self.length_m * self._spine
 
     @property
     def cell_m(self) -> float:
@@ -69,11 +71,22 @@ class Fire:
         across /= np.linalg.norm(across)
         return np.stack([along, across, np.cross(along, across)])
 
+    @cached_property
+    def lean(self) -> Array:
+        """[2] how far the plume moves along the last two `axes` for each metre along the first."""
+        return np.asarray(self.axes[1:, :2] @ self.wind_m_s / (sum(self.speed_m_s) / 2))
+
+    @cached_property
+    def sheared_axes(self) -> Array:
+        """[3, 3] takes a world vector to metres along `axes` in the same plume without wind."""
+        return np.asarray(self.axes - np.outer((0, *self.lean), self.axes[0]))
+
     @property
     def bounds(self) -> tuple[Array, float]:
         """Centre and radius of a sphere that holds all the gas."""
-        centre_m = np.asarray(self.base_m) + _REACH / 2 * self.length_m * self.axes[0]
-        return centre_m, self.cell_m * math.hypot(_CELLS_ALONG, _CELLS_ACROSS) / 2
+        centre_m = np.asarray(self.base_m) + _REACH / 2 * self.length_m * self._spine
+        across = _CELLS_ACROSS + _CELLS_ALONG * math.hypot(*self.lean)
+        return centre_m, self.cell_m * math.hypot(_CELLS_ALONG, across) / 2
 
     def burning(self, t_s: float) -> bool:
         """Whether there is any flame."""
@@ -82,7 +95,7 @@ class Fire:
     def cells(self, points_m: ArrayLike) -> Array:
         """[..., 3] world points as fractional indices of `fuel`."""
         middle = (_CELLS_ACROSS - 1) / 2
-        local_m = (np.asarray(points_m, float) - self.base_m) @ self.axes.T
+        local_m = (np.asarray(points_m, float) - self.base_m) @ self.sheared_axes.T
         return local_m / self.cell_m + (0, middle, middle)
 
     def fuel(self, t_s: float) -> NDArray[np.float32]:
@@ -100,7 +113,7 @@ class Fire:
 
     def velocity_m_s(self, points_m: ArrayLike, t_s: float) -> Array:
         """[N, 3] gas velocity of the slices that pass through world points [N, 3]."""
-        local_m = (np.asarray(points_m, float) - self.base_m) @ self.axes.T
+        local_m = (np.asarray(points_m, float) - self.base_m) @ self.sheared_axes.T
         age_s = self._age_s(np.maximum(local_m[:, 0], 0))
         dt_s = 1e-5
         along_m, centre_m, radius_m = self._slice(t_s - age_s, age_s)
@@ -109,7 +122,12 @@ class Fire:
         growth = next_radius_m / radius_m * np.exp(1j * _SPIN_RAD_S * dt_s)
         across_m = next_centre_m - centre_m + offset_m * (growth - 1)
         moved_m = np.stack([next_along_m - along_m, across_m.real, across_m.imag], axis=1)
-        return moved_m / dt_s @ self.axes
+        return moved_m / dt_s @ np.stack([self._spine, *self.axes[1:]])
+
+    @property
+    def _spine(self) -> Array:
+        """[3] the way up the middle of the plume, for each metre along the first of `axes`."""
+        return np.asarray(self.axes[0] + self.lean @ self.axes[1:])
 
     @property
     def _acceleration_m_s2(self) -> float:

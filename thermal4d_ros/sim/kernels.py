@@ -103,8 +103,23 @@ def _line(position: float, period: float, width: float) -> float:
 
 
 @_inlined
+def _is_shaded(x: float, y: float, z: float, glow: Array, walls: Array) -> bool:
+    """Whether one of the boxes `walls` [K, 6] lies between a point and the fire."""
+    shaded = False
+    for n in range(walls.shape[0]):
+        near, far = 1e-3, 1.0
+        for axis in range(3):
+            start = x if axis == 0 else y if axis == 1 else z
+            inverse = 1.0 / (glow[axis] - start + 1e-12)
+            a, b = (walls[n, axis] - start) * inverse, (walls[n, axis + 3] - start) * inverse
+            near, far = max(near, min(a, b)), min(far, max(a, b))
+        shaded |= near < far
+    return shaded
+
+
+@_inlined
 def _surface_k(
-    x: float, y: float, z: float, n: int, solids: Array, noise: Array, glow: Array
+    x: float, y: float, z: float, n: int, solids: Array, noise: Array, glow: Array, walls: Array
 ) -> float:
     finish = solids[n, FINISH]
     u, v, w = 9.0 * x, 9.0 * y, 9.0 * z
@@ -127,6 +142,8 @@ def _surface_k(
             kelvin += 12.0 * _line(z, 0.14, 0.06)
     elif finish == RIBBED:
         kelvin += 2.5 * _line(z, 0.3, 0.05)
+    if _is_shaded(x, y, z, glow, walls):
+        return kelvin
     gap = (x - glow[0]) ** 2 + (y - glow[1]) ** 2 + (z - glow[2]) ** 2
     return kelvin + glow[3] / (gap + 0.3) ** 2
 
@@ -148,6 +165,7 @@ def shade(
     solids: Array,
     noise: Array,
     glow: Array,
+    walls: Array,
     table: Array,
 ) -> Array:
     """Radiance of the solids, averaged over `samples` x `samples` rays a pixel.
@@ -167,7 +185,7 @@ def shade(
                     y += share * distance[r, c] * rays[1, r, c]
                     z += share * distance[r, c] * rays[2, r, c]
             if not edge:
-                kelvin = _surface_k(x, y, z, first, solids, noise, glow)
+                kelvin = _surface_k(x, y, z, first, solids, noise, glow, walls)
                 radiance[row, column] = _look_up(table, kelvin)
                 continue
             total = 0.0
@@ -176,7 +194,8 @@ def shade(
                     x = origin[0] + distance[r, c] * rays[0, r, c]
                     y = origin[1] + distance[r, c] * rays[1, r, c]
                     z = origin[2] + distance[r, c] * rays[2, r, c]
-                    total += _look_up(table, _surface_k(x, y, z, hit[r, c], solids, noise, glow))
+                    kelvin = _surface_k(x, y, z, hit[r, c], solids, noise, glow, walls)
+                    total += _look_up(table, kelvin)
             radiance[row, column] = total * share
     return radiance
 
@@ -187,14 +206,15 @@ def march(
     rays: Array,
     distance: Array,
     fuel: Array,
+    lean: Array,
     opacity: Array,
     emission: Array,
     radiance: Array,
 ) -> None:
     """Put the flame in front of `radiance` [N] by emission and absorption.
 
-    `origin` and `rays` [3, N] are in cells of `fuel`. `opacity` of one cell's length and
-    `emission` are tables over fuel from 0 to 1.
+    `origin` and `rays` [3, N] are in cells of `fuel`, which are sheared by `lean` [2]. `opacity` of
+    one cell's length and `emission` are tables over fuel from 0 to 1.
     """
     levels = opacity.shape[0] - 1
     for n in range(rays.shape[1]):
@@ -206,7 +226,8 @@ def march(
         if near >= far:
             continue
         dx, dy, dz = rays[0, n], rays[1, n], rays[2, n]
-        step = 1.0 / math.sqrt(dx * dx + dy * dy + dz * dz)
+        du, dv = dy + lean[0] * dx, dz + lean[1] * dx
+        step = 1.0 / math.sqrt(dx * dx + du * du + dv * dv)
         emitted, transmitted = 0.0, 1.0
         for i in range(int((far - near) / step + 0.5)):
             t = near + (i + 0.5) * step

@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import binary_dilation
 
+from thermal4d_ros.hazard.grid import Grid
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.kernels import PLAIN, RIBBED, SHELL, VENTED
 
 AMBIENT_K = 293.0
 PAN_K = 380.0
+_LIDAR_M = 0.25  # above the floor
+_PLAN_CELL_M, _PLAN_BORDER_M = 0.05, 0.5
 
 
 class Solid(NamedTuple):
@@ -23,6 +27,20 @@ class Solid(NamedTuple):
     round: bool = False
     facing: tuple[float, float] = (1.0, 0.0)
     """Turns the pattern of a clothed solid."""
+
+
+class Wall(NamedTuple):
+    """A partition on the floor, with its sides along the axes."""
+
+    x_m: tuple[float, float]
+    y_m: tuple[float, float]
+    height_m: float = 3.0
+
+    @property
+    def solid(self) -> Solid:
+        """Finished as the room's own walls are."""
+        (x0, x1), (y0, y1) = sorted(self.x_m), sorted(self.y_m)
+        return Solid((x0, y0, 0.0), (x1, y1, self.height_m), AMBIENT_K, 0.7, SHELL)
 
 
 ROOM = Solid((-1.5, -2.5, 0.0), (8.5, 5.5, 3.0), AMBIENT_K, 0.7, SHELL)
@@ -67,9 +85,9 @@ FURNITURE = (
 )
 
 
-def solids(fire: Fire | None, burning: bool) -> list[Solid]:
+def solids(fire: Fire | None, burning: bool, walls: tuple[Wall, ...] = ()) -> list[Solid]:
     """All that stands still. A pan is hot only while it burns."""
-    rows = [ROOM, *FURNITURE]
+    rows = [ROOM, *FURNITURE, *(wall.solid for wall in walls)]
     if fire is not None:
         upright = fire.axes[0, 2] > 0.9
         # A pan lies under a pool fire; a jet's nozzle is on a post behind it.
@@ -80,6 +98,30 @@ def solids(fire: Fire | None, burning: bool) -> list[Solid]:
         kelvin, mottle_k = (PAN_K, 4.0) if burning and upright else (AMBIENT_K + 3, 0.5)
         rows.append(Solid(low_m, high_m, kelvin, mottle_k, round=True))
     return rows
+
+
+def floor_plan(walls: tuple[Wall, ...]) -> Grid:
+    """What a lidar would have mapped before the fire: 0 free, 100 an outline, -1 behind one."""
+    origin_m = np.subtract(ROOM.low_m[:2], _PLAN_BORDER_M)
+    width, height = np.rint((ROOM.high_m[:2] - origin_m + _PLAN_BORDER_M) / _PLAN_CELL_M).astype(
+        int
+    )
+    x_m = origin_m[0] + (np.arange(width) + 0.5) * _PLAN_CELL_M
+    y_m = origin_m[1] + (np.arange(height)[:, None] + 0.5) * _PLAN_CELL_M
+
+    def covers(solid: Solid, grown_m: float) -> NDArray[np.bool_]:
+        (x0, y0, _), (x1, y1, _) = solid.low_m, solid.high_m
+        x, y = abs(x_m - (x0 + x1) / 2), abs(y_m - (y0 + y1) / 2)
+        if solid.round:
+            return np.asarray(np.hypot(x, y) < (x1 - x0) / 2 + grown_m)
+        return np.asarray((x < (x1 - x0) / 2 + grown_m) & (y < (y1 - y0) / 2 + grown_m))
+
+    free = covers(ROOM, 0.0)
+    for solid in solids(None, False, walls)[1:]:
+        if solid.low_m[2] <= _LIDAR_M < solid.high_m[2]:
+            free &= ~covers(solid, 0.49 * _PLAN_CELL_M)  # so that a thin one leaves no gap
+    cells = np.where(free, 0, np.where(binary_dilation(free, np.ones((3, 3))), 100, -1))
+    return Grid(tuple(origin_m.tolist()), _PLAN_CELL_M, cells.astype(np.int8), 0)
 
 
 def table(rows: list[Solid]) -> NDArray[np.float32]:

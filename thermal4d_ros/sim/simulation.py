@@ -15,7 +15,8 @@ from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.rigs import Pose, Ring, Robot
-from thermal4d_ros.sim.room import AMBIENT_K
+from thermal4d_ros.sim.room import AMBIENT_K, Wall
+from thermal4d_ros.sim.smoke import Smoke
 from thermal4d_ros.sim.walker import Walker
 from thermal4d_ros.sim.world import World
 
@@ -55,11 +56,24 @@ class Simulation:
     start_ns: int = 1_700_000_000 * 10**9
     walker: Walker | None = None
     wavelength_um: float = LONG_WAVE_UM
+    smoke: Smoke | None = None
+    floor_reflectance: float = 0.0
+    """Of a polished floor, straight down; it is more at a slant. Polished concrete has 0.05."""
+    walls: tuple[Wall, ...] = ()
+    mapped: bool = False
+    """Whether a bag has the room's floor plan on `/map`."""
 
     @cached_property
     def truth(self) -> World:
         """Depth, gas temperature, velocity, flux and power."""
-        return World(self.fire, self.walker, self.wavelength_um)
+        return World(
+            self.fire,
+            self.walker,
+            self.wavelength_um,
+            self.smoke,
+            self.floor_reflectance,
+            self.walls,
+        )
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +18,7 @@ from thermal4d_ros.sensing.frame import Camera
 from thermal4d_ros.sim import kernels, room
 from thermal4d_ros.sim.fire import Fire
 from thermal4d_ros.sim.noise import turbulence
+from thermal4d_ros.sim.smoke import Smoke
 from thermal4d_ros.sim.walker import Walker
 
 Array = NDArray[np.float64]
@@ -28,38 +31,69 @@ _ABOVE_AMBIENT = np.asarray(
 _FUEL_LEVELS: Array = np.linspace(0, 1, 1024, dtype=np.float64)
 _CORNERS = np.array(list(itertools.product((0, 3), (1, 4), (2, 5))))
 _GLOW_K_M4 = 22.0
+_MIRRORED = np.array([1, 1, -1], np.float32)
+
+
+class _Cast(NamedTuple):
+    """Rays from one place, and where they end."""
+
+    origin_m: Single
+    centres: Single
+    """[3, H, W] one for each pixel."""
+    rays: Single
+    """[3, S * H, S * W], as the next two."""
+    distance: Single
+    hit: NDArray[np.int32]
 
 
 class World:
     """The truth that the simulated cameras sample. It shares no code with the hazard map."""
 
     def __init__(
-        self, fire: Fire | None, walker: Walker | None = None, wavelength_um: float = LONG_WAVE_UM
+        self,
+        fire: Fire | None,
+        walker: Walker | None = None,
+        wavelength_um: float = LONG_WAVE_UM,
+        smoke: Smoke | None = None,
+        floor_reflectance: float = 0.0,
+        walls: tuple[room.Wall, ...] = (),
     ) -> None:
+        if not 0 <= floor_reflectance < 1:
+            raise ValueError(f"floor_reflectance must be from 0 to under 1: {floor_reflectance}")
         self.fire = fire
         self.walker = walker
+        self.smoke = smoke
+        self._floor_reflectance = floor_reflectance
         self._band = radiance_from_kelvin(_TABLE_K, wavelength_um).astype(np.float32)
-        self._still = {burning: room.table(room.solids(fire, burning)) for burning in (False, True)}
+        self._still = {on: room.table(room.solids(fire, on, walls)) for on in (False, True)}
+        corners_m = [(*wall.solid.low_m, *wall.solid.high_m) for wall in walls]
+        self._walls = np.array(corners_m, np.float32).reshape(-1, 6)
 
     def band_radiance(self, camera: Camera, world_from_camera: Array, t_s: float) -> Single:
         """[H, W] what an ideal camera's pixels receive, in W/(m² sr µm)."""
-        origin_m = world_from_camera[:3, 3].astype(np.float32)
         fine = camera.resized(2 * camera.width, 2 * camera.height)
-        rays, distance, hit = self._cast(fine, world_from_camera, t_s)
-        radiance = self._shade(origin_m, rays, distance, hit, 2, self._band, t_s)
-        centres = _rays(camera, world_from_camera).reshape(3, -1)
-        self._burn(origin_m, centres, distance[::2, ::2].ravel(), radiance.ravel(), self._band, t_s)
-        return radiance
+
+        def cast(flip: Single) -> _Cast:
+            pose = world_from_camera * np.append(flip, 1)[:, None]
+            origin_m = pose[:3, 3].astype(np.float32)
+            return _Cast(origin_m, _rays(camera, pose), *self._cast(fine, pose, t_s))
+
+        return self._trace(cast, self._band, t_s)
 
     def depth_m(self, camera: Camera, world_from_camera: Array, t_s: float | None = None) -> Single:
         """[H, W] along the optical axis to the first solid. With no time, the walker is absent."""
         return self._cast(camera, world_from_camera, t_s)[1]
 
     def gas_k(self, points_m: ArrayLike, t_s: float) -> Array:
-        """[N] temperature of the gas at points [N, 3]; ambient outside the flame."""
-        if self.fire is None:
-            return np.full(len(np.asarray(points_m)), room.AMBIENT_K)
-        return self.fire.gas(self.fire.fuel_at(points_m, t_s), room.AMBIENT_K)[0]
+        """[N] temperature of the gas at points [N, 3]; ambient outside the flame and the smoke."""
+        gas_k: Array = np.full(len(np.asarray(points_m)), room.AMBIENT_K)
+        if self.fire is not None:
+            gas_k = self.fire.gas(self.fire.fuel_at(points_m, t_s), room.AMBIENT_K)[0]
+        if self.smoke is not None:
+            x_m, y_m, z_m = np.asarray(points_m, float).T
+            inside = z_m > self.smoke.underside_m(x_m, y_m, t_s)
+            gas_k = np.maximum(gas_k, inside * self.smoke.temperature_k)
+        return gas_k
 
     def velocity_m_s(self, points_m: ArrayLike, t_s: float) -> Array:
         """[N, 3] velocity of the gas at points [N, 3]; NaN outside the flame."""
@@ -97,9 +131,12 @@ class World:
         rays = np.ascontiguousarray(directions.T[:, None], np.float32)
         origin_m, solids = point_m.astype(np.float32), self._solids(t_s)
         windows = np.tile(np.array([0, 1, 0, len(directions)], np.int32), (len(solids), 1))
-        distance, hit = kernels.intersect(origin_m, rays, solids, windows)
-        radiance = self._shade(origin_m, rays, distance, hit, 1, _ABOVE_AMBIENT, t_s)[0]
-        self._burn(origin_m, rays[:, 0], distance[0], radiance, _ABOVE_AMBIENT, t_s)
+
+        def cast(flip: Single) -> _Cast:
+            start_m, ways = origin_m * flip, rays * flip[:, None, None]
+            return _Cast(start_m, ways, ways, *kernels.intersect(start_m, ways, solids, windows))
+
+        radiance = self._trace(cast, _ABOVE_AMBIENT, t_s)[0]
         beams = radiance * np.repeat([cone_sr, rest_sr], [len(cone), len(rest)])
         normals = _cap(beams @ directions + 1e-9 * axis, -1, 1, 96)[0]
         return float((np.maximum(normals @ directions.T, 0) @ beams).max())
@@ -120,23 +157,42 @@ class World:
         windows = _windows(solids, camera, world_from_camera)
         return rays, *kernels.intersect(origin_m, rays, solids, windows)
 
-    def _shade(
-        self,
-        origin_m: Single,
-        rays: Single,
-        distance: Single,
-        hit: NDArray[np.int32],
-        samples: int,
-        table: Single,
-        t_s: float,
+    def _trace(
+        self, cast: Callable[[Single], _Cast], table: Single, t_s: float, mirrored: bool = False
     ) -> Single:
-        glow = np.zeros(4, np.float32)
+        """[H, W] radiance along the rays that `cast` makes, with their axes multiplied by [3].
+
+        A ray that the floor reflects goes on as if it came from the eye's image under the floor.
+        """
+        origin_m, centres, rays, distance, hit = cast(_MIRRORED if mirrored else abs(_MIRRORED))
+        samples, glow = rays.shape[1] // centres.shape[1], np.zeros(4, np.float32)
         if self.fire is not None and self.fire.burning(t_s):
             glow[:] = (*self.fire.centre_m, _GLOW_K_M4)
-        solids = self._solids(t_s)
-        return kernels.shade(
-            origin_m, rays, distance, hit, samples, solids, turbulence(), glow, table
+        surfaces = self._solids(t_s), turbulence(), glow, self._walls, table
+        radiance: Single = kernels.shade(origin_m, rays, distance, hit, samples, *surfaces)
+        if self._floor_reflectance and not mirrored:
+            on_floor = (hit == 0) & (origin_m[2] + distance * rays[2] < 1e-4)
+            shares = on_floor.reshape(-1, samples, radiance.shape[1], samples).mean((1, 3))
+            cosines = abs(centres[2]) / np.linalg.norm(centres, axis=0)
+            shares *= _fresnel(self._floor_reflectance, cosines)
+            radiance += shares * (self._trace(cast, table, t_s, mirrored=True) - radiance)
+
+        ways, ends = centres.reshape(3, -1), distance[::samples, ::samples].ravel()
+        if self.smoke is None:
+            self._burn(origin_m, ways, ends, radiance.ravel(), table, t_s)
+            return radiance
+        # The flame is small beside the layer, so the smoke lies either behind it or before it.
+        passed = (glow[:3] - origin_m) @ ways / (ways**2).sum(0)
+        passed, smoke = (
+            passed.clip(0, ends),
+            table[round(self.smoke.temperature_k / kernels.TABLE_STEP_K)],
         )
+        for start, end in ((passed, ends), (np.zeros_like(ends), passed)):
+            opacity = self.smoke.opacity(origin_m, ways, start, end, t_s).reshape(radiance.shape)
+            radiance += opacity * (smoke - radiance)
+            if start is passed:
+                self._burn(origin_m, ways, ends, radiance.ravel(), table, t_s)
+        return radiance
 
     def _burn(
         self,
@@ -153,13 +209,25 @@ class World:
         gas_k, absorption_per_m = fire.gas(_FUEL_LEVELS, room.AMBIENT_K)
         kernels.march(
             fire.cells(origin_m).astype(np.float32),
-            np.ascontiguousarray((fire.axes / fire.cell_m).astype(np.float32) @ rays, np.float32),
+            np.ascontiguousarray(
+                (fire.sheared_axes / fire.cell_m).astype(np.float32) @ rays, np.float32
+            ),
             distance,
             fire.fuel(t_s),
+            fire.lean.astype(np.float32),
             -np.expm1(-absorption_per_m * fire.cell_m).astype(np.float32),
             table[np.rint(gas_k / kernels.TABLE_STEP_K).astype(int)],
             radiance,
         )
+
+
+def _fresnel(straight: float, cosines: Single) -> Single:
+    """Reflectance for unpolarised light of the dielectric that has `straight` at cosine 1."""
+    index = (1 + math.sqrt(straight)) / (1 - math.sqrt(straight))
+    inside = np.sqrt(1 - (1 - cosines**2) / index**2)
+    across = (cosines - index * inside) / (cosines + index * inside)
+    along = (index * cosines - inside) / (index * cosines + inside)
+    return np.asarray((across**2 + along**2) / 2)
 
 
 def _rays(camera: Camera, world_from_camera: Array) -> Single:
