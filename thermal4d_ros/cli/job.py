@@ -17,6 +17,7 @@ from thermal4d_ros.cli.stopping import Stop
 from thermal4d_ros.cli.terminal import say
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.load import load_config, parse_assignments
+from thermal4d_ros.core.sources import SmokeLayer
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.formats.source import open_source
 from thermal4d_ros.runtime.products import RecordingSink
@@ -152,6 +153,7 @@ class Job:
             "frames_skipped": stats.frames_skipped,
             "frames_dropped": {name: dict(n) for name, n in source.stats.dropped.items()},
             "clock_offsets_s": source.stats.clock_offsets_s,
+            "smoke_layer": _smoke_summary(pipeline.recording.smoke),
             "resets": stats.resets,
             "duration_s": round(duration_ns / 1e9, 3),
             "wall_s": round(wall_s, 3),
@@ -203,6 +205,17 @@ class Job:
         timings_s["refinement"] = round(timings_s.get("refinement", 0) + taken_s, 3)
         summary["wall_s"] = round(summary["wall_s"] + taken_s, 3)
         summary |= {"refined_steps": scene.refined_steps, "gaussians": scene.gaussian_counts}
+
+
+def _smoke_summary(layer: SmokeLayer | None) -> dict[str, Any] | None:
+    if layer is None:
+        return None
+    return {
+        "temperature_k": round(layer.temperature_k, 1),
+        "saturated": layer.saturated,
+        "height_m": round(layer.height_m, 2),
+        "height_bounds_m": [round(bound_m, 2) for bound_m in layer.height_bounds_m],
+    }
 
 
 def _refinement_sample() -> EvenSample:

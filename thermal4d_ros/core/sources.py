@@ -1,6 +1,7 @@
 """What the hazard grid is made from. Positions are in the world frame."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -154,6 +155,23 @@ class Occluders:
 
 
 @dataclass(frozen=True, eq=False)
+class SmokeLayer:
+    """Hot smoke under a ceiling, as one set of images shows it."""
+
+    temperature_k: float
+    """Of the gas, in its hottest part."""
+    saturated: bool
+    """It clips the camera, so the temperature is a lower bound."""
+    flux_w_m2: float
+    """What it sends down above ambient, far from any wall."""
+    height_m: float
+    """Of its underside, above the floor."""
+    height_bounds_m: tuple[float, float]
+    masks: Mapping[str, NDArray[np.bool_]]
+    """[H, W] by the name of each camera that shows it: the pixels that show nothing hotter."""
+
+
+@dataclass(frozen=True, eq=False)
 class HeatSources:
     """All that the hazard grid needs from one sender at one moment."""
 
@@ -166,3 +184,5 @@ class HeatSources:
     sights: tuple[DepthView, ...] = ()
     radiometric: bool = True
     """False if no camera measured kelvin. Finding no emitter then says nothing about safety."""
+    smoke: SmokeLayer | None = None
+    """From the detector, which also has it among the emitters. It has a message of its own."""

@@ -45,7 +45,9 @@ class Detector:
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
         """Find what is hot in one matched set. `model` only sharpens ranges and adds to them."""
         stamp_ns = max(frame.stamp_ns for frame in frames)
-        frames, smoke = self._smoke.separate([frame for frame in frames if frame.radiometric])
+        frames, smoke = self._smoke.separate(
+            [frame for frame in frames if frame.radiometric], model.sights if model else ()
+        )
         scans = [(f, s) for f in frames if (s := find_blobs(f, self._config))]
         if not scans:
             return HeatSources(self._sender, stamp_ns, radiometric=False)
@@ -74,9 +76,8 @@ class Detector:
         for track in tracks:
             track.keep_outline()
         emitters = (*(emitter for _, emitter in reported), *smoke)
-        return HeatSources(
-            self._sender, stamp_ns, emitters, model.occluders, tuple(sights.values())
-        )
+        seen, layer = tuple(sights.values()), self._smoke.layer
+        return HeatSources(self._sender, stamp_ns, emitters, model.occluders, seen, smoke=layer)
 
     def _are_alike(self, one: Blob, other: Blob) -> bool:
         """A surface that is known to be steady is not another camera's flame."""

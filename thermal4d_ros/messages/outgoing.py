@@ -1,5 +1,6 @@
 """Every product as messages, and the topic that each goes to."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.core.sources import DETECTOR, HeatSources, SmokeLayer, part_of
 from thermal4d_ros.messages import heat_sources, rig_status
 from thermal4d_ros.messages.colors import colorize
 from thermal4d_ros.messages.diagnostics import diagnostic_array, pipeline_status
@@ -28,6 +29,7 @@ LATCHED_TOPICS = (*_GRID_TOPICS, "known_sources")
 """Transient local, as Nav2 requires of a mask."""
 _ENCODINGS = {"float32": "32FC1", "uint16": "mono16", "uint8": "rgb8"}
 _MOST_MARKERS_HZ = 10.0  # they are for the eye, and take longer to build than the flames do
+_SMOKE_HZ = 5.0  # as often as the layer is measured
 _FLOAT32 = 7  # sensor_msgs/PointField
 
 
@@ -50,9 +52,14 @@ class MessageSink:
         self._world = config.world_frame
         self._send = send
         self._markers_pace = Pace(_MOST_MARKERS_HZ)
+        self._smoke_pace = Pace(_SMOKE_HZ)
 
     def heat_sources(self, sources: HeatSources) -> None:
         self._send("heat_sources", sources.stamp_ns, heat_sources.to_message(sources, self._world))
+        stamp_ns, has_looked = sources.stamp_ns, part_of(sources.sender) == DETECTOR
+        if has_looked and sources.radiometric and self._smoke_pace.due(stamp_ns):
+            head = header(stamp_ns, self._world)
+            self._send("smoke_layer", stamp_ns, _smoke_layer(head, sources.smoke))
 
     def rig_status(self, status: RigStatus) -> None:
         message = rig_status.to_message(status, self.config.hazard.robot, self._world)
@@ -211,6 +218,22 @@ def occupancy_grid(grid: "Grid", world_frame: str) -> Message:
             origin=pose(world_from_grid),
         ),
         data=grid.cells.ravel(),
+    )
+
+
+def _smoke_layer(head: Message, layer: SmokeLayer | None) -> Message:
+    nan = math.nan
+    layer, seen = layer or SmokeLayer(nan, False, nan, nan, (nan, nan), {}), layer is not None
+    return build(
+        "thermal4d_ros/msg/SmokeLayer",
+        header=head,
+        seen=seen,
+        kelvin=layer.temperature_k,
+        saturated=layer.saturated,
+        flux=layer.flux_w_m2,
+        height=layer.height_m,
+        min_height=layer.height_bounds_m[0],
+        max_height=layer.height_bounds_m[1],
     )
 
 

@@ -137,6 +137,7 @@ def _topics(config: Config) -> dict[str, str]:
     topics = {
         "heat_sources": "thermal4d_ros/msg/HeatSources",
         rig_status.TOPIC: "thermal4d_ros/msg/RigStatus",
+        "smoke_layer": "thermal4d_ros/msg/SmokeLayer",
         "hot_region_ages": "thermal4d_ros/msg/HotRegionAges",
         "hot_regions": "thermal4d_ros/msg/HotRegionArray",
         "temperature_field": "sensor_msgs/msg/PointCloud2",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import DETECTOR, Emitter, HeatSources, part_of
+from thermal4d_ros.core.sources import DETECTOR, Emitter, HeatSources, SmokeLayer, part_of
 from thermal4d_ros.hazard.grid import Grid, HazardMap
 from thermal4d_ros.outputs.types import TemperatureField
 from thermal4d_ros.runtime.products import Fields, RecordingSink, RenderedView, Stats
@@ -20,6 +20,8 @@ class Recording:
     """
 
     def __init__(self, config: Config, sink: RecordingSink, stopwatch: Stopwatch) -> None:
+        self.smoke: SmokeLayer | None = None
+        """The layer as it was last seen."""
         self._warnings: dict[str, str] = {}  # the first of each kind
         self._config = config
         self._sink = sink
@@ -54,7 +56,7 @@ class Recording:
         with self._lock, self._stopwatch("hazard map"):
             is_detector = part_of(sources.sender) == DETECTOR
             if is_detector:
-                self._screened_ns = sources.stamp_ns
+                self._screened_ns, self.smoke = sources.stamp_ns, sources.smoke or self.smoke
             elif self._screened_ns is not None and jumped_back(sources.stamp_ns, self._screened_ns):
                 return  # the model has yet to follow a step back of the clock
             urgent = self._map.update(sources)
