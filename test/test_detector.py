@@ -160,11 +160,24 @@ def test_a_hot_ceiling_that_fills_the_top_of_the_images_is_lethal_below():
     assert incident_flux(np.array([[6.0, 0, 1]]), screen(frames).emitters, Occluders())[0] > 2500
 
 
-def test_clipped_pixels_count_as_opaque_flame():
-    source = only(screen(stereo([ball(HERE, emissivity=0.9)], ceiling_k=373.0)))
-    assert source.whole.saturated
-    assert source.whole.flame
-    assert 1 <= power_at_w(source, HERE) / ball_power_w(emissivity=0.9) < 1.5
+@pytest.mark.parametrize("radius_m", [0.15, 0.3, 0.8])
+def test_a_clipped_flame_radiates_as_soot_of_its_thickness_would(radius_m):
+    emissivity = 1 - np.exp(-1.1 * 4 / 3 * radius_m)  # heptane, over a ball's mean chord
+    source = only(screen(stereo([ball((4, 0.5, 0.9), radius_m, emissivity)], ceiling_k=373.0)))
+    assert (source.whole.saturated, source.whole.flame) == (True, True)
+    assert 1 <= power_at_w(source, (4, 0.5, 0.9)) / ball_power_w(radius_m, emissivity) < 1.7
+
+
+def test_a_clipped_flame_radiates_no_less_than_the_ceiling_shows():
+    source = only(screen(stereo([ball(HERE, 0.15, 1.0)], ceiling_k=950.0)))
+    assert power_at_w(source, HERE) > 0.85 * ball_power_w(0.15, 1.0)
+
+
+def test_a_camera_that_is_not_clipped_overrules_one_that_is():
+    fire = [ball(HERE, emissivity=0.1)]
+    source = only(screen([stereo(fire, ceiling_k=373.0)[0], stereo(fire)[1]]))
+    assert not source.whole.saturated
+    assert power_at_w(source, HERE) == pytest.approx(ball_power_w(emissivity=0.1), rel=0.06)
 
 
 def test_a_steady_surface_is_not_flame_even_when_someone_walks_past():
@@ -267,7 +280,8 @@ def test_a_fire_that_leaves_the_image_keeps_its_power():
     detector, beside, cut = Detector(CONFIG, "robot"), np.array([[4, -0.5, 0.6]]), 0
     truth = ball_power_w() / (4 * np.pi)
     for step, yaw_deg in enumerate(np.arange(-18, -31, -1.0)):
-        sources = detector.screen(stereo([ball(HERE)], yaw_deg=yaw_deg, t_s=step / 15))
+        fire = ball(HERE, emissivity=0.3 + 0.015 * (-1) ** step)
+        sources = detector.screen(stereo([fire], yaw_deg=yaw_deg, t_s=step / 15))
         assert 0.85 < incident_flux(beside, sources.emitters, Occluders())[0] / truth < 1.4
         cut += sources.emitters[0].partial
     assert cut > 4

@@ -1,7 +1,7 @@
-"""Hot blobs in one image, and what they radiate."""
+"""Hot blobs in one image."""
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,34 +10,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import Emitter, Point, Vector, View, view_of
+from thermal4d_ros.core.sources import Point, view_of
 from thermal4d_ros.frontend import pixels
-from thermal4d_ros.physics.flux import flame_exitance, radiated_power, surface_exitance
+from thermal4d_ros.physics.flux import black_exitance
 from thermal4d_ros.physics.planck import radiance_from_kelvin
 from thermal4d_ros.sensing.frame import Frame, coarse
 
 MAX_BLOBS = 12
 """In one image. Past it, neighbours are joined; none is dropped."""
 
-_MAX_TILES = 4  # emitters along a blob's longer side
-_HOTTEST_K = 5000.0
-_UNCLIPPED = np.zeros((0, 0), bool)
+_HOTTEST_K = 5000.0  # above ambient, that the tables reach: past any camera's range
+_MAX_STRIPS, _STRIP_PX = 12, 3  # across a blob, and the width under which one matches nothing
+_SAMPLES = 24  # pixels of a strip that are looked up in other images
+_OVERHANG = 0.75  # of its height, by which a flame leans or bulges beyond its foot
 
 
-class Outline(NamedTuple):
-    """Where a blob lay in an image: all that is needed to range it from another."""
+class Strips(NamedTuple):
+    """A blob cut into upright strips, with a sample of the pixels of each."""
 
-    view: View
-    centre_px: tuple[float, float]
-    """Weighted by radiance."""
-    size_px: tuple[float, float]
-    """Width and height of the even box with the same spread."""
-    signal_sr: float
-    """Radiance above ambient times solid angle: falls with the square of the range."""
-    cut: float
-    """0 if whole, up to 1 where the image's edge runs through its full width."""
-    floor_z_m: float
-    """Under the camera; 0 if that is not known."""
+    samples: pixels.Table
+    starts: NDArray[np.intp]
+    """[S + 1] of each strip's rows in `samples`."""
+    weights: NDArray[np.float64]
+    """[S] pixels that a sample stands for."""
+
+
+class Mirror(NamedTuple):
+    """Where a flame meets its image in the floor."""
+
+    slope: float
+    """Rise for each metre over the ground, of the ray to the floor under the flame."""
+    reflectance: float
+    is_sure: bool
+    """If not, it only widens the range: it may be a puff, or the middle of a clipped flame."""
 
 
 class _Levels(NamedTuple):
@@ -46,20 +51,16 @@ class _Levels(NamedTuple):
     ambient_k: float
     gas_k: float
     radiance: NDArray[np.float64]
-    surface_w_m2: NDArray[np.float64]
-    flame_w_m2: NDArray[np.float64]
+    exitance_per_radiance: NDArray[np.float64]
+    """Of grey matter at that temperature."""
 
 
 @lru_cache(maxsize=32)
 def _levels(ambient_k: float, gas_k: float, wavelength_um: float) -> _Levels:
-    radiance = radiance_from_kelvin(ambient_k + np.arange(_HOTTEST_K), wavelength_um)
-    return _Levels(
-        ambient_k,
-        gas_k,
-        radiance - radiance[0],
-        surface_exitance(radiance, ambient_k, wavelength_um),
-        flame_exitance(radiance, gas_k, ambient_k, wavelength_um),
-    )
+    kelvin = ambient_k + np.arange(_HOTTEST_K).clip(min=1e-3)
+    radiance = radiance_from_kelvin(kelvin, wavelength_um)
+    radiance -= radiance_from_kelvin(ambient_k, wavelength_um)
+    return _Levels(ambient_k, gas_k, radiance, black_exitance(kelvin, ambient_k) / radiance)
 
 
 class Blob:
@@ -72,7 +73,7 @@ class Blob:
         self.steady = steady
         """Whether it is a surface that was parted from a flame."""
         self.view = view = view_of(frame.camera, frame.world_from_camera)
-        peak_k, clips, signal_sr, edge_sr, x, y, xx, yy, descent, *box = pixels.outline(
+        peak_k, clips, signal_sr, edge_sr, even_sr, x, y, xx, yy, descent, *box = pixels.outline(
             table, view, levels.radiance, levels.ambient_k, levels.gas_k
         )
         self.peak_k: float = peak_k
@@ -81,17 +82,72 @@ class Blob:
         """Sine of the angle by which the lowest of its core lies below the horizon."""
         self.box_px: list[float] = box
         """Left, top, right and bottom pixel."""
-        width, height = _side(xx), _side(yy)
+        self.signal_sr: float = signal_sr
+        """Radiance above ambient times solid angle: falls with the square of the range."""
+        self.is_even: bool = even_sr > signal_sr / 2
+        """Whether most of that comes from pixels that are nearly as hot as its peak."""
+        self.centre_px: tuple[float, float] = x, y
+        """Weighted by radiance."""
+        self.size_px = width, height = side_px(xx), side_px(yy)
+        """Of the even box with the same spread."""
         self.cut: float = min(1.0, edge_sr / signal_sr * math.sqrt(width * height))
-        self.partial = self.cut > 0.2
-        """Whether more than a wisp leaves the image."""
-        floor_z_m = frame.floor.z_m if frame.floor else 0.0
-        self.outline = Outline(view, (x, y), (width, height), signal_sr, self.cut, floor_z_m)
+        """0 if whole, up to 1 where the image's edge or a wall's runs through its full width."""
+        self.hidden_sides = 0
+        self.mirror: Mirror | None = None
+        """The tracker sets these two for a flame, as outlines.py finds them."""
         self.size_rad = (width / frame.camera.fx, height / frame.camera.fy)
         self.axes: list[list[float]] = view[:3].tolist()
         self.eye_m: Point = (self.axes[0][3], self.axes[1][3], self.axes[2][3])
         self.direction = self.ray(x, y)[0]
         """Unit vector from the camera to the centre."""
+
+    @property
+    def partial(self) -> bool:
+        """Whether more than a wisp is out of view."""
+        return self.cut > 0.2
+
+    @property
+    def rays(self) -> NDArray[np.float64]:
+        """[N, 3] unit vectors through a sample of its pixels."""
+        return self.strips.samples[:, pixels.RAY :]
+
+    @cached_property
+    def strip_of_pixel(self) -> NDArray[np.int8]:
+        """[P] from right to left."""
+        azimuth_px = self.table[:, pixels.AZIMUTH] * self.frame.camera.fx
+        azimuth_px -= azimuth_px.min()
+        return (azimuth_px / max((azimuth_px.max() + 0.5) / _MAX_STRIPS, _STRIP_PX)).astype(np.int8)
+
+    @cached_property
+    def strips(self) -> Strips:
+        """Its pixels, few enough to compare with other images at every range."""
+        counts = np.bincount(self.strip_of_pixel)
+        taken, ends = np.minimum(counts, _SAMPLES), counts.cumsum()
+        starts, weights = np.concatenate([[0], taken.cumsum()]), counts / np.maximum(taken, 1)
+        # Jittered, since an even stride could fall on one column of the image.
+        steps = np.arange(starts[-1])
+        within = steps - starts[:-1].repeat(taken) + steps * 0.618 % 1
+        rows = (ends - counts).repeat(taken) + (within * weights.repeat(taken)).astype(np.intp)
+        return Strips(self.table[self.strip_of_pixel.argsort(kind="stable")[rows]], starts, weights)
+
+    def strip_descents(self) -> list[tuple[float, float]]:
+        """As `descent`: of each strip, and of the lowest foot that it can belong to."""
+        count, core = len(self.strips.weights), self.table[:, pixels.SIGNAL] > 0
+        strip_rad = np.ptp(self.table[:, pixels.AZIMUTH]) / count + 1e-9
+        lowest, highest = np.full(count, 1.0), np.full(count, -1.0)
+        np.minimum.at(lowest, self.strip_of_pixel[core], self.table[core, pixels.RAY + 2])
+        np.maximum.at(highest, self.strip_of_pixel[core], self.table[core, pixels.RAY + 2])
+        reach = math.ceil(_OVERHANG * max((highest - lowest).max(), 0) / strip_rad)
+        feet = lowest.tolist()
+        # A strip of nothing but fringe has no foot of its own.
+        return [
+            (-foot, self.descent if foot == 1 else -min(feet[max(i - reach, 0) : i + reach + 1]))
+            for i, foot in enumerate(feet)
+        ]
+
+    def part(self, chosen: NDArray[np.bool_]) -> "Blob":
+        """Of some [P] of its pixels."""
+        return self if chosen.all() else Blob(self.frame, self.table[chosen], self.levels)
 
     def is_flame(self, threshold_k: float) -> bool:
         """Whether this image alone shows that it is."""
@@ -110,15 +166,10 @@ class Blob:
         (x, y, z), (dx, dy, dz) = self.eye_m, self.direction
         return x + range_m * dx, y + range_m * dy, z + range_m * dz
 
-    def core_px(self, most: int) -> NDArray[np.float64]:
-        """[P, 2] about `most` of the pixels that are not fringe, nor ground that it warms."""
-        core = np.flatnonzero(self.table[:, pixels.SIGNAL])
-        return self.table[core[:: max(1, len(core) // most)], :2]
 
-
-def _side(variance: float) -> float:
+def side_px(variance: float) -> float:
     """Of the even box with this variance of pixel centres."""
-    return math.sqrt(12 * variance + 1)
+    return math.sqrt(12 * max(variance, 0.0) + 1)
 
 
 def joining_px(frame: Frame) -> int:
@@ -132,7 +183,7 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
     None if it has no data at all.
     """
     image = np.ascontiguousarray(frame.image, np.float32)
-    clipped: NDArray[np.bool_] = _UNCLIPPED
+    clipped: NDArray[np.bool_] = pixels.UNCLIPPED
     if frame.clipped is not None:
         clipped = np.ascontiguousarray(frame.clipped, bool).reshape(image.shape)
     cells = coarse(frame.camera)
@@ -151,7 +202,7 @@ def find_blobs(frame: Frame, config: Config) -> tuple[list[Blob], NDArray[np.boo
         if count - 1 <= MAX_BLOBS:
             break
         reach *= 2
-    ends, table = np.zeros(count + 1, np.intp), np.empty((cv2.countNonZero(own), 8))
+    ends, table = np.zeros(count + 1, np.intp), np.empty((cv2.countNonZero(own), pixels.COLUMNS))
     pixels.gather(image, clipped, own, labels, box[1].start, box[0].start, ends, table)
     ambient_k = config.ambient_k or _ambient_k(image, config)
     levels = _levels(ambient_k, config.flames.gas_k, config.wavelength_um)
@@ -167,66 +218,3 @@ def _ambient_k(image: NDArray[np.float32], config: Config) -> float:
         return 293.0
     sample.partition(sample.size // 4)
     return min(round(2 * float(sample[sample.size // 4])) / 2, 303.0)  # rounded, for `_levels`
-
-
-def emitters_of(
-    blob: Blob,
-    flame: bool,
-    interval_m: tuple[float, float],
-    velocity_m_s: Vector,
-    gain: float,
-    config: Config,
-) -> list[Emitter]:
-    """A blob as a row of emitters, somewhere within `interval_m` of its camera."""
-    camera, eye_m = blob.frame.camera, np.array(blob.eye_m)
-    near_m, far_m = interval_m
-    range_m = (near_m + far_m) / 2
-    depth_measured = far_m - near_m <= 2 * config.hazard.margin_m  # the margin covers the doubt
-    emitters = []
-    for flux_w_m2, (weight, x, y, xx, yy) in _tiles(blob, flame):
-        x, y = x / weight, y / weight
-        direction, depth = blob.ray(x, y)
-        width_m = _side(xx / weight - x * x) / camera.fx * depth * range_m
-        height_m = _side(yy / weight - y * y) / camera.fy * depth * range_m
-        # One view shows no thickness: take the lesser of the two sides that it shows.
-        thickness_m = min(width_m, height_m)
-        extent_m = [
-            math.hypot(a * width_m, b * height_m, c * thickness_m) for a, b, c, _ in blob.axes
-        ]
-        place_m = [at + range_m * step for at, step in zip(blob.eye_m, direction, strict=True)]
-        emitters.append(
-            Emitter(
-                position_m=np.array(place_m),
-                extent_m=np.array(extent_m),
-                power_w=gain * radiated_power(flux_w_m2, range_m**2),
-                temperature_k=max(config.flames.gas_k, blob.peak_k) if flame else blob.peak_k,
-                flame=flame,
-                velocity_m_s=velocity_m_s,
-                saturated=blob.saturated,
-                seen_from_m=None if depth_measured else eye_m,
-                range_interval_m=None if depth_measured else (near_m, far_m),
-                partial=blob.partial,
-            )
-        )
-    return emitters
-
-
-def _tiles(blob: Blob, flame: bool) -> list[tuple[float, list[float]]]:
-    """Roughly square parts: each one's exitance times solid angle, and the sums of its shape."""
-    size_px = blob.outline.size_px
-    axis = int(size_px[1] > size_px[0])
-    count = min(_MAX_TILES, round(max(size_px) / min(size_px)))
-    sums = np.zeros((count, 2, 5))
-    start_px = blob.outline.centre_px[axis] - size_px[axis] / 2
-    exitances = blob.levels.flame_w_m2 if flame else blob.levels.surface_w_m2
-    pixels.slice_up(blob.table, exitances, axis, start_px, size_px[axis] / count, sums)
-    slices = sums.tolist()
-    # What is faint adds to the nearest bright part, unless it is much: a ceiling over a fire.
-    if sum(3 * faint[0] - core[0] for core, faint in slices) > 0:
-        shapes = [*(core for core, _ in slices), sums[:, 1].sum(0).tolist()]
-        return [(shape[0], shape) for shape in shapes if shape[0]]
-    return [
-        (core[0] + faint[0], core if core[0] else faint)
-        for core, faint in slices
-        if core[0] or faint[0]
-    ]

@@ -2,34 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.depth_views import make_depth_view
-from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders, along, between
-from thermal4d_ros.frontend import ranging
-from thermal4d_ros.frontend.blobs import Blob, emitters_of, find_blobs
-from thermal4d_ros.frontend.ranging import Interval
+from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders
+from thermal4d_ros.frontend.blobs import Blob, find_blobs
+from thermal4d_ros.frontend.parallax import Match, match
+from thermal4d_ros.frontend.placing import place
+from thermal4d_ros.frontend.power import emitters_of
+from thermal4d_ros.frontend.ranging import LOCATED, shown_by
 from thermal4d_ros.frontend.smoke import SmokeFinder
 from thermal4d_ros.frontend.surface_splitting import SurfaceSplitter
-from thermal4d_ros.frontend.tracks import RangeEstimate, Track, Tracker
+from thermal4d_ros.frontend.tracks import Track, Tracker
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
-_ALONG = np.linspace(0, 1, 128)
-
-
-@dataclass(frozen=True)
-class _Match:
-    """One source as the cameras see it together."""
-
-    views: list[Track]
-    """The best first, then those of other cameras that are surely the same."""
-    interval: Interval
-    cut: bool
-    """Whether the interval rests on a blob that the image's edge cuts."""
+_SIDES = 2.5  # by which a flame may be brighter from one side than from another
+_FLAT = 0.7  # length of the mean normal from which a surface has one face
+_GRAZING = 0.4  # cosine under which a face's area cannot be told from its outline
 
 
 class Detector:
@@ -40,7 +33,7 @@ class Detector:
         self._sender = sender
         self._smoke = SmokeFinder(config)
         self._splitter = SurfaceSplitter(config)
-        self._tracker = Tracker(config.hazard.hot_k)
+        self._tracker = Tracker(config)
 
     def screen(self, frames: Sequence[Frame], model: HeatSources | None = None) -> HeatSources:
         """Find what is hot in one matched set. `model` only sharpens ranges and adds to them."""
@@ -62,163 +55,162 @@ class Detector:
             for f, (blobs, _) in scans
             for track in self._tracker.follow(f, self._splitter.split_flame_from_surface(f, blobs))
         ]
-        # Each source is measured in the image that shows most of it.
-        waiting = sorted(tracks, key=lambda t: (t.blob.partial, -t.blob.outline.signal_sr))
-        reported: list[tuple[str, Emitter]] = []
+        # Each source is measured in the image that shows most of it, and is not clipped.
+        waiting = sorted(
+            tracks, key=lambda t: (t.blob.partial, t.blob.saturated, -t.blob.signal_sr)
+        )
+        emitters: list[Emitter] = []
+        kept: list[list[Emitter]] = []
         while waiting:
-            alike = [track for track in tracks if self._are_alike(track.blob, waiting[0].blob)]
-            match = _triangulate(waiting[0], waiting, alike)
-            waiting = [track for track in waiting if track not in match.views]
-            name = match.views[0].blob.frame.camera.name
-            found = self._measure(match, sights[name], model)
-            if not _is_explained(found, [e for camera, e in reported if camera != name]):
-                reported += [(name, emitter) for emitter in found]
+            track = waiting.pop(0)
+            blob = track.blob
+            others = [f for f, (blobs, _) in scans if blobs and f is not blob.frame]
+            matches = list(filter(None, (match(blob, f, track.is_flame) for f in others)))
+            views = [_same_in(each, track, waiting) for each in matches]
+            waiting = [other for other in waiting if not any(other in same for same in views)]
+            # Two cameras may each show a sliver of one fire that is leaving their images.
+            if not (blob.partial and any(track.whole is whole for whole in kept)):
+                depth_view = sights[blob.frame.camera.name]
+                found = self._measure(track, matches, views, depth_view, model)
+                emitters += _as_puff(found, emitters)
+                kept += [track.whole] if track.whole else []
         for track in tracks:
-            track.keep_outline()
-        emitters = (*(emitter for _, emitter in reported), *smoke)
-        seen, layer = tuple(sights.values()), self._smoke.layer
-        return HeatSources(self._sender, stamp_ns, emitters, model.occluders, seen, smoke=layer)
+            track.keep_frame()
+        every, seen, layer = (*emitters, *smoke), tuple(sights.values()), self._smoke.layer
+        return HeatSources(self._sender, stamp_ns, every, model.occluders, seen, smoke=layer)
 
-    def _are_alike(self, one: Blob, other: Blob) -> bool:
-        """A surface that is known to be steady is not another camera's flame."""
-        threshold_k = self._config.flames.threshold_k
-        return not any(
-            a.steady and b.is_flame(threshold_k) for a, b in ((one, other), (other, one))
-        )
-
-    def _measure(self, match: _Match, depth_view: DepthView, model: HeatSources) -> list[Emitter]:
-        """One source's emitters."""
-        config, track, blob = self._config, match.views[0], match.views[0].blob
-        flame = any(
-            view.blob.is_flame(config.flames.threshold_k) or view.flickers for view in match.views
-        )
-        modelled = ranging.shown_by(blob, [e for e in model.emitters if e.flame == flame])
-        interval = self._range(match, flame, depth_view, modelled)
-        velocity_m_s = np.zeros(3)
-        if modelled:
-            weights = np.array([emitter.power_w + 1e-9 for emitter in modelled])
-            velocity_m_s = weights @ np.array([e.velocity_m_s for e in modelled]) / weights.sum()
-        gain = _strongest_side(match.views, sum(interval) / 2)
-        emitters = emitters_of(blob, flame, interval, velocity_m_s, gain, config)
+    def _measure(
+        self,
+        track: Track,
+        matches: list[Match],
+        views: list[list[Track]],
+        depth_view: DepthView,
+        model: HeatSources,
+    ) -> list[Emitter]:
+        """One source's emitters. `views` holds the tracks that are the same, for each match."""
+        config, blob = self._config, track.blob
+        twins = [track, *(max(same, key=lambda t: t.blob.signal_sr) for same in views if same)]
+        flame = any(twin.is_flame for twin in twins) and not track.is_solid
+        modelled = shown_by(blob, [e for e in model.emitters if e.flame == flame])
+        parts = place(twins, flame, matches, depth_view, modelled, config)
+        if not parts:
+            return []
+        range_m = sum(parts[0][1]) / 2
+        gain = _brightest_side(blob, views, range_m)
+        emitters = [
+            e for part, interval in parts for e in emitters_of(part, flame, interval, config)
+        ]
+        emitters = _as_modelled(emitters, blob, modelled, gain)
 
         if blob.partial:
             if track.whole:
                 # Compare at one range, as that of a cut blob is uncertain.
                 then_m = math.dist(track.whole[0].centre_m, blob.eye_m)
-                power_w = _power_w(emitters) * (2 * then_m / sum(interval)) ** 2
+                power_w = _power_w(emitters) * (then_m / range_m) ** 2
                 if (gain := max(1.0, power_w / _power_w(track.whole))) < _PUFF:
                     return [replace(e, power_w=e.power_w * gain, partial=True) for e in track.whole]
             # It has never been seen whole at this size: as much again may lie beyond the edge.
-            return [replace(e, power_w=e.power_w * (1 + blob.cut)) for e in emitters]
+            # Behind a wall, a range that is left open already allows for far more.
+            is_open = parts[0][1][1] >= config.hazard.max_range_m
+            cut = float(not is_open) if blob.hidden_sides else max(part.cut for part, _ in parts)
+            return [replace(e, power_w=e.power_w * (1 + cut)) for e in emitters]
         old = blob.frame.stamp_ns - track.whole_ns > config.hazard.hold_s * 1e9 / 2
-        if old or _power_w(emitters) >= _power_w(track.whole):
-            for view in match.views:
-                view.whole, view.whole_ns = emitters, blob.frame.stamp_ns
+        if old or _power_w(emitters) >= _power_w(track.whole) or flame != track.whole[0].flame:
+            for twin in twins:
+                twin.whole, twin.whole_ns = emitters, blob.frame.stamp_ns
         return emitters
 
-    def _range(
-        self, match: _Match, flame: bool, depth_view: DepthView, modelled: list[Emitter]
-    ) -> Interval:
-        """Narrow the range with each kind of evidence in turn, the surest first."""
-        config, track, blob = self._config, match.views[0], match.views[0].blob
-        stamp_ns = blob.frame.stamp_ns
-        earlier, beside = _carried(track.estimate, blob), _carried(track.borrowed, blob)
-        interval = match.interval
-        if match.cut and (known := beside or earlier):  # the centre of a cut blob says little
-            interval = ranging.narrowed(known, interval)
-        interval = ranging.narrowed(interval, ranging.by_depth(blob, flame, config))
-        if len(match.views) == 1:
-            outlines = list(track.outlines)[::-3]
-            interval = ranging.narrowed(interval, ranging.across_time(blob, outlines, flame))
-        interval = ranging.narrowed(interval, ranging.above_floor(blob, config))
 
-        # A fix bridges dropped frames. It holds nothing of the past, or an error would stay.
-        near_m, far_m = ranging.bounded(interval, blob, config)
-        if not match.cut and (earlier is None or far_m - near_m <= earlier[1] - earlier[0]):
-            for view in match.views:
-                view.estimate = RangeEstimate((blob.at(near_m), blob.at(far_m)), stamp_ns)
-        depth_measured = [emitter for emitter in modelled if emitter.range_interval_m is None]
-        for evidence in (
-            earlier,
-            beside,
-            ranging.by_emitters(blob, depth_measured),
-            None if flame else ranging.by_depth_view(blob, depth_view),
-        ):
-            interval = ranging.narrowed(interval, evidence)
-        return ranging.bounded(interval, blob, config)
+def _same_in(found: Match, track: Track, waiting: list[Track]) -> list[Track]:
+    """The waiting tracks of a match's image that are the same source, or pieces of it."""
+    blob, frame = track.blob, found.frame
+    offset_m = blob.view[:3, 3] - frame.world_from_camera[:3, 3]
+    rays = blob.rays + found.best_per_m * offset_m
+    columns, rows, within = frame.camera.pixels(rays @ frame.world_from_camera[:3, :3])
+    if not within.any():
+        return []
+    slack_px = 1 + frame.camera.fx * math.hypot(frame.mount_error_rad, blob.frame.mount_error_rad)
+    (left, right), (top, bottom) = ((at.min(), at.max()) for at in (columns[within], rows[within]))
+    # A blob's signal falls with the square of its range.
+    most_sr = _SIDES * blob.signal_sr / float((rays * rays).sum(1).mean())
+    same = []
+    for other in waiting:
+        (x, y), (width, height) = other.blob.centre_px, other.blob.size_px
+        is_within = left - width / 2 - slack_px <= x <= right + width / 2 + slack_px
+        is_within &= top - height / 4 - slack_px <= y <= bottom + height / 4 + slack_px
+        # A surface that is known to be steady is not another camera's flame.
+        is_alike = not (track.is_solid and other.is_flame and not other.blob.saturated)
+        is_alike &= not (other.is_solid and track.is_flame)
+        is_bound = other.blob.saturated and not blob.saturated
+        if other.blob.frame is frame and is_within and is_alike:
+            same += [other] * (is_bound or other.blob.signal_sr <= most_sr)
+    return same
 
 
-def _carried(estimate: RangeEstimate | None, blob: Blob) -> Interval | None:
-    if estimate is None:
-        return None
-    return ranging.carried(
-        blob, estimate.ends_m, abs(blob.frame.stamp_ns - estimate.stamp_ns) * 1e-9
-    )
+def _brightest_side(blob: Blob, views: list[list[Track]], range_m: float) -> float:
+    """How many times a blob's power the brightest view shows. A thick flame shades itself."""
+    centre_m, most = blob.at(range_m), 1.0
+    for same in views:
+        # A camera that is not clipped overrules one that is.
+        shown = [track.blob for track in same if blob.saturated or not track.blob.saturated]
+        signal = sum(other.signal_sr * math.dist(centre_m, other.eye_m) ** 2 for other in shown)
+        most = max(most, signal / (blob.signal_sr * range_m**2))
+    return min(most, _SIDES)
 
 
-def _triangulate(track: Track, waiting: list[Track], alike: list[Track]) -> _Match:
-    """Range a blob by the other cameras, and find the waiting blobs that are surely the same."""
-    blob = track.blob
-    partners: dict[str, list[tuple[Track, Interval]]] = {}
-    for other in alike:
-        frame = other.blob.frame
-        if frame is not blob.frame and (found := ranging.across_cameras(blob, other.blob)):
-            partners.setdefault(frame.camera.name, []).append((other, found))
-    # A whole view outranks any cut one.
-    whole = {
-        name: kept
-        for name, candidates in partners.items()
-        if (kept := [candidate for candidate in candidates if not candidate[0].blob.partial])
-    }
-    interval, views = ranging.ANYWHERE, [track]
-    for candidates in (whole or partners).values():
-        # With several likely partners, every range that any of them gives stays possible.
-        near_m = min(found[0] for _, found in candidates)
-        far_m = max(found[1] for _, found in candidates)
-        if near_m > interval[1] or far_m < interval[0]:
-            interval = min(near_m, interval[0]), max(far_m, interval[1])
-        else:
-            interval = ranging.narrowed(interval, (near_m, far_m))
-        if len(candidates) == 1 and candidates[0][0] in waiting:
-            views.append(candidates[0][0])
-    return _Match(views, interval, blob.partial or bool(partners and not whole))
-
-
-def _strongest_side(views: list[Track], range_m: float) -> float:
-    """How many times the first view's power the brightest view shows."""
-    blobs = [view.blob for view in views]
-    centre_m = blobs[0].at(range_m)
-    powers = [blob.outline.signal_sr * math.dist(centre_m, blob.eye_m) ** 2 for blob in blobs]
-    return min(2.5, max(powers) / powers[0])
-
-
-def _is_explained(found: list[Emitter], others: list[Emitter]) -> bool:
-    """Whether what other cameras have placed lies on a blob's ray and is strong enough to be it.
-
-    Cameras cut a flame into different pieces, so its blobs do not always pair up.
-    """
-    main = max(found, key=lambda emitter: emitter.power_w)
-    others = [e for e in others if e.flame >= main.flame and e.scales[1] < 2 * e.scales[0]]
-    if not others:
-        return False
-    near_m, far_m = main.ends_m
-    halves = [
-        [0.75 * size + abs(a - b) / 2 + 0.1 for size, a, b in zip(e.size_m, *e.ends_m, strict=True)]
-        for e in others
+def _as_modelled(
+    emitters: list[Emitter], blob: Blob, modelled: list[Emitter], gain: float
+) -> list[Emitter]:
+    """With that much more power, the model's gas velocity, and the side that a solid faces."""
+    velocity_m_s = normal = np.zeros(3)
+    if modelled:
+        weights = np.array([emitter.power_w + 1e-9 for emitter in modelled])
+        velocity_m_s = weights @ [e.velocity_m_s for e in modelled] / weights.sum()
+        mean = weights @ [e.normal for e in modelled] / weights.sum()
+        length = math.hypot(*mean)
+        if length > _FLAT and (cosine := -mean @ blob.direction / length) > _GRAZING:
+            # A round body radiates from four times its outline, and a face from its own area.
+            normal, gain = mean / length, gain / (4 * cosine)
+    return [
+        replace(
+            e,
+            power_w=gain * e.power_w,
+            velocity_m_s=velocity_m_s,
+            normal=normal,
+            partial=blob.partial,
+        )
+        for e in emitters
     ]
-    for other, half_m in zip(others, halves, strict=True):
-        closest_m = between(near_m, far_m, min(max(along(other.centre_m, near_m, far_m), 0), 1))
-        if math.dist(other.centre_m, closest_m) <= math.hypot(*half_m):
-            break
-    else:
-        return False  # as mostly, and cheaply: the ray passes them all by
-    places_m = near_m + _ALONG[:, None] * np.subtract(far_m, near_m)
-    scales = main.scales[0] + _ALONG * (main.scales[1] - main.scales[0])
-    offsets_m = np.abs(places_m[:, None] - np.array([e.position_m for e in others]))
-    inside = (offsets_m <= halves).all(2)
-    about = offsets_m.max(2) < sum(max(emitter.size_m) for emitter in found) * scales[:, None]
-    there_w = (about | inside) @ [e.power_w for e in others]
-    return bool((inside.any(1) & (there_w * _PUFF >= _power_w(found) * scales**2)).any())
+
+
+def _as_puff(found: list[Emitter], stronger: list[Emitter]) -> list[Emitter]:
+    """At the range of the fire that it is beside, if it may be there. The map then adds them."""
+    if not found or not found[0].flame or found[0].scales[1] > LOCATED * found[0].scales[0]:
+        return found
+    puff = found[0]
+    for fire in stronger:
+        reach_m = max(fire.size_m) + max(puff.size_m)
+        is_narrow = fire.scales[1] <= LOCATED * fire.scales[0]
+        if not (fire.flame and is_narrow and math.dist(fire.centre_m, puff.centre_m) < reach_m):
+            continue
+        doubt_m = math.dist(*puff.ends_m)
+        if fire.seen_from_m is None or fire.range_interval_m is None:
+            if doubt_m < reach_m / 2:
+                return [replace(e, seen_from_m=None, range_interval_m=None) for e in found]
+            continue
+        eye_m, range_m = fire.seen_from_m, sum(fire.range_interval_m) / 2
+        if abs(math.dist(puff.centre_m, eye_m.tolist()) - range_m) < (doubt_m + reach_m) / 2:
+            scales = [range_m / math.dist(e.centre_m, eye_m.tolist()) for e in found]
+            return [
+                replace(
+                    e,
+                    position_m=eye_m + scale * (e.position_m - eye_m),
+                    seen_from_m=eye_m,
+                    range_interval_m=fire.range_interval_m,
+                )
+                for e, scale in zip(found, scales, strict=True)
+            ]
+    return found
 
 
 def _power_w(emitters: Sequence[Emitter]) -> float:

@@ -12,7 +12,7 @@ from thermal4d_ros.core.kernels import Floats, Mask, kernel, reads, writes
 from thermal4d_ros.core.sources import Emitter, Vector
 from thermal4d_ros.frontend.flames import Silhouette
 from thermal4d_ros.frontend.masks import box_of
-from thermal4d_ros.frontend.ranging import NEAREST_M
+from thermal4d_ros.frontend.parallax import NEAREST_M
 from thermal4d_ros.frontend.segmentation import Segmentation
 from thermal4d_ros.frontend.warping import (
     GUESSED_RANGE_M,

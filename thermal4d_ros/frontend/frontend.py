@@ -11,11 +11,11 @@ from thermal4d_ros.core.sources import DETECTOR, HeatSources
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.frontend.fire_memory import FireMemory
+from thermal4d_ros.frontend.fires import fires_in
 from thermal4d_ros.frontend.flame_ranging import FlameRanger
 from thermal4d_ros.frontend.flames import Flame, find_flames
 from thermal4d_ros.frontend.flow import FlowEstimator, dis_flow
 from thermal4d_ros.frontend.images import Background, Correction, Image
-from thermal4d_ros.frontend.power import measure_fire
 from thermal4d_ros.frontend.results import CameraMasks, Feedback, FlameMasks, FrontendResult
 from thermal4d_ros.frontend.segmentation import Segmentation, Segmenter
 from thermal4d_ros.frontend.volumes import Volume, VolumeEstimator
@@ -86,7 +86,7 @@ class Frontend:
         flames = self._find(splits, detected, floor_z_m)
         volumes = self._volumes.measure(flames, elapsed_s, self.max_gaussians)
         gas = Gas.join([volume.gas for volume in volumes])
-        fires = [measure_fire(v, basis, config) for v in volumes] if basis.scale.radiometric else []
+        fires = fires_in(detected, volumes, self._origin_m)
         if not np.isfinite([sum(map(np.sum, gas)), *(fire.power_w for fire in fires)]).all():
             raise FloatingPointError("the flames are not finite")
         in_view, away = self._fires.update(fires, splits, birth_s, elapsed_s)

@@ -9,17 +9,21 @@ from thermal4d_ros.core.depth_views import VIEW
 from thermal4d_ros.core.kernels import COUNT, NUMBER, kernel, reads, writes
 from thermal4d_ros.core.sources import View
 
-COLUMN, ROW, KELVIN, CLIPPED, AT_EDGE, SOLID_ANGLE, LEVEL, SIGNAL = range(8)
+COLUMN, ROW, KELVIN, CLIPPED, AT_EDGE, SOLID_ANGLE, LEVEL, SIGNAL, AZIMUTH, SLOPE, RAY = range(11)
 """What a blob's table holds for each pixel. `LEVEL` is kelvin above ambient, with a clipped pixel
-as opaque flame. `SIGNAL` is radiance times solid angle, and zero for what is faint."""
+as opaque flame. `SIGNAL` is radiance times solid angle, and zero for what is faint. `RAY` is the
+first of three columns: a unit vector in the world. `AZIMUTH` is its angle about the vertical from
+the blob's first ray, and `SLOPE` its rise for each metre over the ground."""
+COLUMNS = RAY + 3
+UNCLIPPED = np.zeros((0, 0), bool)
+"""For an image that has no clipped pixel."""
 Table = NDArray[np.float64]
 
 _FAINT = 0.1  # of a blob's peak
 _DEFECT_PX = 5  # across the largest cluster of dead pixels, once it is undistorted
-_EVEN_K, _STEADY_K = (
-    5.0,
-    2.0,
-)  # most that a surface's pixel differs from a neighbour, and from before
+_EVEN_K = 5.0  # most that a surface's pixel differs from a neighbour
+_STEADY_K = 2.0  # and from an earlier image
+_PLATEAU = 0.9  # of a blob's peak above ambient: a hot plate is as even as that
 
 
 @kernel(reads("float32", 2), COUNT, COUNT)
@@ -95,7 +99,7 @@ def gather(
     left: int,
     top: int,
     ends: NDArray[np.intp],  # [labels + 1] of zeros
-    table: Table,  # [at least P, 8]
+    table: Table,  # [at least P, COLUMNS]
 ) -> None:
     """List the pixels that have data, those of a label from ends[label - 1] to ends[label]."""
     height, width = image.shape
@@ -131,9 +135,9 @@ def outline(
 ) -> tuple[float, ...]:
     """Complete a blob's table, and sum it up.
 
-    Gives the peak kelvin and the clipped pixels; the signal, and its part at the edge; its mean
-    column and row, and their variances; the sine of the core's steepest descent; and the left,
-    top, right and bottom of all pixels.
+    Gives the peak kelvin and the clipped pixels; the signal, and its parts at the edge and near the
+    peak; its mean column and row, and their variances; the sine of the core's steepest descent;
+    and the left, top, right and bottom of all pixels.
     """
     peak_k, clips, brightest = ambient_k, 0.0, 0.0
     left = top = math.inf
@@ -147,13 +151,19 @@ def outline(
         brightest = max(brightest, table[i, SIGNAL])
         left, right = min(left, table[i, COLUMN]), max(right, table[i, COLUMN])
         top, bottom = min(top, table[i, ROW]), max(bottom, table[i, ROW])
-    total = edge = sx = sy = sxx = syy = 0.0
+    total = edge = plateau = sx = sy = sxx = syy = 0.0
     descent = -1.0
     for i in range(len(table)):
         x, y = table[i, COLUMN], table[i, ROW]
         u, v = (x - view[3, 2]) / view[3, 0], (y - view[3, 3]) / view[3, 1]
         cosine = 1 / math.sqrt(1 + u * u + v * v)
         table[i, SOLID_ANGLE] = cosine * cosine * cosine / (view[3, 0] * view[3, 1])
+        for k in range(3):
+            table[i, RAY + k] = (view[k, 0] * u + view[k, 1] * v + view[k, 2]) * cosine
+        east, north, up = table[i, RAY], table[i, RAY + 1], table[i, RAY + 2]
+        a, b = table[0, RAY], table[0, RAY + 1]
+        table[i, AZIMUTH] = math.atan2(a * north - b * east, a * east + b * north)
+        table[i, SLOPE] = up / math.sqrt(east * east + north * north + 1e-9)
         # The outline leaves out what is faint, such as a warm surface that a flame passes before.
         signal = max(table[i, SIGNAL] - _FAINT * brightest, 0.0) * table[i, SOLID_ANGLE]
         table[i, SIGNAL] = signal
@@ -161,10 +171,11 @@ def outline(
             total, edge = total + signal, edge + signal * table[i, AT_EDGE]
             sx, sxx = sx + signal * x, sxx + signal * x * x
             sy, syy = sy + signal * y, syy + signal * y * y
-            descent = max(descent, -(view[2, 0] * u + view[2, 1] * v + view[2, 2]) * cosine)
+            plateau += signal * (table[i, LEVEL] >= _PLATEAU * (peak_k - ambient_k))
+            descent = max(descent, -up)
     x, y = sx / total, sy / total
     xx, yy = sxx / total - x * x, syy / total - y * y
-    return peak_k, clips, total, edge, x, y, xx, yy, descent, left, top, right, bottom
+    return peak_k, clips, total, edge, plateau, x, y, xx, yy, descent, left, top, right, bottom
 
 
 @kernel(
@@ -202,30 +213,3 @@ def find_steady(
             steady[i] = abs(earlier[int(row), int(column)] - kelvin) <= _STEADY_K
             found += steady[i] * table[i, LEVEL]
     return found / total
-
-
-@kernel(reads("float64", 2), reads("float64", 1), COUNT, NUMBER, NUMBER, writes("float64", 3))
-def slice_up(
-    table: Table,
-    exitances: NDArray[np.float64],  # at every kelvin above ambient
-    axis: int,
-    start_px: float,
-    step_px: float,
-    sums: NDArray[np.float64],  # [slices, 2, 5] of zeros
-) -> None:
-    """Sum exitance times solid angle, and that times x, y, x² and y², over slices of a blob.
-
-    The middle index is 0 for the core and 1 for what is faint.
-    """
-    for i in range(len(table)):
-        x, y, level = table[i, COLUMN], table[i, ROW], table[i, LEVEL]
-        k = min(int(level), len(exitances) - 2)
-        exitance = exitances[k] + (level - k) * (exitances[k + 1] - exitances[k])
-        weight = exitance * table[i, SOLID_ANGLE] + 1e-13
-        part = min(max(int((table[i, axis] - start_px) / step_px), 0), len(sums) - 1)
-        faint = int(table[i, SIGNAL] <= 0)
-        sums[part, faint, 0] += weight
-        sums[part, faint, 1] += weight * x
-        sums[part, faint, 2] += weight * y
-        sums[part, faint, 3] += weight * x * x
-        sums[part, faint, 4] += weight * y * y

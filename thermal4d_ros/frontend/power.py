@@ -1,79 +1,134 @@
-"""Each flame's place, size and radiant power."""
+"""What a blob radiates, as a row of emitters."""
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.depth_views import project
-from thermal4d_ros.core.kernels import Floats
-from thermal4d_ros.core.scale import Basis, ValueScale
+from thermal4d_ros.core.kernels import COUNT, NUMBER, kernel, reads, writes
 from thermal4d_ros.core.sources import Emitter
-from thermal4d_ros.frontend.masks import erode
-from thermal4d_ros.frontend.ranging import NEAREST_M
-from thermal4d_ros.frontend.volumes import Volume
-from thermal4d_ros.physics.flux import black_exitance, flame_exitance, radiated_power
+from thermal4d_ros.frontend.blobs import Blob, side_px
+from thermal4d_ros.frontend.pixels import CLIPPED, COLUMN, KELVIN, ROW, SIGNAL, SOLID_ANGLE
+from thermal4d_ros.physics.flux import radiated_power
 
+_MAX_TILES = 4  # emitters along a blob's longer side
 _MIXED_SHARE = 0.72  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
-_CUT_SHARE = 0.1  # of a mean row's emission, lying on the edge of the image
-_WHOLE_SHARE = 0.6  # of the brightest view's power, that a view which is not cut must show
+_SOOT_PER_M = 1.0  # extinction of a flame: wood's is 0.8 and heptane's 1.1
 
 
-def _mixed_gas_k(excess: Floats, scale: ValueScale, gas_k: float) -> Floats:
-    """[N] the gas temperature behind pixels that add values [N] to their background.
-
-    A dim pixel is either thin gas at `gas_k` or gas that has mixed with air, which thins the soot
-    and cools it together. In a flame that is thin throughout, all are taken for the first, which
-    radiates more. The more opaque its core, the more of its fringe is taken for the second.
-    """
-    ranked = np.sort(excess)
-    mixed_share = _MIXED_SHARE * min(ranked[-1] / scale.value(gas_k), 1) ** 2
-    middle = ranked[np.searchsorted(ranked.cumsum(), mixed_share * ranked.sum())]
-    unmixed = np.clip((excess / middle) ** (1 / _MIXING_EXPONENT), 0.1, 1)
-    return np.asarray(scale.ambient_k + unmixed * (gas_k - scale.ambient_k))
-
-
-def measure_fire(volume: Volume, basis: Basis, config: Config) -> Emitter:
-    """One emitter for a flame."""
-    flame, gas, scale, gas_k = volume.flame, volume.gas, basis.scale, config.flames.gas_k
-    weights = (gas.opacities * gas.values).astype(float)
-    weights /= weights.sum()
-    centre_m, ambient_k = weights @ gas.means_m, scale.ambient_k
-    spread_m2 = weights @ (gas.means_m - centre_m) ** 2 + weights @ gas.sigmas_m**2
-    power_w, whole_w, saturated = 0.0, 0.0, False
-    for view in flame.views:
-        if not view.excess.any():
-            continue
-        image, mixed_k = view.segmentation.image, _mixed_gas_k(view.excess, scale, gas_k)
-        exitance = flame_exitance(
-            scale.radiance(view.excess), mixed_k, ambient_k, scale.wavelength_um
-        )
-        # A clipped pixel says only "at least this hot", so it counts as the thickest flame.
-        clipped = view.read(image.clipped)
-        exitance[clipped] = np.maximum(exitance[clipped], black_exitance(gas_k, ambient_k))
-        saturated |= bool(clipped.any())
-        depth_m = float(project(image.view, centre_m[None])[0, 2])
-        pixel_m2 = depth_m**2 / (image.camera.fx * image.camera.fy)
-        shown_w = radiated_power(float(exitance.sum()), pixel_m2)
-        shown_w *= math.exp(config.atmosphere.extinction_per_m * depth_m)
-        # A thick flame shades itself, so it is brighter from some sides. The brightest one counts.
-        power_w = max(power_w, shown_w)
-        inner = erode(image.valid)
-        inner[[0, -1]] = inner[:, [0, -1]] = False
-        if exitance[~view.read(inner)].sum() <= _CUT_SHARE * exitance.sum() / len(exitance) ** 0.5:
-            whole_w = max(whole_w, shown_w)
-    camera_m = flame.views[0].segmentation.image.view[:3, 3] + basis.origin_m
-    farthest_m = max(config.hazard.max_range_m, 2 * flame.depth_m)
-    return Emitter(
-        position_m=centre_m + basis.origin_m,
-        extent_m=np.sqrt(12 * spread_m2),
-        power_w=power_w,
-        temperature_k=gas_k,
-        flame=True,
-        velocity_m_s=weights @ gas.velocity_m_s,
-        saturated=saturated,
-        seen_from_m=None if flame.depth_measured else camera_m,
-        range_interval_m=None if flame.depth_measured else (NEAREST_M, farthest_m),
-        partial=whole_w < _WHOLE_SHARE * power_w,
+def emitters_of(
+    blob: Blob, flame: bool, interval_m: tuple[float, float], config: Config
+) -> list[Emitter]:
+    """A blob that is somewhere within `interval_m` of its camera."""
+    camera, eye_m = blob.frame.camera, np.array(blob.eye_m)
+    near_m, far_m = interval_m
+    range_m = (near_m + far_m) / 2
+    is_located = far_m - near_m <= 2 * config.hazard.margin_m  # the margin covers the doubt
+    clear_air = math.exp(
+        config.atmosphere.extinction_per_m * min(range_m, config.hazard.max_range_m)
     )
+    emitters = []
+    for flux_w_m2, (weight, x, y, xx, yy) in _tiles(blob, _exitances_w_m2(blob, flame, far_m)):
+        x, y = x / weight, y / weight
+        direction, depth = blob.ray(x, y)
+        width_m = side_px(xx / weight - x * x) / camera.fx * depth * range_m
+        height_m = side_px(yy / weight - y * y) / camera.fy * depth * range_m
+        # One view shows no thickness: take the lesser of the two sides that it shows.
+        thickness_m = min(width_m, height_m)
+        extent_m = [
+            math.hypot(a * width_m, b * height_m, c * thickness_m) for a, b, c, _ in blob.axes
+        ]
+        place_m = [at + range_m * step for at, step in zip(blob.eye_m, direction, strict=True)]
+        emitters.append(
+            Emitter(
+                position_m=np.array(place_m),
+                extent_m=np.array(extent_m),
+                power_w=clear_air * radiated_power(flux_w_m2, range_m**2),
+                temperature_k=max(config.flames.gas_k, blob.peak_k) if flame else blob.peak_k,
+                flame=flame,
+                saturated=blob.saturated,
+                seen_from_m=None if is_located else eye_m,
+                range_interval_m=None if is_located else (near_m, far_m),
+            )
+        )
+    return emitters
+
+
+def _exitances_w_m2(blob: Blob, flame: bool, range_m: float) -> NDArray[np.float64]:
+    """[P] above ambient and over the whole spectrum, of each pixel.
+
+    A surface is black at the temperature that it reads. A flame is grey gas that is hotter than it
+    reads. A dim pixel is either thin gas at `gas_k` or gas that has mixed with air, which thins the
+    soot and cools it together. In a flame that is thin throughout, all are taken for the first,
+    which radiates more. The more opaque its core, the more of its fringe is taken for the second.
+    """
+    levels, table = blob.levels, blob.table
+    above_k = (table[:, KELVIN] - levels.ambient_k).clip(0, len(levels.radiance) - 2)
+    radiance = _at(levels.radiance, above_k)
+    if flame:
+        gas_k = max(levels.gas_k - levels.ambient_k, 1.0)
+        opaque = levels.radiance[int(gas_k)]
+        if blob.saturated:
+            # A clipped pixel is a lower bound. The flame's thickness gives an upper one.
+            emissivity = 1 - math.exp(-_SOOT_PER_M * min(blob.size_rad) * range_m)
+            radiance = np.maximum(radiance, table[:, CLIPPED] * emissivity * opaque)
+        ranked = np.sort(radiance)
+        sums = ranked.cumsum()
+        mixed_share = _MIXED_SHARE * min(ranked[-1] / opaque, 1) ** 2
+        middle = ranked[sums.searchsorted(mixed_share * sums[-1])] + 1e-9
+        unmixed = ((radiance / middle) ** (1 / _MIXING_EXPONENT)).clip(0.1, 1)
+        above_k = np.maximum(above_k, unmixed * gas_k)
+    return radiance * _at(levels.exitance_per_radiance, above_k)
+
+
+def _at(table: NDArray[np.float64], kelvin: NDArray[np.float64]) -> NDArray[np.float64]:
+    whole = kelvin.astype(np.intp)
+    low = table[whole]
+    return np.asarray(low + (kelvin - whole) * (table[whole + 1] - low))
+
+
+def _tiles(blob: Blob, exitances_w_m2: NDArray[np.float64]) -> list[tuple[float, list[float]]]:
+    """Roughly square parts: each one's exitance times solid angle, and the sums of its shape."""
+    size_px = blob.size_px
+    axis = int(size_px[1] > size_px[0])
+    count = min(_MAX_TILES, round(max(size_px) / min(size_px)))
+    sums = np.zeros((count, 2, 5))
+    start_px = blob.centre_px[axis] - size_px[axis] / 2
+    _slice_up(blob.table, exitances_w_m2, axis, start_px, size_px[axis] / count, sums)
+    slices = sums.tolist()
+    # What is faint adds to the nearest bright part, unless it is much: a ceiling over a fire.
+    if sum(3 * faint[0] - core[0] for core, faint in slices) > 0:
+        shapes = [*(core for core, _ in slices), sums[:, 1].sum(0).tolist()]
+        return [(shape[0], shape) for shape in shapes if shape[0]]
+    return [
+        (core[0] + faint[0], core if core[0] else faint)
+        for core, faint in slices
+        if core[0] or faint[0]
+    ]
+
+
+@kernel(reads("float64", 2), reads("float64", 1), COUNT, NUMBER, NUMBER, writes("float64", 3))
+def _slice_up(
+    table: NDArray[np.float64],
+    exitances_w_m2: NDArray[np.float64],  # [P]
+    axis: int,
+    start_px: float,
+    step_px: float,
+    sums: NDArray[np.float64],  # [slices, 2, 5] of zeros
+) -> None:
+    """Sum exitance times solid angle, and that times x, y, x² and y², over slices of a blob.
+
+    The middle index is 0 for the core and 1 for what is faint.
+    """
+    for i in range(len(table)):
+        x, y = table[i, COLUMN], table[i, ROW]
+        weight = exitances_w_m2[i] * table[i, SOLID_ANGLE] + 1e-13
+        part = min(max(int((table[i, axis] - start_px) / step_px), 0), len(sums) - 1)
+        faint = int(table[i, SIGNAL] <= 0)
+        sums[part, faint, 0] += weight
+        sums[part, faint, 1] += weight * x
+        sums[part, faint, 2] += weight * y
+        sums[part, faint, 3] += weight * x * x
+        sums[part, faint, 4] += weight * y * y

@@ -13,6 +13,7 @@ from thermal4d_ros.hazard.lattice import Box
 
 _MAX_PARTS = 12  # emitters in one source; more are pooled
 _GAP_M = 0.3  # emitters nearer than this to each other are one source
+_PUFF_M = 0.5  # more, above a flame: a puff that it has shed is still part of it
 
 
 class EmitterGroup:
@@ -65,7 +66,9 @@ def group(emitters: Sequence[Emitter]) -> list[EmitterGroup]:
     for members in kinds.values():
         labels = np.arange(len(members))
         if len(members) > 1:
-            _label(np.array([e.centre_m + e.size_m for e in members], np.float64), labels)
+            boxes_m = np.array([e.centre_m + e.size_m for e in members], np.float64)
+            boxes_m[:, 5] += _PUFF_M * members[0].flame
+            _label(boxes_m, labels)
         touching: dict[int, list[Emitter]] = {}
         for label, member in zip(labels.tolist(), members, strict=True):
             touching.setdefault(label, []).append(member)

@@ -1,0 +1,66 @@
+"""Each fire as the scene keeps it: the detector's power, at the place of its gas."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from thermal4d_ros.core.sources import Emitter, HeatSources, Vector, along, between
+from thermal4d_ros.frontend.ranging import LOCATED
+from thermal4d_ros.frontend.volumes import Volume
+from thermal4d_ros.hazard.grouping import group
+
+_PUFF_SHARE = 0.1  # of a fire's power: a weaker flame that touches its gas is a puff of it
+
+
+def fires_in(detected: HeatSources, volumes: Sequence[Volume], origin_m: Vector) -> list[Emitter]:
+    """One emitter for each flame that the detector reports, the strongest first."""
+    sources = group([emitter for emitter in detected.emitters if emitter.flame])
+    fires: list[Emitter] = []
+    free = [_box_of(volume, origin_m) for volume in volumes]
+    for fire in sorted((source.whole for source in sources), key=lambda fire: -fire.power_w):
+        if box := next((box for box in free if _passes(fire, box)), None):
+            free.remove(box)
+            fires.append(_placed(fire, box))
+            continue
+        for index, other in enumerate(fires):
+            if fire.power_w < _PUFF_SHARE * other.power_w and _passes(fire, other):
+                fires[index] = replace(other, power_w=other.power_w + fire.power_w)
+                break
+        else:
+            fires.append(fire)
+    return fires
+
+
+def _box_of(volume: Volume, origin_m: Vector) -> Emitter:
+    """The centre, extent and velocity of a flame's gas, weighted by its glow."""
+    gas = volume.gas
+    weights = (gas.opacities * gas.values).astype(float)
+    weights /= weights.sum()
+    centre_m = weights @ gas.means_m
+    spread_m2 = weights @ (gas.means_m - centre_m) ** 2 + weights @ gas.sigmas_m**2
+    velocity_m_s = weights @ gas.velocity_m_s
+    return Emitter(centre_m + origin_m, np.sqrt(12 * spread_m2), 0.0, 0.0, True, velocity_m_s)
+
+
+def _passes(fire: Emitter, box: Emitter) -> bool:
+    """Whether a fire may be in a box, or beside it."""
+    nearest_m = between(*fire.ends_m, min(max(along(box.centre_m, *fire.ends_m), 0), 1))
+    return math.dist(nearest_m, box.centre_m) < max(box.size_m)
+
+
+def _placed(fire: Emitter, box: Emitter) -> Emitter:
+    if fire.partial or fire.scales[1] > LOCATED * fire.scales[0]:
+        return replace(fire, velocity_m_s=box.velocity_m_s)
+    scale = 1.0
+    if fire.seen_from_m is not None:
+        eye_m = fire.seen_from_m.tolist()
+        scale = math.dist(box.centre_m, eye_m) / math.dist(fire.centre_m, eye_m)
+        scale = min(max(scale, fire.scales[0]), fire.scales[1])
+    return replace(
+        box,
+        power_w=fire.power_w * scale**2,
+        temperature_k=fire.temperature_k,
+        saturated=fire.saturated,
+    )
