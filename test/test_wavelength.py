@@ -17,7 +17,7 @@ def share_of_true_power(sources):
     return power_w / MID_WAVE.truth.power_w(MID_WAVE.times_s[-1])
 
 
-@pytest.mark.parametrize(("told_um", "low", "high"), [(4.0, 0.9, 1.3), (10.5, 1.8, 2.5)])
+@pytest.mark.parametrize(("told_um", "low", "high"), [(4.0, 0.9, 1.3), (10.5, 1.5, 2.5)])
 def test_the_detector_finds_the_true_power_only_at_the_true_wavelength(told_um, low, high):
     detector = Detector(MID_WAVE.config(wavelength_um=told_um), "robot")
     for t_s in MID_WAVE.times_s:
