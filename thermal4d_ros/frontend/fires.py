@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from thermal4d_ros.core.sources import Emitter, HeatSources, Vector, along, between
-from thermal4d_ros.frontend.ranging import LOCATED
 from thermal4d_ros.frontend.volumes import Volume
 from thermal4d_ros.hazard.grouping import group
 
@@ -18,11 +17,10 @@ def fires_in(detected: HeatSources, volumes: Sequence[Volume], origin_m: Vector)
     """One emitter for each flame that the detector reports, the strongest first."""
     sources = group([emitter for emitter in detected.emitters if emitter.flame])
     fires: list[Emitter] = []
-    free = [_box_of(volume, origin_m) for volume in volumes]
+    free = {_box_of(volume, origin_m): volume.flame.depth_measured for volume in volumes}
     for fire in sorted((source.whole for source in sources), key=lambda fire: -fire.power_w):
         if box := next((box for box in free if _passes(fire, box)), None):
-            free.remove(box)
-            fires.append(_placed(fire, box))
+            fires.append(_placed(fire, box, free.pop(box)))
             continue
         for index, other in enumerate(fires):
             if fire.power_w < _PUFF_SHARE * other.power_w and _passes(fire, other):
@@ -50,17 +48,20 @@ def _passes(fire: Emitter, box: Emitter) -> bool:
     return math.dist(nearest_m, box.centre_m) < max(box.size_m)
 
 
-def _placed(fire: Emitter, box: Emitter) -> Emitter:
-    if fire.partial or fire.scales[1] > LOCATED * fire.scales[0]:
-        return replace(fire, velocity_m_s=box.velocity_m_s)
-    scale = 1.0
+def _placed(fire: Emitter, box: Emitter, is_measured: bool) -> Emitter:
+    """The map allows for every range that a fire may have. The scene gives the likeliest."""
     if fire.seen_from_m is not None:
         eye_m = fire.seen_from_m.tolist()
         scale = math.dist(box.centre_m, eye_m) / math.dist(fire.centre_m, eye_m)
         scale = min(max(scale, fire.scales[0]), fire.scales[1])
-    return replace(
-        box,
-        power_w=fire.power_w * scale**2,
-        temperature_k=fire.temperature_k,
-        saturated=fire.saturated,
-    )
+        fire = replace(
+            fire,
+            position_m=fire.seen_from_m + scale * (fire.position_m - fire.seen_from_m),
+            extent_m=scale * fire.extent_m,
+            power_w=scale**2 * fire.power_w,
+        )
+    if is_measured:
+        fire = replace(fire, seen_from_m=None, range_interval_m=None)
+    if is_measured and not fire.partial:  # or the gas in view is only a part
+        fire = replace(fire, position_m=box.position_m, extent_m=box.extent_m)
+    return replace(fire, velocity_m_s=box.velocity_m_s)

@@ -55,7 +55,7 @@ def place(
         for twin in twins:
             twin.estimate = RangeEstimate((blob.at(near_m), blob.at(far_m)), blob.frame.stamp_ns)
     evidence += (PAST, last), (PAST, _carried(track.borrowed, blob))
-    if far_m > ranging.LOCATED * near_m:  # or the model would only repeat the middle of this
+    if not matches:  # or the model would only repeat their best guess, without its doubt
         evidence += [(PAST, ranging.by_emitters(blob, modelled))]
     evidence += [] if flame else [(PAST, ranging.by_depth_view(blob, depth_view))]
     whole = ranging.bounded(weigh(evidence), blob, config)

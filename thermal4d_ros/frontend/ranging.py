@@ -27,7 +27,7 @@ CAMERA, SOLID, PAST = 4.0, 3.5, 1.1
 A range is ruled out once it has 1 more against it than another."""
 
 LOCATED = 1.35
-"""Farthest over nearest range, within which the scene gives a fire one place."""
+"""Farthest over nearest range, within which a source is ranged well."""
 
 _DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
 _TILT_RAD = 0.017  # a degree of error in a camera's pitch
