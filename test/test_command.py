@@ -95,7 +95,7 @@ def scene(bag, tmp_path_factory):
 def test_a_scene_holds_the_topics_a_report_and_a_summary(scene):
     names = ["temperature_field", "flame_velocity", "hot_regions", "markers", "heat_sources"]
     names += ["hazard_map", "observed_map", "flux_map", "heartbeat"]
-    names += ["heat_sources/rig_status", "hot_region_ages"]
+    names += ["heat_sources/rig_status", "hot_region_ages", "smoke_layer"]
     names += [f"views/chase/{name}" for name in ("temperature", "color", "depth", "camera_info")]
     assert set(outputs(scene)) == {f"/thermal4d/{n}" for n in names} | {"/diagnostics", "/tf"}
     totals = summary(scene)
