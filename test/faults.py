@@ -1,6 +1,7 @@
 """What goes wrong with cameras, as changes to a `Shot`, and trials that draw them at random."""
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -79,6 +80,17 @@ def spot(row, column, side, kelvin):
     return lambda shot: shot.kelvin[row : row + side, column : column + side].fill(kelvin)
 
 
+def smoke_returns(near_m, far_m):
+    """A depth sensor whose beams come back from smoke."""
+
+    def change(shot):
+        shot.depth_m = np.minimum(
+            shot.depth_m, shot.random.uniform(near_m, far_m, shot.depth_m.shape)
+        )
+
+    return change
+
+
 def stamped(change):
     return lambda shot: setattr(shot, "stamp_s", change(shot.stamp_s))
 
@@ -113,7 +125,42 @@ def draw(seed):
         found = _KINDS[name](random, cameras[random.integers(len(cameras))], random.uniform(0.5, 3))
         faults += [found] if callable(found) else []
         fields |= {} if callable(found) else found
-    return Trial(**fields, faults=tuple(faults)), names, _BLINDING.isdisjoint(names)
+    trial = Trial(**fields, faults=tuple(faults))
+    for name in random.choice(list(_MISLEADING), random.integers(3), replace=False):
+        trial, names = _MISLEADING[name](random, trial), [*names, name]
+    return trial, names, _BLINDING.isdisjoint(names)
+
+
+def _raised(random, trial):
+    flames = (replace(flame, raised_m=random.uniform(0, 0.5)) for flame in trial.flames)
+    return replace(trial, flames=tuple(flames))
+
+
+def _smoke_returns(random, trial):
+    near_m = random.uniform(0.8, 2.5)
+    fault = smoke_returns(near_m, near_m + random.choice([0.01, 1]))
+    return replace(
+        trial, has_depth=True, faults=(*trial.faults, during(0, math.inf, None, fault, True))
+    )
+
+
+def _in_line(random, trial):
+    """A second fire, behind the first and half hidden by it."""
+    scale, aside_m = random.uniform(1.2, 1.35), random.choice([-1, 1]) * random.uniform(0.4, 0.7)
+    behind = [
+        Flame(f.x_m * scale, f.y_m * scale + aside_m, f.radius_m, f.lit_s) for f in trial.flames[:1]
+    ]
+    return replace(trial, flames=(*trial.flames, *behind))
+
+
+_MISLEADING = {
+    "twist": lambda r, trial: replace(trial, twist=placed(0, 0, 0, *r.uniform(-0.85, 0.85, 3))),
+    "mirror": lambda r, trial: replace(trial, reflectance=r.uniform(0.08, 0.45)),
+    "raised": _raised,
+    "smoke returns": _smoke_returns,
+    "in line": _in_line,
+}
+"""What moves a fire along its ray."""
 
 
 def _floor(random, *_):

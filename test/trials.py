@@ -39,17 +39,18 @@ FRONT_AND_REAR = MONO | {"rear": placed(z=0.5, yaw=180)}
 
 @dataclass(frozen=True)
 class Flame:
-    """A flickering ball of grey gas at 1000 K that rests on the floor."""
+    """A flickering ball of grey gas at 1000 K on the floor or above it."""
 
     x_m: float = 5.0
     y_m: float = 0.0
     radius_m: float = 0.35
     lit_s: float = 0.0
     out_s: float = math.inf
+    raised_m: float = 0.0
 
     @property
     def centre_m(self):
-        return np.array([self.x_m, self.y_m, self.radius_m])
+        return np.array([self.x_m, self.y_m, self.radius_m + self.raised_m])
 
     def burns(self, t_s):
         return self.lit_s <= t_s < self.out_s
@@ -60,20 +61,34 @@ class Flame:
         return z > 0 and max(abs(x) / WIDTH, abs(y) / HEIGHT) * FOCAL / z < share / 2
 
 
-def expose(world_from_camera, t_s, flames, random):
-    """[H, W] kelvin and depth of a room whose surfaces are mottled by a few kelvin."""
+def expose(world_from_camera, t_s, flames, random, reflectance=0.0, gap=None):
+    """[H, W] kelvin and depth of a room whose surfaces are mottled by a few kelvin.
+
+    `gap` is the x of a wall across the room, and the lowest and highest y of an opening in it.
+    """
     eye_m, rays = world_from_camera[:3, 3], _RAYS @ world_from_camera[:3, :3].T + 1e-9
     depth_m = ((np.where(rays > 0, ROOM_M[1], ROOM_M[0]) - eye_m) / rays).min(-1)
-    waves = np.random.default_rng(1).normal(0, 2.5, (3, 8))
-    mottle_k = np.sin((eye_m + rays * depth_m[..., None]) @ waves + np.arange(8)).sum(-1)
+    if gap:
+        wall_m = (gap[0] - eye_m[0]) / rays[..., 0]
+        y_m = eye_m[1] + wall_m * rays[..., 1]
+        hit = (wall_m > 0) & (wall_m < depth_m) & ((y_m < gap[1]) | (y_m > gap[2]))
+        depth_m = np.where(hit, wall_m, depth_m)
+    waves, points_m = (
+        np.random.default_rng(1).normal(0, 2.5, (3, 8)),
+        eye_m + rays * depth_m[..., None],
+    )
+    mottle_k = np.sin(points_m @ waves + np.arange(8)).sum(-1)
     radiance, length = radiance_from_kelvin(293 + 0.8 * mottle_k), np.linalg.norm(rays, axis=-1)
-    for flame in flames:
-        if flame.burns(t_s):
-            offset_m = flame.centre_m - eye_m
+    for flame in (flame for flame in flames if flame.burns(t_s)):
+        for sign in (-1, 1) if reflectance else (1,):
+            offset_m = flame.centre_m * (1, 1, sign) - eye_m
             along_m = rays @ offset_m / length
             radius_m = flame.radius_m * (1 + 0.08 * math.sin(19 * t_s + flame.x_m))
             chord = np.sqrt(np.maximum(1 - (offset_m @ offset_m - along_m**2) / radius_m**2, 0))
-            emissivity = (1 - np.exp(-0.4 * chord)) * (along_m > 0)
+            share = (
+                reflectance * (points_m[..., 2] < 1e-3) if sign < 0 else along_m < depth_m * length
+            )
+            emissivity = (1 - np.exp(-0.4 * chord)) * (along_m > 0) * share
             radiance = radiance + emissivity * (radiance_from_kelvin(1000.0) - radiance)
     return kelvin_from_radiance(radiance) + random.normal(0, 0.05, depth_m.shape), depth_m
 
@@ -107,6 +122,12 @@ class Trial:
     world: Callable = lambda _: np.eye(4)
     """From the room to the world frame, at a time."""
     mount_error: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """Of the whole rig."""
+    twist: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """The error in the last camera's mount, besides."""
+    reflectance: float = 0.0
+    """Of the floor."""
+    gap: tuple | None = None
     base_height_m: float = 0.0
     """Of `base_link` above the floor."""
     base_name: str = "base_link"
@@ -179,7 +200,8 @@ def run(trial):
         np.eye(4) if trial.frame_is_body else BODY_FROM_OPTICAL,
     )
     for name, mount in trial.mounts.items():
-        told = np.linalg.inv(raised) @ trial.mount_error @ mount @ axes
+        twist = trial.twist if name == [*trial.mounts][-1] else np.eye(4)
+        told = np.linalg.inv(raised) @ trial.mount_error @ mount @ twist @ axes
         intake.add_tf(_link(0, trial.base_name, frames[name], told), static=True)
         intake.add_camera_info(name, info(frames[name], WIDTH, HEIGHT, FOCAL))
     intake.add_depth_info(info("depth", WIDTH, HEIGHT, FOCAL))
@@ -189,7 +211,8 @@ def run(trial):
         screen(intake.add_tf(_link(stamp_s, config.world_frame, trial.base_name, told), False))
         for index, name in enumerate(trial.mounts):
             pose = trial.camera_pose(name, t_s)
-            shot = Shot(name, t_s, *expose(pose, t_s, trial.flames, random), stamp_s, random)
+            seen = expose(pose, t_s, trial.flames, random, trial.reflectance, trial.gap)
+            shot = Shot(name, t_s, *seen, stamp_s, random)
             for fault in trial.faults:
                 if shot.kelvin is not None:
                     fault(shot)

@@ -18,6 +18,7 @@ _ALIKE = 0.88  # correlation of a flame with its mirror image; a floor's reflect
 _ALIKE_WITH_WAIST = 0.6  # a pan's rim is nearer than its flame, and mirrors about another line
 _REFLECTANCE = 0.05, 0.6  # of a floor: from a matte one's to a polished one's at a grazing angle
 _WAIST = 0.5  # of a mean row's brightness, under which a row holds fuel or air and no flame
+_DIM = 0.45  # of the peak signal, which is half the peak radiance
 _ROWS, _COLUMNS = 160, 12  # of the upright grid on which a mirror is sought
 _LEAST_ROWS = 5  # on either side of its line
 
@@ -27,7 +28,7 @@ def read_outlines(flames: list[Blob], blobs: list[Blob]) -> None:
     for flame in flames:
         flame.hidden_sides = _hidden_sides(flame)
         flame.cut = max(flame.cut, min(flame.hidden_sides, 1))
-        if flame.mirror is None and (mirror := _find_mirror(flame)):
+        if flame.mirror is None and (mirror := _find_mirror(flame) or _dim_foot(flame)):
             for blob in blobs:
                 if blob is flame or (mirror.is_sure and _is_image_of(blob, flame, mirror)):
                     blob.mirror = mirror
@@ -94,6 +95,14 @@ def _find_mirror(blob: Blob) -> Mirror | None:
         return None
     best = int(((alike + is_sure) * found).argmax())
     return Mirror(float(slopes[best + 1]), float(reflectance[best]), bool(is_sure[best]))
+
+
+def _dim_foot(blob: Blob) -> Mirror | None:
+    """A rough floor, or several fires, give no clear line. But a long, dim foot may be an image."""
+    slopes, signal = blob.table[:, SLOPE], blob.table[:, SIGNAL]
+    core, line = slopes[signal > 0], float(slopes[signal >= _DIM * signal.max()].min())
+    is_long = line - core.min() > (core.max() - line) / 2
+    return Mirror(line, _REFLECTANCE[1], False) if is_long else None
 
 
 def _is_image_of(blob: Blob, flame: Blob, mirror: Mirror) -> bool:

@@ -28,7 +28,9 @@ _NOISE = 0.15  # of the least mismatch: what noise can add to it
 _WANDER = 0.15  # of its size, by which a flame's outline moves from puff to puff
 _PUFF_S = 0.1  # in which it does so
 _BLUR_PX = 0.15  # that no match is better than
+_LEAST_PIXELS = 24  # with its fringe: a smaller speck matches many things
 _FRINGE = 0.005  # of a blob's signal: a fainter strip matches anything
+_POSE_RAD = 0.005  # by which a robot's pose wavers from one second to the next
 _PAIR_M = 0.6  # cameras this close see the same side of a flame
 
 
@@ -40,6 +42,8 @@ class Match(NamedTuple):
     """Whether it is from close by and of the same moment, so that a flame looks the same."""
     allowed: Mask
     """[R] the ranges at which the blob as a whole would look as it does there."""
+    is_sure: bool
+    """Whether it looks as alike as such an image should. If not, something may be in the way."""
     best_per_m: float
     """The inverse of the range that fits best, which may be negative."""
     apart: dict[int, Mask]
@@ -63,6 +67,8 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
     error_rad += (not is_pair) * blob.hidden_sides * blob.size_rad[0] / 4
     if own.camera.name != other.camera.name:
         error_rad += math.hypot(own.mount_error_rad, other.mount_error_rad)
+    else:
+        error_rad += _POSE_RAD
     step_rad = max(error_rad / 4, pixel_rad / (6 if is_pair else 1))
 
     # The same error moves the blob off its epipolar line, so lines beside that are tried too.
@@ -74,7 +80,7 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
     least, found = _UNLIKE, None
     for line in range(-lines, lines + 1):
         sums = np.empty((len(_INVERSE_PER_M), len(blob.strips.weights) + 1), np.float32)
-        scene = view, image, clipped, blob.levels.ambient_k, float(is_pair)
+        scene = view, image, clipped, blob.levels.ambient_k, float(is_pair or not flame)
         grid = _INVERSE_PER_M, parallax_rad, step_rad
         _mismatch(*blob.strips, line * aside, offset_m, *scene, *grid, sums)
         if (lowest := float(sums[:, -1].min())) < least:
@@ -84,7 +90,8 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
 
     def allowed(mismatch: Floats) -> Mask:
         kept = np.zeros(len(_INVERSE_PER_M), bool)
-        _near_minima(np.ascontiguousarray(mismatch), parallax_rad, error_rad + step_rad / 2, kept)
+        noise = _NOISE / 3 if is_pair else _NOISE
+        _near_minima(np.ascontiguousarray(mismatch), parallax_rad, noise, error_rad, kept)
         return kept[: len(RANGES_M)]
 
     best, apart = int(found[:, -1].argmin()), {}
@@ -98,7 +105,11 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
         for strip in np.flatnonzero(is_better & (shift_rad > thick_rad)).tolist():
             if blob.table[blob.strip_of_pixel == strip, SIGNAL].sum() > _FRINGE * blob.signal_sr:
                 apart[strip] = allowed(found[:, strip])
-    return Match(other, is_pair, allowed(found[:, -1]), float(_INVERSE_PER_M[best]), apart)
+        apart = {strip: ranges for strip, ranges in apart.items() if ranges.any()}
+    is_sure = len(blob.strips.samples) >= _LEAST_PIXELS and least < _UNLIKE * (
+        0.5 if is_pair else 0.8
+    )
+    return Match(other, is_pair, allowed(found[:, -1]), is_sure, float(_INVERSE_PER_M[best]), apart)
 
 
 @kernel(
@@ -171,10 +182,11 @@ def _mismatch(
         first = last
 
 
-@kernel(reads("float32", 1), reads("float64", 1), NUMBER, writes("boolean", 1))
+@kernel(reads("float32", 1), reads("float64", 1), NUMBER, NUMBER, writes("boolean", 1))
 def _near_minima(
     mismatch: Floats,  # [D]
     parallax_rad: NDArray[np.float64],  # [D], falling
+    noise: float,  # of the least mismatch
     error_rad: float,
     kept: Mask,  # [D] of false
 ) -> None:
@@ -185,7 +197,7 @@ def _near_minima(
         while last < len(mismatch) and mismatch[last] <= rim:
             last += 1
         if last > first:
-            level = mismatch[first:last].min() * (1 + _NOISE) + _NOISE / 30
+            level = mismatch[first:last].min() * (1 + noise) + noise / 30
             (floor,) = np.nonzero(mismatch[first:last] <= level)
             most_rad = parallax_rad[first + floor[0]] + error_rad
             least_rad = parallax_rad[first + floor[-1]] - error_rad

@@ -10,12 +10,19 @@ from thermal4d_ros.core.sources import DepthView, Emitter
 from thermal4d_ros.frontend import ranging
 from thermal4d_ros.frontend.blobs import Blob
 from thermal4d_ros.frontend.parallax import Match, match
-from thermal4d_ros.frontend.pixels import RAY, SIGNAL, SLOPE
-from thermal4d_ros.frontend.ranging import CAMERA, PAST, SOLID, Evidence, Interval, weigh
-from thermal4d_ros.frontend.tracks import RangeEstimate, Track
+from thermal4d_ros.frontend.pixels import RAY, SLOPE
+from thermal4d_ros.frontend.ranging import (
+    CAMERA,
+    HINT,
+    PAST,
+    SOLID,
+    Evidence,
+    Interval,
+    RangeEstimate,
+    weigh,
+)
+from thermal4d_ros.frontend.tracks import Track
 
-_GOOD = 1.1  # farthest over nearest range, which earlier images would not better
-_LEAST_PIXELS = 6  # a smaller speck matches many things
 _RECEDING = 1.5  # times the range of a fire's nearest foot, from which another is not the same
 
 
@@ -39,28 +46,35 @@ def place(
         return weight, ranging.behind(found.allowed) if sides else found.allowed
 
     sides = max(twin.blob.hidden_sides for twin in twins)
-    camera = CAMERA if np.count_nonzero(blob.table[:, SIGNAL]) >= _LEAST_PIXELS else PAST
-    evidence = [seen(camera, found, sides * found.is_pair) for found in matches]
+    evidence = [seen(CAMERA if m.is_sure else HINT, m, sides * m.is_pair) for m in matches]
     evidence += (SOLID, floor), (SOLID, ranging.by_depth(blob, flame, floor))
     evidence += [(PAST, ranging.by_mirror(blob, descent, config))]
     near_m, far_m = weigh(evidence)
-    if far_m > _GOOD * near_m:
+    if far_m > ranging.LOCATED * near_m:
         earlier = (match(blob, frame, flame) for frame in track.earlier_frames())
-        evidence += [seen(PAST, found, sides // 2) for found in earlier if found]
+        evidence += [seen(PAST, found, sides // 2) for found in earlier if found and found.is_sure]
 
     # An estimate bridges dropped frames. It holds nothing of the last one, or an error would stay.
     near_m, far_m = ranging.bounded(weigh(evidence), blob, config)
-    last = _carried(track.estimate, blob)
-    if last is None or far_m - near_m <= last[1] - last[0]:
+    last = ranging.carried(blob, track.estimate) if track.estimate else None
+    if last is None or far_m * last[0] <= near_m * last[1] or near_m > last[1] or far_m < last[0]:
+        size_m = max(blob.size_rad) * near_m
         for twin in twins:
-            twin.estimate = RangeEstimate((blob.at(near_m), blob.at(far_m)), blob.frame.stamp_ns)
-    evidence += (PAST, last), (PAST, _carried(track.borrowed, blob))
-    if not matches:  # or the model would only repeat their best guess, without its doubt
+            twin.estimate = RangeEstimate(
+                blob.at(near_m), blob.at(far_m), size_m, blob.frame.stamp_ns
+            )
+    if track.known:
+        evidence += [
+            (PAST, ranging.either([ranging.carried(blob, known) for known in track.known]))
+        ]
+    if not any(
+        m.is_sure for m in matches
+    ):  # or the model would only repeat their best guess, without its doubt
         evidence += [(PAST, ranging.by_emitters(blob, modelled))]
     evidence += [] if flame else [(PAST, ranging.by_depth_view(blob, depth_view))]
     whole = ranging.bounded(weigh(evidence), blob, config)
 
-    apart = _apart(blob, matches, whole, config) if flame and not (mirror or sides) else {}
+    apart = _apart(blob, matches, whole, config) if flame and not sides else {}
     return _parts(blob, whole, apart, config)
 
 
@@ -93,16 +107,13 @@ def _apart(
     """
     apart = {}
     for strip, (own, shared) in enumerate(blob.strip_descents()):
-        if cameras := [(CAMERA, found.apart[strip]) for found in matches if strip in found.apart]:
+        if cameras := [
+            (CAMERA, found.apart[strip])
+            for found in matches
+            if strip in found.apart and found.is_sure
+        ]:
             near_m, far_m = weigh([*cameras, (SOLID, ranging.above_floor(blob, own, config))])
             apart[strip] = min(near_m, whole[1]), max(far_m, whole[0])
         elif not matches and shared < blob.descent / _RECEDING and blob.descent > 0:
             apart[strip] = whole[0], weigh([(SOLID, ranging.above_floor(blob, shared, config))])[1]
     return apart
-
-
-def _carried(estimate: RangeEstimate | None, blob: Blob) -> Interval | None:
-    if estimate is None:
-        return None
-    age_s = abs(blob.frame.stamp_ns - estimate.stamp_ns) * 1e-9
-    return ranging.carried(blob, estimate.ends_m, age_s)

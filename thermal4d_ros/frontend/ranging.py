@@ -7,6 +7,7 @@ evidence, and where two sure ones contradict each other, what either allows stay
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,9 @@ Interval = tuple[float, float]
 Evidence = tuple[float, Mask | Interval | None]
 """A weight, and the ranges that are allowed: as [R] of `RANGES_M`, as an interval, or all."""
 
-CAMERA, SOLID, PAST = 4.0, 3.5, 1.1
-"""The weights of another camera; of the floor or a depth sensor; and of what was seen earlier.
-A range is ruled out once it has 1 more against it than another."""
+CAMERA, SOLID, PAST, HINT = 4.0, 3.5, 1.1, 0.6
+"""The weights of another camera; of the floor or a depth sensor; of what was seen earlier; and of a
+poor match. A range is ruled out once it has 1 more against it than another."""
 
 LOCATED = 1.35
 """Farthest over nearest range, within which a source is ranged well."""
@@ -34,17 +35,32 @@ _TILT_RAD = 0.017  # a degree of error in a camera's pitch
 _ROUGH = 0.05  # of the depth, from pixel to pixel: such returns come from smoke or dust
 
 
+class RangeEstimate(NamedTuple):
+    """Where a source was when it was last ranged well."""
+
+    near_m: Point
+    far_m: Point
+    size_m: float
+    stamp_ns: int
+
+
 def weigh(evidence: Iterable[Evidence]) -> Interval:
     """From the nearest to the farthest range that remains."""
     against = np.zeros(len(RANGES_M))
     for weight, allowed in evidence:
-        if isinstance(allowed, tuple):
-            first, last = RANGES_M.searchsorted(allowed).tolist()
-            against[max(first - 1, 0) : last + 1] -= weight
-        elif allowed is not None:
-            against -= weight * allowed
+        if allowed is not None:
+            against -= weight * (either([allowed]) if isinstance(allowed, tuple) else allowed)
     first, last = (against < against.min() + 1).nonzero()[0][[0, -1]].tolist()
     return float(RANGES_M[first]), float(RANGES_M[last]) if last + 1 < len(RANGES_M) else math.inf
+
+
+def either(intervals: Iterable[Interval]) -> Mask:
+    """[R] the ranges that any of them allows."""
+    allowed = np.zeros(len(RANGES_M), bool)
+    for interval in intervals:
+        first, last = RANGES_M.searchsorted(interval).tolist()
+        allowed[max(first - 1, 0) : last + 1] = True
+    return allowed
 
 
 def behind(allowed: Mask) -> Mask:
@@ -145,10 +161,11 @@ def by_emitters(blob: Blob, emitters: Sequence[Emitter]) -> Interval | None:
     return 0.99 * mean_m - spread_m, 1.01 * mean_m + spread_m
 
 
-def carried(blob: Blob, ends_m: tuple[Point, Point], age_s: float) -> Interval:
-    """From the nearest and farthest place that the source had a while ago."""
-    near_m, far_m = sorted(math.dist(end_m, blob.eye_m) for end_m in ends_m)
-    return near_m - _DRIFT_M_S * age_s, far_m + _DRIFT_M_S * age_s
+def carried(blob: Blob, known: RangeEstimate) -> Interval:
+    """From the nearest and farthest place that a source had a while ago."""
+    near_m, far_m = sorted(math.dist(end_m, blob.eye_m) for end_m in (known.near_m, known.far_m))
+    moved_m = _DRIFT_M_S * abs(blob.frame.stamp_ns - known.stamp_ns) * 1e-9
+    return max(near_m - moved_m, NEAREST_M), far_m + moved_m
 
 
 def bounded(interval: Interval, blob: Blob, config: Config) -> Interval:

@@ -5,9 +5,10 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import Emitter, Point, along
+from thermal4d_ros.core.sources import Emitter, along, between
 from thermal4d_ros.frontend.blobs import Blob, Mirror
 from thermal4d_ros.frontend.outlines import read_outlines
+from thermal4d_ros.frontend.ranging import RangeEstimate
 from thermal4d_ros.sensing.frame import Frame
 
 _FLICKER_WINDOW_NS = 1_500_000_000  # a few puffs
@@ -19,18 +20,11 @@ _STEADY_NS = 300_000_000  # about a puff: what stays so even for so long is a so
 _BASELINE_M = 0.15  # between the images kept for ranging across time
 _LEVEL_M = 0.04  # twice the noise in a pose's height
 _LOST_NS = 1_000_000_000  # a track outlasts a shutter freeze
+_HIDDEN_NS = 2_000_000_000  # for which someone who walks past may hide a source
 _PUFF_NS = 600_000_000  # what lasts longer beside a fire is not a puff of it
 _MIRRORS, _MIRROR_PX = 3, 6.0  # images that must put a mirror's line within so many pixels
+_NEARBY_M = 1.5  # that a robot covers meanwhile, and from where a thing lies the same way
 _MAX_TRACKS = 32  # of one camera: its blobs, and those lately lost
-
-
-@dataclass(frozen=True, eq=False)
-class RangeEstimate:
-    """Where a source was when it was last ranged well."""
-
-    ends_m: tuple[Point, Point]
-    """Nearest and farthest place."""
-    stamp_ns: int
 
 
 @dataclass(eq=False)
@@ -54,8 +48,8 @@ class Track:
     mirrors: deque[tuple[int, Mirror]] = field(default_factory=lambda: deque(maxlen=_MIRRORS))
     """The last few, with their stamps."""
     estimate: RangeEstimate | None = None
-    borrowed: RangeEstimate | None = None
-    """That of the fire which it appeared beside, while it may be a puff or a tongue of it."""
+    known: list[RangeEstimate] = field(default_factory=list)
+    """Of every source that the newest blob may be, or may hold."""
 
     def keep_mirror(self) -> None:
         """A puff may look like a mirror for a moment, and a mirror may not show in one image."""
@@ -94,10 +88,12 @@ class Tracker:
     def __init__(self, config: Config) -> None:
         self._hot_k, self._flame_k = config.hazard.hot_k, config.flames.threshold_k
         self._tracks: dict[str, list[Track]] = {}
+        self._solids: dict[tuple[Track, int], Blob] = {}  # as hot as flame; a few images of each
 
     def follow(self, frame: Frame, blobs: list[Blob]) -> list[Track]:
         """Give each blob the track that pointed its way in this camera's last images."""
-        free = [t for t in self._tracks.get(frame.camera.name, []) if _is_live(t, frame.stamp_ns)]
+        old = self._tracks.get(frame.camera.name, [])
+        free = [t for t in old if _is_live(t, frame.stamp_ns)]
         followed = []
         for blob in sorted(blobs, key=lambda blob: -blob.signal_sr):
             turns = [
@@ -122,9 +118,10 @@ class Tracker:
         read_outlines([track.blob for track in followed if track.is_flame], blobs)
         for track in followed:
             track.keep_mirror()
-            young = frame.stamp_ns - track.born_ns < _PUFF_NS
-            track.borrowed = self._fix_beside(track) if young or track.blob.partial else None
-        self._tracks[frame.camera.name] = [*followed, *free][:_MAX_TRACKS]
+            track.known = self._known_at(track)
+        self._tracks[frame.camera.name] = [*followed, *(t for t in old if t not in followed)][
+            :_MAX_TRACKS
+        ]
         return followed
 
     def _classify(self, track: Track) -> None:
@@ -136,7 +133,11 @@ class Tracker:
         is_even = blob.is_even and not blob.saturated
         track.even_since = (since_ns, then_k) if is_even else None
         is_steady = is_even and abs(stamp_ns - since_ns) >= _STEADY_NS and not track.flickers
-        track.is_solid = blob.steady or is_steady
+        if is_steady and blob.is_flame(self._flame_k):
+            self._solids.setdefault((track, stamp_ns // _STEADY_NS), blob)
+        self._solids = {t: s for t, s in self._solids.items() if _is_recent(s.frame.stamp_ns, blob)}
+        is_part = any(_is_part(blob, solid) for solid in self._solids.values())
+        track.is_solid = blob.steady or is_steady or is_part
         track.is_flame = not track.is_solid and (track.flickers or blob.is_flame(self._flame_k))
 
     def _is_comparable(self, blob: Blob, last: Blob) -> bool:
@@ -149,24 +150,41 @@ class Tracker:
             return False
         return blob.cut < 0.05 or bool(abs(blob.view - last.view).max() < 1e-3)
 
-    def _fix_beside(self, own: Track) -> RangeEstimate | None:
-        """That of the strongest older flame close beside this blob's ray."""
-        blob, best, best_w = own.blob, None, 0.0
+    def _known_at(self, own: Track) -> list[RangeEstimate]:
+        """Tracks split, merge and swap, so the places in a blob's outline count, whosever they are.
+
+        A new or cut blob may also be a puff or a tongue of a fire beside it.
+        """
+        blob = own.blob
+        is_loose = blob.frame.stamp_ns - own.born_ns < _PUFF_NS or blob.partial
+        found = []
         for track in (track for tracks in self._tracks.values() for track in tracks):
-            older = track.born_ns < own.born_ns and _is_live(track, blob.frame.stamp_ns)
-            if not (older and track.estimate):
+            known = track.estimate
+            if not (known and _is_recent(known.stamp_ns, blob)):
                 continue
-            power_w = sum(emitter.power_w for emitter in track.whole if emitter.flame)
-            if power_w > best_w:
-                miss_m = min(
-                    math.dist(
-                        e.centre_m, blob.at(max(0, along(e.centre_m, blob.eye_m, blob.at(1))))
-                    )
-                    for e in track.whole
-                )
-                if miss_m < 1.5 * sum(max(emitter.size_m) for emitter in track.whole):
-                    best, best_w = track.estimate, power_w
-        return best
+            centre_m = between(known.near_m, known.far_m, 0.5)
+            range_m = max(0.0, along(centre_m, blob.eye_m, blob.at(1)))
+            reach_m = max(blob.size_rad) * range_m / 2 + known.size_m * (1.5 if is_loose else 0.3)
+            near_m, far_m = (math.dist(end_m, blob.eye_m) for end_m in (known.near_m, known.far_m))
+            if far_m < 2 * near_m and math.dist(centre_m, blob.at(range_m)) < reach_m:
+                found.append(known)
+        return found or ([own.estimate] if own.estimate else [])
+
+
+def _is_part(blob: Blob, solid: Blob) -> bool:
+    """Whether a blob is what shows of a solid while something passes before it."""
+    most_k = solid.peak_k + _STEADY * (solid.peak_k - solid.levels.ambient_k)
+    return (
+        math.dist(blob.eye_m, solid.eye_m) < _NEARBY_M
+        and math.dist(blob.direction, solid.direction) < 1.5 * max(solid.size_rad)
+        and blob.peak_k <= most_k
+        and not blob.saturated
+        and blob.signal_sr <= 1.5 * solid.signal_sr
+    )
+
+
+def _is_recent(stamp_ns: int, blob: Blob) -> bool:
+    return abs(blob.frame.stamp_ns - stamp_ns) <= _HIDDEN_NS
 
 
 def _is_live(track: Track, stamp_ns: int) -> bool:

@@ -1,0 +1,99 @@
+"""What moves a fire along its ray, from images to the map."""
+
+import numpy as np
+import pytest
+from faults import clipped, during, smoke_returns
+from hazard_cases import CONFIG, ball, ball_power_w, flame, report, stereo
+from trials import MONO, STEREO, Flame, Trial, is_lethal, placed, run
+
+from thermal4d_ros.frontend.detector import Detector
+from thermal4d_ros.frontend.ranging import CAMERA, PAST, SOLID, weigh
+
+FIRE = Flame()
+AROUND = [(0, 0), (0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)]
+
+
+def lethal_m2(trial):
+    """The lethal area, having checked that it holds every fire and half a metre round it."""
+    outcome = run(trial)
+    places = [(f.x_m + x_m, f.y_m + y_m) for f in trial.flames for x_m, y_m in AROUND]
+    assert [place for place in places if not is_lethal(outcome.grid, *place)] == []
+    return outcome.lethal_m2
+
+
+def test_sure_evidence_overrules_weak_and_two_sure_ones_that_differ_both_stay():
+    near, far = (2.0, 3.0), (6.0, 8.0)
+    assert weigh([(CAMERA, near), (PAST, far)]) == pytest.approx(near, rel=0.02)
+    assert weigh([(CAMERA, far), (SOLID, near)]) == pytest.approx((2, 8), rel=0.02)
+    assert weigh([(CAMERA, (2.0, 8.0)), (PAST, far), (SOLID, None)]) == pytest.approx(far, rel=0.02)
+
+
+@pytest.mark.parametrize("twist", [{"yaw": 1.4}, {"yaw": -1.4}, {"yaw": 0.9, "pitch": 1.0}])
+def test_a_mount_that_is_off_widens_the_zone_and_does_not_move_it(twist):
+    assert lethal_m2(Trial(STEREO, (FIRE,), seconds=0.6, twist=placed(**twist))) < 60
+
+
+def test_a_line_of_fire_that_runs_away_from_the_robot_is_lethal_to_its_end():
+    line = tuple(Flame(2.5 + 0.5 * i, 0.6, 0.3) for i in range(12))
+    assert lethal_m2(Trial(STEREO, line, seconds=1, base=lambda t_s: placed(x=0.3 * t_s))) < 120
+
+
+def test_one_camera_covers_a_line_of_fire_that_crosses_its_view():
+    line = tuple(Flame(3 + 0.45 * i, -1.2 + 0.25 * i, 0.3) for i in range(11))
+    assert lethal_m2(Trial(MONO, line, seconds=0.6)) < 120
+
+
+def test_a_fire_behind_another_has_its_own_range():
+    assert lethal_m2(Trial(STEREO, (Flame(3, 0, 0.3), Flame(7.5, 0.8, 0.4)), seconds=0.6)) < 90
+
+
+@pytest.mark.parametrize("half_m", [0.12, 0.25])
+def test_a_fire_behind_a_gap_is_not_put_in_the_gap(half_m):
+    trial = Trial(STEREO, (Flame(7, 0, 0.9),), seconds=0.6, gap=(3, -half_m, half_m))
+    assert lethal_m2(trial) < 120
+
+
+@pytest.mark.parametrize("mounts", [MONO, STEREO], ids=["mono", "stereo"])
+@pytest.mark.parametrize(
+    "faults", [(), (during(0, 9, None, clipped(420), True),)], ids=["", "clip"]
+)
+def test_a_shiny_floor_neither_moves_a_fire_nor_adds_one(mounts, faults):
+    def area_m2(reflectance):
+        return lethal_m2(Trial(mounts, (FIRE,), 1.0, reflectance=reflectance, faults=faults))
+
+    assert area_m2(0.3) < 1.5 * area_m2(0.0)
+
+
+def test_the_floor_beyond_a_raised_flame_is_not_its_range():
+    trial = Trial({"front": placed(z=1)}, (Flame(4, 0, 0.3, raised_m=0.5),), 0.6, has_depth=True)
+    assert lethal_m2(trial) < 60
+
+
+@pytest.mark.parametrize("far_m", [1.01, 2.0], ids=["smooth", "scattered"])
+def test_a_depth_that_returns_from_smoke_is_not_the_fires(far_m):
+    faults = (during(0, 9, None, smoke_returns(1.0, far_m), True),)
+    assert lethal_m2(Trial(MONO, (FIRE,), seconds=0.6, has_depth=True, faults=faults)) < 60
+
+
+def test_a_steady_even_plate_is_a_solid_however_hot_even_while_someone_passes():
+    detector, door = Detector(CONFIG, "robot"), ball((4, 0, 0.6), 0.3, 1.0, 700.0)
+    kinds = []
+    for t_s in np.arange(0, 2, 0.1):
+        person = ball((2, 1.5 - 1.5 * t_s, 0.6), 0.2, 1.0, 305.0)
+        emitters = detector.screen(stereo([door, person], t_s=t_s)).emitters
+        kinds.append(any(emitter.flame for emitter in emitters))
+    assert kinds[0]  # one image cannot tell
+    assert not any(kinds[4:])
+    power_w = sum(emitter.power_w for emitter in emitters)
+    assert power_w == pytest.approx(ball_power_w(0.3, 1.0, 700.0), rel=0.1)
+
+
+def test_a_solid_that_the_model_knows_to_be_flat_radiates_to_one_side():
+    detector, facing = Detector(CONFIG, "robot"), np.array([-0.8, 0.6, 0.0])
+    face = flame((4, 0, 0.6), kelvin=700.0, flame=False, normal=facing)
+    for t_s in (0, 0.2, 0.4):
+        frames = stereo([ball((4, 0, 0.6), 0.3, 1.0, 700.0)], t_s=t_s)
+        (door,) = detector.screen(frames, report(t_s, face)).emitters
+    assert door.normal == pytest.approx(facing)
+    # A disc of that outline, seen at a cosine of 0.8, has a quarter of a ball's area over 0.8.
+    assert door.power_w == pytest.approx(ball_power_w(0.3, 1.0, 700.0) / 4 / 0.8, rel=0.1)
