@@ -18,7 +18,7 @@ _ALIKE = 0.88  # correlation of a flame with its mirror image; a floor's reflect
 _ALIKE_WITH_WAIST = 0.6  # a pan's rim is nearer than its flame, and mirrors about another line
 _REFLECTANCE = 0.05, 0.6  # of a floor: from a matte one's to a polished one's at a grazing angle
 _WAIST = 0.5  # of a mean row's brightness, under which a row holds fuel or air and no flame
-_DIM = 0.45  # of the peak signal, which is half the peak radiance
+_DIM = 0.45  # of the peak signal in a strip, which is half the peak radiance
 _ROWS, _COLUMNS = 160, 12  # of the upright grid on which a mirror is sought
 _LEAST_ROWS = 5  # on either side of its line
 
@@ -100,7 +100,10 @@ def _find_mirror(blob: Blob) -> Mirror | None:
 def _dim_foot(blob: Blob) -> Mirror | None:
     """A rough floor, or several fires, give no clear line. But a long, dim foot may be an image."""
     slopes, signal = blob.table[:, SLOPE], blob.table[:, SIGNAL]
-    core, line = slopes[signal > 0], float(slopes[signal >= _DIM * signal.max()].min())
+    peaks = np.full(len(blob.strips.weights), _DIM * signal.max())
+    np.maximum.at(peaks, blob.strip_of_pixel, signal)
+    is_bright = signal >= _DIM * peaks[blob.strip_of_pixel]
+    core, line = slopes[signal > 0], float(slopes[is_bright].min())
     is_long = line - core.min() > (core.max() - line) / 2
     return Mirror(line, _REFLECTANCE[1], False) if is_long else None
 

@@ -29,6 +29,7 @@ _WANDER = 0.15  # of its size, by which a flame's outline moves from puff to puf
 _PUFF_S = 0.1  # in which it does so
 _BLUR_PX = 0.15  # that no match is better than
 _LEAST_PIXELS = 24  # with its fringe: a smaller speck matches many things
+_GLANCE = 7  # one sample in so many
 _FRINGE = 0.005  # of a blob's signal: a fainter strip matches anything
 _POSE_RAD = 0.005  # by which a robot's pose wavers from one second to the next
 _PAIR_M = 0.6  # cameras this close see the same side of a flame
@@ -69,10 +70,10 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
         error_rad += math.hypot(own.mount_error_rad, other.mount_error_rad)
     else:
         error_rad += _POSE_RAD
-    step_rad = max(error_rad / 4, pixel_rad / (6 if is_pair else 1))
+    step_rad = max(error_rad / 4, pixel_rad / (5 if is_pair else 1))
 
     # The same error moves the blob off its epipolar line, so lines beside that are tried too.
-    lines = min(round(error_rad / pixel_rad / 1.5), 3)
+    lines = min(round(error_rad / pixel_rad / 2), 2)
     (a, b, c), (x, y, z) = blob.direction, (offset_m / across_m).tolist()
     aside = np.array([b * z - c * y, c * x - a * z, a * y - b * x]) * error_rad / (lines + 0.5)
     image = np.ascontiguousarray(other.image, np.float32)
@@ -80,7 +81,13 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
     least, found = _UNLIKE, None
     for line in range(-lines, lines + 1):
         sums = np.empty((len(_INVERSE_PER_M), len(blob.strips.weights) + 1), np.float32)
-        scene = view, image, clipped, blob.levels.ambient_k, float(is_pair or not flame)
+        scene = (
+            view,
+            image,
+            clipped,
+            blob.levels.ambient_k,
+            float(baseline_m < _PAIR_M or not flame),
+        )
         grid = _INVERSE_PER_M, parallax_rad, step_rad
         _mismatch(*blob.strips, line * aside, offset_m, *scene, *grid, sums)
         if (lowest := float(sums[:, -1].min())) < least:
@@ -99,7 +106,7 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
         # A flame is about as thick as it is large, so only what lies farther off stands apart.
         bests, lowest = found[:, :-1].argmin(0), found[:, :-1].min(0)
         shift_rad = abs(parallax_rad[bests] - parallax_rad[best])
-        thick_rad = abs(parallax_rad[best]) * max(blob.size_rad) + pixel_rad / 2
+        thick_rad = abs(parallax_rad[best]) * min(blob.size_rad) + pixel_rad / 2
         is_better = lowest < (1 - 2 * _NOISE) * found[best, :-1] - _NOISE / 4
         is_better &= np.isfinite(found[best, :-1]) & (lowest < _UNLIKE / 2)
         for strip in np.flatnonzero(is_better & (shift_rad > thick_rad)).tolist():
@@ -139,47 +146,49 @@ def _mismatch(
             rays[shift, axis] += offset_m[k] * view[k, axis]
             for i in range(len(samples)):
                 rays[i, axis] += (samples[i, RAY + k] + turn[k]) * view[k, axis]
-    first = 0
-    while first < len(inverse_per_m):
-        last = first + 1  # ranges that the image cannot tell apart share one look at it
-        while last < len(inverse_per_m) and parallax_rad[first] - parallax_rad[last] < step_rad:
-            last += 1
-        inverse = (inverse_per_m[first] + inverse_per_m[last - 1]) / 2
-        x, y, z = inverse * rays[shift, 0], inverse * rays[shift, 1], inverse * rays[shift, 2]
-        for stride in (7, 1):  # a glance is enough for most, where it is cold
-            all_off = all_seen = all_total = 0.0
-            for strip in range(count):
-                off = seen = total = 0.0
-                for i in range(starts[strip], starts[strip + 1], stride):
-                    own = max(samples[i, KELVIN] - ambient_k, 1.0)
-                    total, depth = total + own, rays[i, 2] + z
-                    column = (rays[i, 0] + x) / depth * view[3, 0] + view[3, 2]
-                    row = (rays[i, 1] + y) / depth * view[3, 1] + view[3, 3]
-                    if depth <= 0 or not inside(image, column, row):
-                        continue
-                    theirs = bilinear(image, column, row) - ambient_k
-                    if math.isnan(theirs):
-                        continue
-                    # A clipped pixel is a lower bound.
-                    if theirs > own:
-                        more = 0.0 if samples[i, CLIPPED] else brighter * (theirs - own)
-                        off, seen = off + more, seen + own + more
-                    else:
-                        is_bound = len(clipped) > 0 and clipped[nearest(image, column, row)]
-                        off, seen = off + (0.0 if is_bound else own - max(theirs, 0)), seen + own
-                mismatch[first, strip] = off / seen if seen > 0.9 * total else np.inf
-                all_off += weights[strip] * off
-                all_seen += weights[strip] * seen
-                all_total += weights[strip] * total
-            # A sliver at the image's edge proves little.
-            lacking = max(all_total / 3 - all_seen, 0.0)
-            mismatch[first, count] = (all_off + lacking) / (all_seen + lacking + 1e-9)
-            if mismatch[first, count] > 0.85:
-                break
-        for same in range(first + 1, last):
-            for strip in range(count + 1):
-                mismatch[same, strip] = mismatch[first, strip]
-        first = last
+    # A glance at every range comes first. It is enough for most, where the image is cold.
+    for stride in (_GLANCE, 1):
+        first, worth = 0, mismatch[:, count].min() + _UNLIKE / 2 if stride == 1 else np.inf
+        while first < len(inverse_per_m):
+            last = first + 1  # ranges that the image cannot tell apart share one look at it
+            while last < len(mismatch) and parallax_rad[first] - parallax_rad[last] < step_rad:
+                last += 1
+            is_due = stride > 1 or mismatch[first, count] < worth
+            # A strip may lie where the whole does not.
+            if is_due or (brighter and mismatch[first, :count].min() < _NOISE):
+                inverse = (inverse_per_m[first] + inverse_per_m[last - 1]) / 2
+                x, y, z = inverse * rays[-1, 0], inverse * rays[-1, 1], inverse * rays[-1, 2]
+                all_off = all_seen = all_total = 0.0
+                for strip in range(count):
+                    off = seen = total = 0.0
+                    for i in range(starts[strip] + strip % stride // 2, starts[strip + 1], stride):
+                        own, depth = max(samples[i, KELVIN] - ambient_k, 1.0), rays[i, 2] + z
+                        column = (rays[i, 0] + x) / depth * view[3, 0] + view[3, 2]
+                        row = (rays[i, 1] + y) / depth * view[3, 1] + view[3, 3]
+                        total += own
+                        if depth <= 0 or not inside(image, column, row):
+                            continue
+                        more = bilinear(image, column, row) - ambient_k - own
+                        # A clipped pixel is a lower bound, and NaN is no data.
+                        if more > 0:
+                            more *= 0.0 if samples[i, CLIPPED] else brighter
+                            off, seen = off + more, seen + own + more
+                        elif more <= 0:
+                            is_bound = len(clipped) > 0 and clipped[nearest(image, column, row)]
+                            off, seen = off + (0.0 if is_bound else min(-more, own)), seen + own
+                    mismatch[first, strip] = off / seen if seen > 0.9 * total else np.inf
+                    all_off += weights[strip] * off
+                    all_seen += weights[strip] * seen
+                    all_total += weights[strip] * total
+                # A sliver at the image's edge proves little.
+                lacking = max(all_total / 3 - all_seen, 0.0) + 1e-9
+                mismatch[first, count] = (all_off + lacking) / (all_seen + lacking)
+                for same in range(first + 1, last):
+                    for strip in range(count + 1):
+                        mismatch[same, strip] = mismatch[first, strip]
+            else:
+                mismatch[first:last, :count] = _UNLIKE  # a glance is too little for a strip
+            first = last
 
 
 @kernel(reads("float32", 1), reads("float64", 1), NUMBER, NUMBER, writes("boolean", 1))

@@ -114,6 +114,9 @@ def _apart(
         ]:
             near_m, far_m = weigh([*cameras, (SOLID, ranging.above_floor(blob, own, config))])
             apart[strip] = min(near_m, whole[1]), max(far_m, whole[0])
-        elif not matches and shared < blob.descent / _RECEDING and blob.descent > 0:
-            apart[strip] = whole[0], weigh([(SOLID, ranging.above_floor(blob, shared, config))])[1]
+        elif shared < blob.descent / _RECEDING and blob.descent > 0:
+            cameras = [(CAMERA, found.allowed) for found in matches]
+            far_m = weigh([*cameras, (SOLID, ranging.above_floor(blob, shared, config))])[1]
+            if far_m > ranging.LOCATED * whole[1]:
+                apart[strip] = whole[0], far_m
     return apart
