@@ -163,9 +163,9 @@ def test_a_hot_ceiling_that_fills_the_top_of_the_images_is_lethal_below():
 @pytest.mark.parametrize("radius_m", [0.15, 0.3, 0.8])
 def test_a_clipped_flame_radiates_as_soot_of_its_thickness_would(radius_m):
     emissivity = 1 - np.exp(-1.1 * 4 / 3 * radius_m)  # heptane, over a ball's mean chord
-    source = only(screen(stereo([ball((4, 0.5, 0.9), radius_m, emissivity)], ceiling_k=373.0)))
+    source = only(screen(stereo([ball((4, 0.5, 1.5), radius_m, emissivity)], ceiling_k=373.0)))
     assert (source.whole.saturated, source.whole.flame) == (True, True)
-    assert 1 <= power_at_w(source, (4, 0.5, 0.9)) / ball_power_w(radius_m, emissivity) < 1.7
+    assert 1 <= power_at_w(source, (4, 0.5, 1.5)) / ball_power_w(radius_m, emissivity) < 1.7
 
 
 def test_a_clipped_flame_radiates_no_less_than_the_ceiling_shows():

@@ -75,6 +75,18 @@ def test_a_depth_that_returns_from_smoke_is_not_the_fires(far_m):
     assert lethal_m2(Trial(MONO, (FIRE,), seconds=0.6, has_depth=True, faults=faults)) < 60
 
 
+def test_a_clipped_thing_that_leaves_the_floor_dark_is_no_thick_flame():
+    def power_w(floor_k):
+        frames = stereo([ball((4, 0, 0.6), 0.6, 0.6)], (0, 0, 1.5), ceiling_k=400.0)
+        for frame in frames:
+            frame.image[60:] = frame.image[60:].clip(min=floor_k)
+        return sum(e.power_w for e in Detector(CONFIG, "robot").screen(frames).emitters)
+
+    # Such a flame lifts a floor that reflects 8% by about 12 K.
+    assert 0.9 < power_w(305.0) / ball_power_w(0.6, 0.6) < 1.3
+    assert power_w(293.0) < power_w(305.0) / 2
+
+
 def test_a_steady_even_plate_is_a_solid_however_hot_even_while_someone_passes():
     detector, door = Detector(CONFIG, "robot"), ball((4, 0, 0.6), 0.3, 1.0, 700.0)
     kinds = []

@@ -9,13 +9,13 @@ from thermal4d_ros.config import Config
 from thermal4d_ros.core.kernels import COUNT, NUMBER, kernel, reads, writes
 from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.frontend.blobs import Blob, side_px
+from thermal4d_ros.frontend.clipping import clipped_emissivity
 from thermal4d_ros.frontend.pixels import CLIPPED, COLUMN, KELVIN, ROW, SIGNAL, SOLID_ANGLE
 from thermal4d_ros.physics.flux import radiated_power
 
 _MAX_TILES = 4  # emitters along a blob's longer side
 _MIXED_SHARE = 0.72  # of an opaque flame's radiance, from its dimmest pixels
 _MIXING_EXPONENT = 2.3  # band emission against the share of unmixed gas: 1 for soot, 1.3 for heat
-_SOOT_PER_M = 1.0  # extinction of a flame: wood's is 0.8 and heptane's 1.1
 
 
 def emitters_of(
@@ -30,7 +30,9 @@ def emitters_of(
         config.atmosphere.extinction_per_m * min(range_m, config.hazard.max_range_m)
     )
     emitters = []
-    for flux_w_m2, (weight, x, y, xx, yy) in _tiles(blob, _exitances_w_m2(blob, flame, far_m)):
+    for flux_w_m2, (weight, x, y, xx, yy) in _tiles(
+        blob, _exitances_w_m2(blob, flame, interval_m, config)
+    ):
         x, y = x / weight, y / weight
         direction, depth = blob.ray(x, y)
         width_m = side_px(xx / weight - x * x) / camera.fx * depth * range_m
@@ -56,7 +58,9 @@ def emitters_of(
     return emitters
 
 
-def _exitances_w_m2(blob: Blob, flame: bool, range_m: float) -> NDArray[np.float64]:
+def _exitances_w_m2(
+    blob: Blob, flame: bool, interval_m: tuple[float, float], config: Config
+) -> NDArray[np.float64]:
     """[P] above ambient and over the whole spectrum, of each pixel.
 
     A surface is black at the temperature that it reads. A flame is grey gas that is hotter than it
@@ -71,8 +75,7 @@ def _exitances_w_m2(blob: Blob, flame: bool, range_m: float) -> NDArray[np.float
         gas_k = max(levels.gas_k - levels.ambient_k, 1.0)
         opaque = levels.radiance[int(gas_k)]
         if blob.saturated:
-            # A clipped pixel is a lower bound. The flame's thickness gives an upper one.
-            emissivity = 1 - math.exp(-_SOOT_PER_M * min(blob.size_rad) * range_m)
+            emissivity = clipped_emissivity(blob, interval_m, config)
             radiance = np.maximum(radiance, table[:, CLIPPED] * emissivity * opaque)
         ranked = np.sort(radiance)
         sums = ranked.cumsum()
