@@ -17,7 +17,7 @@ from thermal4d_ros.sensing.frame import Frame
 
 _SOONEST_NS, _LATEST_NS = 100_000_000, 1_500_000_000  # age of the earlier image
 _LEAST_SHARE = 0.04  # of a blob: a smaller surface hardly moves or strengthens it
-_LEAST_PIXELS = 9
+_LEAST_PIXELS = 9  # fewer may be steady by chance
 _ABOVE_K = 3.0  # over a surface's hottest steady pixel, from where it may be flame
 
 

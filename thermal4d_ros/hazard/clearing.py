@@ -8,7 +8,7 @@ from thermal4d_ros.core.sources import MODEL, along, between, part_of
 from thermal4d_ros.hazard.grouping import EmitterGroup, meet
 from thermal4d_ros.hazard.tentative import ALIKE
 
-_MOST_KEPT = 4096
+_MOST_KEPT = 4096  # cleared sources: as many as a sender can have
 
 
 def is_within(source: EmitterGroup, centre_m: tuple[float, float], radius_m: float) -> bool:

@@ -16,11 +16,11 @@ UNSEEN, SEEN, IN_VIEW = -1, 0, 50
 """`IN_VIEW`: a camera saw nothing hot that way, but not how far it saw."""
 
 _VALUES = np.resize(np.array([UNSEEN, IN_VIEW, SEEN], np.int8), 256)  # by rank
-_RESOLUTION_M = 0.2
-_TILE = 64
+_RESOLUTION_M = 0.2  # about what a depth view resolves across a room
+_TILE = 64  # cells along a side of the pieces that are kept
 _EDGE_M = _TILE * _RESOLUTION_M
 _MAX_TILES = 4096  # the least recently seen goes first
-_MAX_RADIUS_M = 40.0
+_MAX_RADIUS_M = 40.0  # round a camera, which bounds the work for one view
 
 
 class Observed:

@@ -12,7 +12,7 @@ from thermal4d_ros.hazard.grid import HazardMap
 MAX_POSES = 100_000
 MAX_LENGTH_M = 2000.0
 _STEP_M = 0.05  # half a default cell, so that no lethal cell is stepped over
-_STEPS_AT_ONCE = 256
+_STEPS_AT_ONCE = 256  # of a path, so that each window of the map stays small
 
 
 @dataclass(frozen=True)

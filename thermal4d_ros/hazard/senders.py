@@ -19,7 +19,7 @@ REDRAW_S = 1.0
 _JUMP_NS = 1_000_000_000  # a smaller step back is a late message
 _LAG_NS = 10_000_000_000  # a sender that is further behind the others has another clock
 _UNDER_WAY = 3  # messages that a sender may have been working on
-_HOP_M = 0.5
+_HOP_M = 0.5  # between two messages, which no robot drives
 
 
 class Sender:

@@ -12,7 +12,7 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.observed_space import SceneDepthView
 from thermal4d_ros.scene.scene import Scene
 
-_WIDTH_PX = 64
+_WIDTH_PX = 64  # of a kept depth map: about a degree a cell
 
 
 def _next(image: Tensor, chosen: Tensor, dim: int) -> Tensor:

@@ -15,7 +15,7 @@ from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import Gaussians
 
 _RATES = Rates(mean=0.05, quat=0.02, log_scale=0.02, logit=0.04, log_radiance=0.04)
-_MARGIN_PX = 6
+_MARGIN_PX = 6  # round a flame, as far as its Gaussians spill
 
 
 def train_flames(

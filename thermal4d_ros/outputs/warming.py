@@ -9,11 +9,11 @@ from thermal4d_ros.scene.radiators import areas_m2
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import RATE
 
-_CELL_PX = 10.0
+_CELL_PX = 10.0  # across a cube that is reported as one: enough to average the noise
 _LEAST_GAUSSIANS, _LEAST_SHARE = 3, 0.3  # in a cell; lone ones are misplaced edges
-_LEAST_OPACITY = 0.3
+_LEAST_OPACITY = 0.3  # a fainter Gaussian is no surface
 _NOTABLE = 4.0  # standard deviations
-_MOST = 256
+_MOST = 256  # cubes, past which they grow, so that a message stays small
 
 
 def warming(scene: Scene, config: Config) -> list[Warming]:

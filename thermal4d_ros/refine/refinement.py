@@ -41,16 +41,18 @@ from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.scene import Scene, solid_depth
 from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
 
+# Of the steps: the first that are coarse, and those over which the corners' weight fades.
 _COARSE_SHARE, _HARRIS_SHARE = 0.1, 1 / 6
-_SURFACE_PACE = 3.0
-_KNEE = 0.3
+_SURFACE_PACE = 3.0  # times the online learning rates, which decay from there
+_KNEE = 0.3  # of log radiance, about 3 K: smaller errors count by their square
 _MOVER_RATES = Rates(mean=0.03, quat=0.005, log_scale=0.01, logit=0.05, log_radiance=0.005)
-_OWN_PACE = 2.0
+_OWN_PACE = 2.0  # times the movers' rates, for what is one moment's alone
+# Against the error of log radiance: of depth, of holes, and of what floats before a camera.
 _SHAPE_WEIGHT, _HOLE_WEIGHT, _NEARNESS_WEIGHT = 0.5, 0.5, 0.05
-_MANY_PLACES = 16
+_MANY_PLACES = 16  # of cameras, from which images alone fix the depth
 _HEAT_ROUNDS = 40  # the network starts anew
 _REFIT_EVERY = 4  # visits to an image
-_OPAQUE = 0.9
+_OPAQUE = 0.9  # alpha under which a pixel is a hole
 _SPLIT_EVERY, _SPLIT_SHARE = 25, 0.5  # steps, and the part of the run in which Gaussians split
 _FLAME_MARGIN = 0.02  # of the image's width
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-_DEGREE = 3
+_DEGREE = 3  # of the polynomial over an image: enough for a lens's warmth and no texture
 _POWERS = [(i, j) for i in range(_DEGREE + 1) for j in range(_DEGREE + 1 - i)]
 _MOST_PER_CAMERA = 2**16  # 36 minutes at 30 Hz
 SHADING_TERMS = 1 + len(_POWERS)

@@ -12,7 +12,7 @@ from thermal4d_ros.scene.flames import Flames
 from thermal4d_ros.scene.gaussians import LOGIT, MEAN, Drawable
 from thermal4d_ros.scene.movers import Movers
 
-_FADED_LIFESPANS = 3.0
+_FADED_LIFESPANS = 3.0  # from its birth, after which 1% of a flame is left
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ Table = TypeVar("Table", bound="Gaussians")
 
 MEAN, QUAT, LOG_SCALE, LOGIT, LOG_RADIANCE = slice(0, 3), slice(3, 7), slice(7, 10), 10, 11
 COLUMNS = 12
-_HALF_LENGTH = 0.64
+_HALF_LENGTH = 0.64  # of a split Gaussian's long axis, so that the halves cover what it did
 
 
 def pack(

@@ -12,11 +12,11 @@ from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.scene.scale import log_radiance_of
 from thermal4d_ros.scene.therhilo_layers import ConvFfn, HiLoAttention, Residual, TokenMerging
 
-_PATCH_PX = 16
+_PATCH_PX = 16  # as in the paper
 _ROWS, _COLUMNS = 32, 40  # of patches: every image is resized to the paper's 640×512
-_BLOCKS = (2, 2, 4, 2)
-_HEADS = (0, 0, 12, 24)
-_STAGE_CHANNELS = 8
+_BLOCKS = (2, 2, 4, 2)  # in each stage, as in the paper
+_HEADS = (0, 0, 12, 24)  # of attention in each stage; the first two have none
+_STAGE_CHANNELS = 8  # that each stage gives a Gaussian
 
 
 class Attention(NamedTuple):

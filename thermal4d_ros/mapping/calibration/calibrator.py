@@ -26,10 +26,10 @@ from thermal4d_ros.scene.scale import log_radiance_of
 from thermal4d_ros.scene.scene import Scene
 
 _DRIFT_S = 5.0  # time constant of the offsets between cameras that read kelvin
-_COMPARE_EVERY_S = 0.25
+_COMPARE_EVERY_S = 0.25  # gains and offsets drift over minutes
 _LEAST_OFFSET_K = 0.1  # a surface differs this much with the angle that it is seen from
-_STALE_PX = 0.4
-_OPAQUE = 0.9
+_STALE_PX = 0.4  # by which a keyframe's pose may have moved before its pixels no longer fit
+_OPAQUE = 0.9  # alpha from which a drawn pixel is the surfaces' own
 
 
 def corrected(raw: Observation, scene: Scene) -> Observation:

@@ -16,9 +16,8 @@ View = tuple[Observation, Tensor]
 """An image, and its pixels [H, W] that show surfaces."""
 
 _OPAQUE = 0.8  # alpha; where the render is thinner, a pixel shows something that is not modelled
-_EDGE_LOG_RADIANCE = (
-    0.15  # contrast, about 1.5 K, at which a pixel counts half, since shifts err there
-)
+# Contrast, about 1.5 K, at which a pixel counts half, since shifts err there.
+_EDGE_LOG_RADIANCE = 0.15
 _HIDDEN_DEPTH = 1.08  # times the depth of the render, past which a Gaussian is of another surface
 # Those under a surface's top layer are read with it. But a heat source that barely shows, and is
 # no part of one that does, has not been seen to cool.

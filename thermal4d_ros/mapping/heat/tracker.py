@@ -32,10 +32,8 @@ _DOUBT_PER_M = 0.006  # of the extinction, so that coming nearer does not pass f
 _ROUNDS = 4  # of correction after an absence: Gaussians overlap, so one leaves errors at edges
 _SURPRISE_K, _SURPRISED_S = 2.0, 10.0  # after such a change, stereo checks the surface for so long
 _REVISED_SHARE = 0.4  # of its error that one image takes off a reading, so that views average
-_ALIKE_PX, _PX_PER_LOG_RADIANCE = (
-    16.0,
-    30.0,
-)  # a seed borrows a past from within 16 pixels, or half a log radiance
+# A seed borrows a past from within 16 pixels, or half a log radiance.
+_ALIKE_PX, _PX_PER_LOG_RADIANCE = 16.0, 30.0
 _BORROWED_WEIGHT = 0.25  # many seeds may copy one misread Gaussian, and are not many witnesses
 _BATCH, _RATE = 128, 4e-3  # Gaussians in a step of the network, and a rate for few such steps
 

@@ -24,9 +24,11 @@ from thermal4d_ros.render.lanes import WIDTH, clamp, load, load_row, store_row, 
 from thermal4d_ros.scene.gaussians import COLUMNS, LOG_RADIANCE, LOG_SCALE, LOGIT
 from thermal4d_ros.scene.scale import log_radiance_of
 
-KNEE, ALPHA_WEIGHT, LEAST_ALPHA = 0.01, 0.05, 0.1
-SIGMA_PX = 0.05, 12.0
-MOST_LOGIT = 6.0
+KNEE = 0.01  # of log radiance, about a camera's noise: smaller errors count by their square
+ALPHA_WEIGHT = 0.05  # of a hole against an error of log radiance, enough to close it slowly
+LEAST_ALPHA = 0.1  # under which a drawn depth is noise
+SIGMA_PX = 0.05, 12.0  # least and most size of a Gaussian: smaller vanishes, larger smears
+MOST_LOGIT = 6.0  # an opacity of 0.998, past which it could not learn to fade
 
 _LANES = np.arange(WIDTH)
 _IS_SCALE = ((LOG_SCALE.start <= _LANES) & (LOG_SCALE.stop > _LANES)).astype(np.float32)

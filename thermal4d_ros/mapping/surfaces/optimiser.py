@@ -37,6 +37,7 @@ from thermal4d_ros.scene.solids import EMISSIVITY, OPTICS, SHEEN
 from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
 
 _RATES = Rates(mean=0.06, quat=0.01, log_scale=0.02, logit=0.05, log_radiance=0.006)
+# A step of each. The optics learn far slower than the radiance, which can explain the same error.
 _EMISSIVITY_RATE, _SHEEN_RATE, _NETWORK_RATE = 5e-4, 2e-3, 4e-3
 _MOST_SHEEN = 0.2  # share of a value along each axis; more would paint over wrong geometry
 _COARSE_STEPS = 30  # online, a Gaussian's coarse stage

@@ -23,10 +23,8 @@ _BLOCKED = 0.7  # of lying behind something like it that another camera has foun
 _OUTLYING, _CROWDING = 0.3, 0.7  # of lying beyond all trusted surfaces, and close to a camera
 _HOPELESS, _BARRED = 5.0, 1000.0  # a prior too high to be worth matching, and one that never wins
 _SWEEPS = 6  # of belief propagation in a round: each carries news one patch further
-_OFFSET_LOG_RADIANCE, _UNLEVELLED_LOG_RADIANCE = (
-    0.015,
-    0.2,
-)  # by which cameras differ, after and before levelling
+# By which cameras differ, after and before levelling.
+_OFFSET_LOG_RADIANCE, _UNLEVELLED_LOG_RADIANCE = 0.015, 0.2
 _LEVELLING_PATCHES = 50  # of each image: only one offset is fitted to them
 _LIKE_LOG_RADIANCE = 0.1  # patches of two cameras that differ by less may show one thing
 _TRUSTED = 0.4  # score from cameras that agree on the depth, which earns full trust

@@ -12,9 +12,8 @@ from thermal4d_ros.mapping.filters import blur, blur_weighted, erode
 from thermal4d_ros.mapping.surfaces.patches import PatchedImage
 from thermal4d_ros.scene.scale import log_radiance_of
 
-_FAINT_LOG_RADIANCE = (
-    0.02  # stronger detail is compressed, so that faint lines are found beside hot ones
-)
+# Stronger detail is compressed, so that faint lines are found beside hot ones.
+_FAINT_LOG_RADIANCE = 0.02
 _PLUMB = 0.15  # a line whose plane is this near to upright may be an upright line
 _SPREAD_RAD = 0.025  # a line votes for the axes within about this of it
 

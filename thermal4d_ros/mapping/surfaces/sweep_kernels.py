@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 from thermal4d_ros.render.kernels import OPTIONS, Floats
 from thermal4d_ros.render.lookups import within
 
-DETAIL_SHARE = (
-    0.6  # of a cost: fine detail survives an offset between cameras, and log radiances do not
-)
+# Of a cost: fine detail survives an offset between cameras, and log radiances do not.
+DETAIL_SHARE = 0.6
 
 
 @njit(**OPTIONS)

@@ -29,9 +29,8 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.surfaces import Surfaces
 
-_CHANGED_LOG_RADIANCE = (
-    0.6  # at the log radiances' learning rate, a hundred steps away: seeding is quicker
-)
+# At the log radiances' learning rate, a hundred steps away: seeding is quicker.
+_CHANGED_LOG_RADIANCE = 0.6
 _COARSE = 1.6  # a surface is seeded again once it is seen this much more finely
 _WORTH_SWEEPING = 0.03  # share of the image: a sweep costs as much for less
 _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0  # of the range, or the wait: sooner, it finds the same

@@ -22,10 +22,8 @@ _ROUNDS, _LATER_ROUNDS = 14, 4  # of the search: later ones start among solved n
 _STALE_LOG_RADIANCE = 0.2  # about 2 K: a pixel that differs by more shows something else
 _LEAST_STALE = 0.002  # share of all pixels that is worth cutting every image again
 _WHOLE_INTERVAL_S = 10.0  # a share of the pixels is matched again after that share of this time
-_SAME_DEPTH, _SAME_LOG_RADIANCE = (
-    0.04,
-    0.04,
-)  # relative, and in log radiances: within both, two cameras agree
+# Relative, and in log radiances: within both, two cameras agree.
+_SAME_DEPTH, _SAME_LOG_RADIANCE = 0.04, 0.04
 
 
 def _range_m(keyframes: Sequence[Keyframe]) -> float:
