@@ -6,8 +6,10 @@ from faults import clipped, during, smoke_returns
 from hazard_cases import CONFIG, ball, ball_power_w, flame, report, stereo
 from trials import MONO, STEREO, Flame, Trial, is_lethal, placed, run
 
+from thermal4d_ros.core.sources import Occluders
 from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.frontend.ranging import CAMERA, PAST, SOLID, weigh
+from thermal4d_ros.hazard.flux import incident_flux
 
 FIRE = Flame()
 AROUND = [(0, 0), (0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)]
@@ -73,6 +75,13 @@ def test_the_floor_beyond_a_raised_flame_is_not_its_range():
 def test_a_depth_that_returns_from_smoke_is_not_the_fires(far_m):
     faults = (during(0, 9, None, smoke_returns(1.0, far_m), True),)
     assert lethal_m2(Trial(MONO, (FIRE,), seconds=0.6, has_depth=True, faults=faults)) < 60
+
+
+def test_a_small_hot_thing_does_not_stand_in_for_a_clipped_fire_that_one_camera_sees():
+    left = stereo([ball((4, 0, 0.6), 0.1, 1.0, 380.0)], ceiling_k=400.0)[0]
+    right = stereo([ball((4, 0, 0.6), 0.6)], ceiling_k=400.0)[1]
+    emitters = Detector(CONFIG, "robot").screen([left, right]).emitters
+    assert incident_flux(np.array([[4, 1.2, 0.6]]), emitters, Occluders())[0] > 2500
 
 
 def test_a_clipped_thing_that_leaves_the_floor_dark_is_no_thick_flame():

@@ -9,18 +9,18 @@ import numpy as np
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.depth_views import make_depth_view
 from thermal4d_ros.core.sources import DepthView, Emitter, HeatSources, Occluders
+from thermal4d_ros.frontend.association import as_puff, brightest_side, same_in
 from thermal4d_ros.frontend.blobs import Blob, find_blobs
 from thermal4d_ros.frontend.parallax import Match, match
 from thermal4d_ros.frontend.placing import place
 from thermal4d_ros.frontend.power import emitters_of
-from thermal4d_ros.frontend.ranging import LOCATED, shown_by
+from thermal4d_ros.frontend.ranging import shown_by
 from thermal4d_ros.frontend.smoke import SmokeFinder
 from thermal4d_ros.frontend.surface_splitting import SurfaceSplitter
 from thermal4d_ros.frontend.tracks import Track, Tracker
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
-_SIDES = 2.5  # by which a flame may be brighter from one side than from another
 _FLAT = 0.7  # length of the mean normal from which a surface has one face
 _GRAZING = 0.4  # cosine under which a face's area cannot be told from its outline
 
@@ -66,13 +66,13 @@ class Detector:
             blob = track.blob
             others = [f for f, (blobs, _) in scans if blobs and f is not blob.frame]
             matches = list(filter(None, (match(blob, f, track.is_flame) for f in others)))
-            views = [_same_in(each, track, waiting) for each in matches]
+            views = [same_in(each, track, waiting) for each in matches]
             waiting = [other for other in waiting if not any(other in same for same in views)]
             # Two cameras may each show a sliver of one fire that is leaving their images.
             if not (blob.partial and any(track.whole is whole for whole in kept)):
                 depth_view = sights[blob.frame.camera.name]
                 found = self._measure(track, matches, views, depth_view, model)
-                emitters += _as_puff(found, emitters)
+                emitters += as_puff(found, emitters)
                 kept += [track.whole] if track.whole else []
         for track in tracks:
             track.keep_frame()
@@ -96,7 +96,7 @@ class Detector:
         if not parts:
             return []
         range_m = sum(parts[0][1]) / 2
-        gain = _brightest_side(blob, views, range_m)
+        gain = brightest_side(blob, views, range_m)
         emitters = [
             e for part, interval in parts for e in emitters_of(part, flame, interval, config)
         ]
@@ -119,43 +119,6 @@ class Detector:
             for twin in twins:
                 twin.whole, twin.whole_ns = emitters, blob.frame.stamp_ns
         return emitters
-
-
-def _same_in(found: Match, track: Track, waiting: list[Track]) -> list[Track]:
-    """The waiting tracks of a match's image that are the same source, or pieces of it."""
-    blob, frame = track.blob, found.frame
-    offset_m = blob.view[:3, 3] - frame.world_from_camera[:3, 3]
-    rays = blob.rays + found.best_per_m * offset_m
-    columns, rows, within = frame.camera.pixels(rays @ frame.world_from_camera[:3, :3])
-    if not within.any():
-        return []
-    slack_px = 1 + frame.camera.fx * math.hypot(frame.mount_error_rad, blob.frame.mount_error_rad)
-    (left, right), (top, bottom) = ((at.min(), at.max()) for at in (columns[within], rows[within]))
-    # A blob's signal falls with the square of its range.
-    most_sr = _SIDES * blob.signal_sr / float((rays * rays).sum(1).mean())
-    same = []
-    for other in waiting:
-        (x, y), (width, height) = other.blob.centre_px, other.blob.size_px
-        is_within = left - width / 2 - slack_px <= x <= right + width / 2 + slack_px
-        is_within &= top - height / 4 - slack_px <= y <= bottom + height / 4 + slack_px
-        # A surface that is known to be steady is not another camera's flame.
-        is_alike = not (track.is_solid and other.is_flame and not other.blob.saturated)
-        is_alike &= not (other.is_solid and track.is_flame)
-        is_bound = other.blob.saturated and not blob.saturated
-        if other.blob.frame is frame and is_within and is_alike:
-            same += [other] * (is_bound or other.blob.signal_sr <= most_sr)
-    return same
-
-
-def _brightest_side(blob: Blob, views: list[list[Track]], range_m: float) -> float:
-    """How many times a blob's power the brightest view shows. A thick flame shades itself."""
-    centre_m, most = blob.at(range_m), 1.0
-    for same in views:
-        # A camera that is not clipped overrules one that is.
-        shown = [track.blob for track in same if blob.saturated or not track.blob.saturated]
-        signal = sum(other.signal_sr * math.dist(centre_m, other.eye_m) ** 2 for other in shown)
-        most = max(most, signal / (blob.signal_sr * range_m**2))
-    return min(most, _SIDES)
 
 
 def _as_modelled(
@@ -181,36 +144,6 @@ def _as_modelled(
         )
         for e in emitters
     ]
-
-
-def _as_puff(found: list[Emitter], stronger: list[Emitter]) -> list[Emitter]:
-    """At the range of the fire that it is beside, if it may be there. The map then adds them."""
-    if not found or not found[0].flame or found[0].scales[1] > LOCATED * found[0].scales[0]:
-        return found
-    puff = found[0]
-    for fire in stronger:
-        reach_m = max(fire.size_m) + max(puff.size_m)
-        is_narrow = fire.scales[1] <= LOCATED * fire.scales[0]
-        if not (fire.flame and is_narrow and math.dist(fire.centre_m, puff.centre_m) < reach_m):
-            continue
-        doubt_m = math.dist(*puff.ends_m)
-        if fire.seen_from_m is None or fire.range_interval_m is None:
-            if doubt_m < reach_m / 2:
-                return [replace(e, seen_from_m=None, range_interval_m=None) for e in found]
-            continue
-        eye_m, range_m = fire.seen_from_m, sum(fire.range_interval_m) / 2
-        if abs(math.dist(puff.centre_m, eye_m.tolist()) - range_m) < (doubt_m + reach_m) / 2:
-            scales = [range_m / math.dist(e.centre_m, eye_m.tolist()) for e in found]
-            return [
-                replace(
-                    e,
-                    position_m=eye_m + scale * (e.position_m - eye_m),
-                    seen_from_m=eye_m,
-                    range_interval_m=fire.range_interval_m,
-                )
-                for e, scale in zip(found, scales, strict=True)
-            ]
-    return found
 
 
 def _power_w(emitters: Sequence[Emitter]) -> float:

@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.core.kernels import Mask
 from thermal4d_ros.core.sources import DepthView, Emitter
 from thermal4d_ros.frontend import ranging
 from thermal4d_ros.frontend.blobs import Blob
@@ -36,46 +37,59 @@ def place(
 ) -> list[tuple[Blob, Interval]]:
     """The parts of the first twin's blob, the main one first, and the ranges that each may have."""
     track, blob = twins[0], twins[0].blob
-    mirror = blob.mirror
-    descent = -mirror.slope / math.hypot(1, mirror.slope) if mirror else blob.descent
-    descent = descent if mirror and mirror.is_sure else min(descent, blob.descent)
-    floor = ranging.above_floor(blob, descent, config)
-
-    def seen(weight: float, found: Match, sides: int) -> Evidence:
-        # The edges that match are then the wall's, and the fire is anywhere behind it.
-        return weight, ranging.behind(found.allowed) if sides else found.allowed
-
     sides = max(twin.blob.hidden_sides for twin in twins)
-    evidence = [seen(CAMERA if m.is_sure else HINT, m, sides * m.is_pair) for m in matches]
-    evidence += (SOLID, floor), (SOLID, ranging.by_depth(blob, flame, floor))
-    evidence += [(PAST, ranging.by_mirror(blob, descent, config))]
+    evidence = _now(blob, flame, matches, sides, config)
     near_m, far_m = weigh(evidence)
     if far_m > ranging.LOCATED * near_m:
-        earlier = (match(blob, frame, flame) for frame in track.earlier_frames())
-        evidence += [seen(PAST, found, sides // 2) for found in earlier if found and found.is_sure]
+        earlier = filter(None, (match(blob, frame, flame) for frame in track.earlier_frames()))
+        evidence += [(PAST, _allowed(found, sides == 2)) for found in earlier if found.is_sure]
+    # An estimate holds nothing of the last ones, or an error would stay.
+    _remember(twins, ranging.bounded(weigh(evidence), blob, config))
 
-    # An estimate bridges dropped frames. It holds nothing of the last one, or an error would stay.
-    near_m, far_m = ranging.bounded(weigh(evidence), blob, config)
-    last = ranging.carried(blob, track.estimate) if track.estimate else None
-    if last is None or far_m * last[0] <= near_m * last[1] or near_m > last[1] or far_m < last[0]:
-        size_m = max(blob.size_rad) * near_m
-        for twin in twins:
-            twin.estimate = RangeEstimate(
-                blob.at(near_m), blob.at(far_m), size_m, blob.frame.stamp_ns
-            )
     if track.known:
-        evidence += [
-            (PAST, ranging.either([ranging.carried(blob, known) for known in track.known]))
-        ]
-    if not any(
-        m.is_sure for m in matches
-    ):  # or the model would only repeat their best guess, without its doubt
-        evidence += [(PAST, ranging.by_emitters(blob, modelled))]
-    evidence += [] if flame else [(PAST, ranging.by_depth_view(blob, depth_view))]
+        evidence.append((PAST, ranging.either(ranging.carried(blob, k) for k in track.known)))
+    # With another camera, the model would only repeat its best guess, without the doubt.
+    if not any(found.is_sure for found in matches):
+        evidence.append((PAST, ranging.by_emitters(blob, modelled)))
+    if not flame:
+        evidence.append((PAST, ranging.by_depth_view(blob, depth_view)))
     whole = ranging.bounded(weigh(evidence), blob, config)
-
     apart = _apart(blob, matches, whole, config) if flame and not sides else {}
     return _parts(blob, whole, apart, config)
+
+
+def _now(
+    blob: Blob, flame: bool, matches: list[Match], sides: int, config: Config
+) -> list[Evidence]:
+    """What this set of frames says: the other cameras, the floor, the depth and a reflection."""
+    mirror, descent = blob.mirror, blob.descent
+    if mirror:
+        line = -mirror.slope / math.hypot(1, mirror.slope)
+        descent = line if mirror.is_sure else min(line, descent)
+    floor = ranging.above_floor(blob, descent, config)
+    return [
+        *((CAMERA if m.is_sure else HINT, _allowed(m, m.is_pair and sides > 0)) for m in matches),
+        (SOLID, floor),
+        (SOLID, ranging.by_depth(blob, flame, floor)),
+        (PAST, ranging.by_mirror(blob, descent, config)),
+    ]
+
+
+def _allowed(found: Match, is_framed: bool) -> Mask:
+    """If a wall frames a flame, the edges that match are the wall's, and it is anywhere behind."""
+    return np.logical_or.accumulate(found.allowed) if is_framed else found.allowed
+
+
+def _remember(twins: list[Track], interval: Interval) -> None:
+    """Keep a range for later images, unless the last one holds it and is narrower."""
+    (near_m, far_m), blob = interval, twins[0].blob
+    if last := twins[0].estimate and ranging.carried(blob, twins[0].estimate):
+        is_wider = far_m * last[0] > near_m * last[1]
+        if is_wider and near_m <= last[1] and far_m >= last[0]:
+            return
+    ends_m, size_m = (blob.at(near_m), blob.at(far_m)), max(blob.size_rad) * near_m
+    for twin in twins:
+        twin.estimate = RangeEstimate(*ends_m, size_m, blob.frame.stamp_ns)
 
 
 def _parts(

@@ -63,11 +63,6 @@ def either(intervals: Iterable[Interval]) -> Mask:
     return allowed
 
 
-def behind(allowed: Mask) -> Mask:
-    """[R] those ranges, and all beyond them."""
-    return np.logical_or.accumulate(allowed)
-
-
 def above_floor(blob: Blob, descent: float, config: Config) -> Interval | None:
     """No farther than where a ray that descends so much a metre would sink into the floor."""
     floor, (x_m, y_m, z_m), (x, y, _) = blob.frame.floor_or(config), blob.eye_m, blob.direction
