@@ -22,10 +22,10 @@ from rosbags.rosbag2 import Writer
 from thermal4d_ros import Config, open_source
 from thermal4d_ros.formats.bag import open_bag
 from thermal4d_ros.frontend.detector import Detector
-from thermal4d_ros.hazard.costs import LETHAL
+from thermal4d_ros.hazard.costs import GRADED
 from thermal4d_ros.hazard.grid import Grid, HazardMap
 
-HAZARDOUS_W_M2 = 2500.0
+HAZARDOUS_W_M2, COOL_W_M2 = 2500.0, 600.0
 FLUX_PROBES = 2
 
 
@@ -33,6 +33,8 @@ def detected_maps(bag: Path, config: Config, topics: list[str]) -> Iterator[Grid
     """The maps that the hazard node would publish, with no Gaussian model."""
     detector, hazard_map, due_ns = Detector(config, "detector"), HazardMap(config), 0
     for frames in open_source(bag, config, topics):
+        if floor := frames[0].floor:
+            hazard_map.set_floor(config.hazard.robot, floor)
         sources = detector.screen(frames)
         if hazard_map.update(sources) or sources.stamp_ns >= due_ns:
             due_ns = sources.stamp_ns + round(1e9 / config.hazard.rate_hz)
@@ -71,14 +73,14 @@ def write_clipped(bag: Path, copy: Path, most_counts: int) -> None:
 
 
 def score(maps: Iterator[Grid], scene: Path) -> list[str]:
-    """Hazardous probes, recall, precision and the largest lethal area of any map."""
+    """Hazardous probes, recall, precision, cool probes blocked and the largest lethal area."""
     probes = np.load(scene / "truth/probes.npz")
     chosen = probes["group"] == FLUX_PROBES
     points_m, stamps_s = probes["points"][chosen, :2], probes["stamps"][chosen]
     hazardous = probes["heat_flux"][chosen] >= HAZARDOUS_W_M2
     marked, most_m2, count = np.zeros(len(points_m), bool), 0.0, 0
     for grid in maps:
-        lethal = grid.cells == LETHAL
+        lethal = grid.cells > GRADED  # with the way out
         column, row = np.floor((points_m - grid.origin_xy_m) / grid.resolution_m).astype(int).T
         inside = (row >= 0) & (row < lethal.shape[0]) & (column >= 0) & (column < lethal.shape[1])
         later = stamps_s >= grid.stamp_ns * 1e-9
@@ -90,6 +92,7 @@ def score(maps: Iterator[Grid], scene: Path) -> list[str]:
         str(hazardous.sum()),
         f"{hits / hazardous.sum():.3f}" if hazardous.any() else "-",
         f"{hits / marked.sum():.3f}" if marked.any() else "-",
+        f"{marked[probes['heat_flux'][chosen] < COOL_W_M2].mean():.3f}",
         f"{most_m2:.2f}",
     ]
 
@@ -102,8 +105,10 @@ def main() -> None:
     parser.add_argument("--detector-only", action="store_true")
     args = parser.parse_args()
 
-    print("| Scene | Maps | Hazardous probes | Recall | Precision | Most lethal area, m² |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Scene | Maps | Hazardous probes | Recall | Precision | Cool blocked | Most lethal m² |"
+    )
+    print("|---|---|---|---|---|---|---|")
     for scene in args.scenes:
         scale = kelvin_per_count(scene)
         with tempfile.TemporaryDirectory() as temporary:

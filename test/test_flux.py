@@ -102,8 +102,31 @@ def test_a_wall_shades_what_is_behind_it_only():
     wall = cubes((3, -2, 0), (3.2, 2, 2))
     shaded = flux(points, flame(), occluders=wall) / flux(points, flame())
     assert shaded == pytest.approx([LEAK, 1, 1, 1])
-    # A source that may be on either side of it is not shaded.
-    assert flux(points, somewhere(), occluders=wall) == pytest.approx(flux(points, somewhere()))
+
+
+@pytest.mark.parametrize("near_m", [1.0, 4.0], ids=["either side", "behind"])
+def test_a_source_of_uncertain_range_is_shaded_at_each_range(near_m):
+    points = np.random.default_rng(0).uniform((0, -2, 0), (2.6, 2, 1), (100, 3))
+    wall = cubes((3, -5, 0), (3.2, 5, 3))
+    each = [
+        flux(points, flame((5 * s, 0, 0.5), 30e3 * s**2, np.full(3, 0.4 * s)), occluders=wall)
+        for s in np.geomspace(near_m / 5, 2, 200)
+    ]
+    ratios = flux(points, somewhere(near_m), occluders=wall) / np.max(each, axis=0)
+    assert 0.99 < ratios.min() <= np.median(ratios) < 1.05
+    assert ratios.max() < 1.5
+
+
+def test_a_doorway_lets_a_wedge_through_whose_edges_are_soft():
+    sides = cubes((3, -5, 0), (3.2, -0.4, 3)), cubes((3, 0.4, 0), (3.2, 5, 3))
+    wall = Occluders(np.concatenate([side.centres_m for side in sides]))
+    wide, y_m = flame(extent=(1, 1, 1)), np.linspace(0, 3, 31)
+    points = [(1, y, 0.5) for y in y_m]
+    shares = flux(points, wide, occluders=wall) / flux(points, wide)
+    # Halfway to the wall, the flame's span from -0.5 to 0.5 shows where it passes within 0.4.
+    assert (shares >= np.clip(0.5 + 0.8 - y_m, 0, 1) - 1e-6).all()
+    assert (np.diff(shares) <= 1e-6).all()
+    assert shares[y_m > 1.9] == pytest.approx(LEAK)
 
 
 @pytest.mark.parametrize(

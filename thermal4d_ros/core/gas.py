@@ -7,7 +7,8 @@ import numpy as np
 
 from thermal4d_ros.core.kernels import Floats, Mask
 from thermal4d_ros.core.scale import Basis
-from thermal4d_ros.core.sources import Emitter
+from thermal4d_ros.core.sources import Emitter, Walls
+from thermal4d_ros.sensing.floor_plan import FloorPlan
 
 
 class Gas(NamedTuple):
@@ -44,6 +45,10 @@ class FlameSet(NamedTuple):
     """Those in view."""
     remembered: Mapping[Emitter, float]
     """Those out of view, and when each was last seen."""
+    solids: tuple[Emitter, ...] = ()
+    """All else that the detector found hot, with the smoke."""
+    walls: Walls = Walls()
+    plan: FloorPlan | None = None
 
     @property
     def seen_s(self) -> dict[Emitter, float]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,10 @@ DETECTOR, MODEL, JUMP = "detector", "model", "jump"
 """The parts of a robot that send. `JUMP` speaks when the world frame has just jumped."""
 LASTING_S = 1.0
 """A source that has shown for this long is confirmed. Sparks and glimpses are shorter."""
+RIM = 0.4
+"""Of an emitter's size: it is hidden if it is so far beside and above its centre."""
+CUBE_M = 0.2
+"""The edge of an occluder."""
 
 
 def between(start: Point, end: Point, share: float) -> Point:
@@ -88,6 +92,11 @@ class Emitter:
     """Cut by the edge of the image, so it cannot show that a fire has become smaller."""
 
     @cached_property
+    def is_reflection(self) -> bool:
+        """A flame that faces one way is the face of a mirror, in which another one shows."""
+        return self.flame and any(self.normal.tolist())
+
+    @cached_property
     def centre_m(self) -> Point:
         """`position_m` as plain floats."""
         return tuple(self.position_m.tolist())
@@ -112,6 +121,23 @@ class Emitter:
             return self.centre_m, self.centre_m
         eye_m, (near, far) = self.seen_from_m.tolist(), self.scales
         return between(eye_m, self.centre_m, near), between(eye_m, self.centre_m, far)
+
+    def mirrors(self, eye_m: Point, other: "Emitter") -> float | None:
+        """The scale at which another flame, as seen from a place, would enter this reflection.
+
+        None unless that flame may lie behind it, and so be only its image.
+        """
+        offset_m, to_face_m = other.position_m - eye_m, self.position_m - eye_m
+        if (
+            not other.flame
+            or other.is_reflection
+            or max(offset_m @ self.normal, to_face_m @ self.normal) >= 0
+        ):
+            return None
+        scale = float(to_face_m @ self.normal / (offset_m @ self.normal))
+        x, y, z = scale * offset_m - to_face_m
+        is_within = 2 * math.hypot(x, y) < min(self.size_m[:2]) and 2 * abs(z) < self.size_m[2]
+        return scale if is_within and scale < other.scales[1] else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +172,7 @@ class Occluders:
 
     centres_m: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 3)))
     """[N, 3], each at (integer + 0.5) * `edge_m`."""
-    edge_m: float = 0.2
+    edge_m: float = CUBE_M
 
     @cached_property
     def cells(self) -> NDArray[np.int32]:
@@ -172,6 +198,36 @@ class SmokeLayer:
 
 
 @dataclass(frozen=True, eq=False)
+class Walls:
+    """What the sight of flames has shown of solids, as [N, 3] cubes of `CUBE_M`."""
+
+    solid: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    """They hid a flame, or mirrored one."""
+    clear: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    """A flame was seen through them."""
+
+    def differs_from(self, other: "Walls") -> bool:
+        """Whether any cube does."""
+        same = np.array_equal(self.solid, other.solid) and np.array_equal(self.clear, other.clear)
+        return not same
+
+    def among(self, modelled: Occluders) -> Occluders:
+        """All that casts shade. The cameras overrule the model."""
+        is_moot = not (len(self.solid) or (len(self.clear) and len(modelled.centres_m)))
+        return modelled if is_moot else _merged(self, modelled)
+
+
+@lru_cache(maxsize=2)  # one pair serves many frames
+def _merged(walls: Walls, modelled: Occluders) -> Occluders:
+    cubes = np.floor(modelled.centres_m / CUBE_M).astype(np.int64)
+    mixing = np.array([1 << 42, 1 << 21, 1])  # cubes that share a key are 400 km apart
+    known = np.isin(cubes @ mixing, np.concatenate([walls.clear, walls.solid]) @ mixing)
+    if not (known.any() or len(walls.solid)):
+        return modelled
+    return Occluders((np.concatenate([cubes[~known], walls.solid]) + 0.5) * CUBE_M)
+
+
+@dataclass(frozen=True, eq=False)
 class HeatSources:
     """All that the hazard grid needs from one sender at one moment."""
 
@@ -186,3 +242,5 @@ class HeatSources:
     """False if no camera measured kelvin. Finding no emitter then says nothing about safety."""
     smoke: SmokeLayer | None = None
     """From the detector, which also has it among the emitters. It has a message of its own."""
+    walls: Walls = field(default_factory=Walls)
+    """A detector's own part in `occluders`. It is for the scene, and is in no message."""

@@ -18,6 +18,7 @@ from thermal4d_ros.frontend.ranging import shown_by
 from thermal4d_ros.frontend.smoke import SmokeFinder
 from thermal4d_ros.frontend.surface_splitting import SurfaceSplitter
 from thermal4d_ros.frontend.tracks import Track, Tracker
+from thermal4d_ros.frontend.walls import WallFinder
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
@@ -32,6 +33,7 @@ class Detector:
         self._config = config
         self._sender = sender
         self._smoke = SmokeFinder(config)
+        self._walls = WallFinder(config)
         self._splitter = SurfaceSplitter(config)
         self._tracker = Tracker(config)
 
@@ -77,7 +79,8 @@ class Detector:
         for track in tracks:
             track.keep_frame()
         every, seen, layer = (*emitters, *smoke), tuple(sights.values()), self._smoke.layer
-        return HeatSources(self._sender, stamp_ns, every, model.occluders, seen, smoke=layer)
+        sources = HeatSources(self._sender, stamp_ns, every, model.occluders, seen, smoke=layer)
+        return self._walls.add_to(sources, frames)
 
     def _measure(
         self,

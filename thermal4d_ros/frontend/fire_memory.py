@@ -19,7 +19,8 @@ _WARM_SHARE = 0.4  # of a fire's box that may be warm or hidden once it is out, 
 
 
 def _same_fire(a: Emitter, b: Emitter) -> bool:
-    return bool((np.abs(a.position_m - b.position_m) < 0.75 * (a.extent_m + b.extent_m)).all())
+    is_near = (np.abs(a.position_m - b.position_m) < 0.75 * (a.extent_m + b.extent_m)).all()
+    return bool(is_near) and a.is_reflection == b.is_reflection
 
 
 class _Shown(NamedTuple):
@@ -43,6 +44,14 @@ def _seen_out(
     hidden = read_at(split.depth_m, found) < found[:, 2] - fire.extent_m.max()
     warm = read_at((image.values >= hot_value) | split.moving | image.clipped, found)
     return bool((hidden | warm).mean() < _WARM_SHARE)
+
+
+def _was_reflection(
+    fire: Emitter, found: Sequence[Emitter], splits: Sequence[Segmentation], origin_m: Vector
+) -> bool:
+    """Whether it was seen in what has now proved to be a mirror."""
+    eye_m = splits[0].image.view[:3, 3] + origin_m if fire.seen_from_m is None else fire.seen_from_m
+    return any(other.mirrors(tuple(eye_m), fire) for other in found if other.is_reflection)
 
 
 def _averaged(old: Emitter, new: Emitter, share: float) -> Emitter:
@@ -87,6 +96,7 @@ class FireMemory:
             index = next((i for i in unmatched if _same_fire(old, found[i])), None)
             if index is None:
                 merged = any(_same_fire(old, fire) and fire.power_w > old.power_w for fire in found)
+                merged |= _was_reflection(old, found, splits, self._origin_m)
                 lasted = not last_s - first_s < LASTING_S
                 if not merged and not (
                     visible

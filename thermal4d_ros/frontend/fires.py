@@ -19,6 +19,9 @@ def fires_in(detected: HeatSources, volumes: Sequence[Volume], origin_m: Vector)
     fires: list[Emitter] = []
     free = {_box_of(volume, origin_m): volume.flame.depth_measured for volume in volumes}
     for fire in sorted((source.whole for source in sources), key=lambda fire: -fire.power_w):
+        if fire.is_reflection:
+            fires.append(fire)
+            continue
         if box := next((box for box in free if _passes(fire, box)), None):
             fires.append(_placed(fire, box, free.pop(box)))
             continue

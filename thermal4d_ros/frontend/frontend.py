@@ -97,8 +97,9 @@ class Frontend:
         )
         lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
         stamp_ns = max(frame.stamp_ns for frame in frames)
+        around = tuple(e for e in detected.emitters if not e.flame), detected.walls, frames[0].plan
         return FrontendResult(
-            FlameSet(basis, stamp_ns, birth_s, lifespan_s, floor_z_m, gas, in_view, away),
+            FlameSet(basis, stamp_ns, birth_s, lifespan_s, floor_z_m, gas, in_view, away, *around),
             frames,
             [CameraMasks(s.moving, s.dynamic_mask, s.behind, s.plate) for s in splits],
             [_masks_of(flame, splits) for flame in flames],

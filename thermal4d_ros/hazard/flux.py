@@ -40,9 +40,8 @@ def incident_flux(
         batch = _MAX_PAIRS // len(emitters)
         for start in range(0, len(chosen), batch):
             some = chosen[start : start + batch]
-            flux[some] = radiators.flux(
-                points_m[some], 0.0, radiators.passed(points_m[some], occlusion)
-            )
+            passed = radiators.passed(points_m[some], occlusion, 0.0)
+            flux[some] = radiators.flux(points_m[some], 0.0, passed)[:, 0]
     return flux
 
 
@@ -57,20 +56,15 @@ class Radiators:
         )
 
     def passed(
-        self, points_m: NDArray[np.float64], occlusion: Occlusion
+        self, points_m: NDArray[np.float64], occlusion: Occlusion, margin_m: float
     ) -> NDArray[np.float32] | None:
         """[emitters, N] share of each one's flux that gets to [N, 3] points; None if all does."""
         shares = None
         for i, emitter in enumerate(self._emitters):
-            # One of uncertain range may be on either side of any wall.
-            if emitter.range_interval_m is None:
-                radius_m = math.hypot(*emitter.size_m) / 2
-                if (
-                    share := occlusion.transmission(emitter.position_m, radius_m, points_m)
-                ) is not None:
-                    if shares is None:
-                        shares = np.ones((len(self._emitters), len(points_m)), np.float32)
-                    shares[i] = share
+            if (share := occlusion.transmission(emitter, points_m, margin_m)) is not None:
+                if shares is None:
+                    shares = np.ones((len(self._emitters), len(points_m)), np.float32)
+                shares[i] = share
         return shares
 
     def flux(
@@ -79,8 +73,11 @@ class Radiators:
         margin_m: float,
         passed: NDArray[np.float32] | None = None,
     ) -> NDArray[np.float32]:
-        """[N] `incident_flux` with every emitter `margin_m` nearer to every point."""
-        flux = np.empty(len(points_m), np.float32)
+        """[N, 4] `incident_flux` with every emitter `margin_m` nearer, and then which way it goes.
+
+        That is a unit vector from a point source, and shorter as the flux comes from more sides.
+        """
+        flux = np.empty((len(points_m), 4), np.float32)
         shares = _UNSHADED if passed is None else passed
         _worst_planes(
             points_m, self._pieces, shares, margin_m, np.empty((len(self._pieces), 4)), flux
@@ -117,7 +114,7 @@ def _split(emitter: Emitter, most: int) -> Iterator[tuple[float, ...]]:
     reads("float32", 2),
     NUMBER,
     writes("float64", 2),
-    writes("float32", 1),
+    writes("float32", 2),
 )
 def _worst_planes(
     points_m: NDArray[np.float64],  # [N, 3]
@@ -125,7 +122,7 @@ def _worst_planes(
     passed: NDArray[np.float32],  # [emitters, N], or empty
     margin_m: float,
     arrivals: NDArray[np.float64],  # [M, 4] room for each piece's flux, as a vector and its length
-    flux: NDArray[np.float32],  # [N]
+    flux: NDArray[np.float32],  # [N, 4]
 ) -> None:
     """The most flux on any plane at each point. A plane gets nothing from behind."""
     for n in range(len(points_m)):
@@ -158,6 +155,9 @@ def _worst_planes(
             if arrivals[m, 3] > arrivals[strongest, 3]:
                 strongest = m
         worst = math.sqrt(net_x * net_x + net_y * net_y + net_z * net_z)
+        # Half of what the net vector lacks reaches a plane that is edge-on to it, as under a sky.
+        aimed = max(1.5 * worst - total / 2, 0.0) / (worst * worst + 1e-30)
+        flux[n, 1], flux[n, 2], flux[n, 3] = aimed * net_x, aimed * net_y, aimed * net_z
         # With everything on one side the net vector is the answer. Between sources it cancels:
         # there, start from several planes and turn each towards what is in front of it.
         for start in range(8 if worst < 0.97 * total else 0):
@@ -179,4 +179,4 @@ def _worst_planes(
             worst = max(worst, math.sqrt(x * x + y * y + z * z))
             if behind == 0 and worst > 0.9 * total:
                 break
-        flux[n] = max(worst, arrivals[strongest, 3])  # a piece's very centre has no direction
+        flux[n, 0] = max(worst, arrivals[strongest, 3])  # a piece's very centre has no direction

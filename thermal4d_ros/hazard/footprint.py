@@ -19,6 +19,7 @@ _SAMPLES = 56  # along a footprint's longer side, whatever the size of the fire
 _PIECES = 36
 _FAINTEST = 0.15  # of the caution level: a footprint ends there
 _STRONG = 0.5  # of the caution level: weaker flux is neither shaded nor urgent
+_AIMED = 0.8  # of the flux; the rest may come from any side, as margins and puffs move the source
 _MAX_REACH_M = 200.0
 _FREEZING_K = 273.0  # stands in for an unknown ambient
 
@@ -74,15 +75,18 @@ class Footprint:
         slack_m = 0.0 if is_bare else nearer_m + max(0.0, step_m - resolution_m) / 2
         radiators = Radiators(source.parts, _PIECES)
         strong_w_m2 = (_FAINTEST if is_bare else _STRONG) * hazard.caution_w_m2
-        flux = radiators.flux(points_m, slack_m)
+        flux, aims = np.split(radiators.flux(points_m, slack_m), [1], axis=1)
+        flux, aims = flux[:, 0], aims.reshape(-1, lattice.height, lattice.width, 3).mean(0)
+        self._aims = aims if is_bare else aims * np.float32(_AIMED)
         (strong,) = (flux >= strong_w_m2).nonzero()
-        self.can_be_shaded = len(strong) > 0 and whole.range_interval_m is None
-        if self.can_be_shaded:
-            points_m = points_m[strong]
-            passed = radiators.passed(points_m, occlusion.between(whole.position_m, points_m))
-            if passed is not None:
-                flux[strong] = radiators.flux(points_m, slack_m, passed)
-        flux = flux.reshape(-1, lattice.height, lattice.width).max(0)
+        self.can_be_shaded = len(strong) > 0
+        shape, points_m = (-1, lattice.height, lattice.width), points_m[strong]
+        shaded, flux = flux, flux.reshape(shape).max(0)
+        if len(strong) and (passed := radiators.passed(points_m, occlusion, slack_m)) is not None:
+            shaded[strong] = radiators.flux(points_m, slack_m, passed)[:, 0]
+            # The margin moves the edge of the shade too.
+            steps = math.ceil(nearer_m / step_m)
+            flux = np.minimum(flux, _sweep(shaded.reshape(shape).max(0), [steps] * 4))
         self._flux = _sweep(flux, [round(side_m / step_m) for side_m in ahead_m])
         self.surface_w_m2: float | None = None
         """What a surface gives at contact, and so at most. None for a flame."""
@@ -104,6 +108,10 @@ class Footprint:
     def flux(self, lattice: Lattice) -> NDArray[np.float32]:
         """[height, width] W/m² at the cells of a lattice."""
         return self._lattice.resample(self._flux, lattice, cv2.INTER_LINEAR)
+
+    def aims(self, lattice: Lattice) -> NDArray[np.float32]:
+        """[height, width, 3] which way that flux goes, as `Radiators.flux` has it."""
+        return self._lattice.resample(self._aims, lattice, cv2.INTER_LINEAR)
 
     def mark_touched(self, lattice: Lattice, touched: NDArray[np.uint8]) -> None:
         """Set the cells where a robot would touch something at a lethal temperature."""

@@ -174,6 +174,9 @@ class HazardMap:
         sender.take_surroundings(sources)
         memory, floor = sender.memory, self._floor_of(sender.robot)
         separate = self._cleared.screen(sources.sender, separate)
+        for reflection in (source.whole for source in separate if source.whole.is_reflection):
+            for other in self._senders.by_name.values():
+                other.memory.unmask(reflection)
         seen, news = memory.add(separate, sources.sights, now_ns, floor)
         if sources.sights and memory.time_s - sender.observed_s >= _OBSERVE_S:
             sender.observed_s = memory.time_s

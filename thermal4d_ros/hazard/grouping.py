@@ -61,7 +61,8 @@ def group(emitters: Sequence[Emitter]) -> list[EmitterGroup]:
     kinds: dict[tuple, list[Emitter]] = {}
     for emitter in emitters:
         eye_m = None if emitter.seen_from_m is None else emitter.seen_from_m.tobytes()
-        kinds.setdefault((emitter.flame, eye_m, emitter.range_interval_m), []).append(emitter)
+        kind = emitter.flame, emitter.is_reflection, eye_m, emitter.range_interval_m
+        kinds.setdefault(kind, []).append(emitter)
     sources = []
     for members in kinds.values():
         labels = np.arange(len(members))

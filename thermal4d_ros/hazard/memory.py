@@ -8,7 +8,7 @@ which is in tentative.py.
 """
 
 import math
-from collections import deque
+from bisect import insort
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -19,20 +19,27 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
 from thermal4d_ros.core.depth_views import look_up
-from thermal4d_ros.core.sources import LASTING_S, DepthView
+from thermal4d_ros.core.sources import LASTING_S, DepthView, Emitter
+from thermal4d_ros.hazard.drift import Drift
 from thermal4d_ros.hazard.footprint import ground_warmed
 from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, meet
-from thermal4d_ros.hazard.lattice import STILL, Box, Sides, around, union
-from thermal4d_ros.hazard.peaks import KnownSource, Peak, excess_m, lean_m, make_peak, slack_m, trim
+from thermal4d_ros.hazard.lattice import Box, around, union
+from thermal4d_ros.hazard.peaks import (
+    KnownSource,
+    Peak,
+    excess_m,
+    make_peak,
+    narrow,
+    scales_beside,
+    slack_m,
+)
 from thermal4d_ros.hazard.tentative import ALIKE, MISSES, can_last, is_reported, rays_read_cold
 from thermal4d_ros.sensing.frame import Floor
 
 MAX_FIRES = 4096
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
-_MAX_PEAKS = 24
-_SPREAD_WINDOW_S = 3.0
-_MAX_SPREAD_M_S = 1.0
+_MAX_PEAKS = 24  # of one fire, each with a footprint to draw: ten for each second that one is held
 
 
 @dataclass(eq=False)
@@ -42,8 +49,7 @@ class KnownFire:
     row: int
     """In the memory's lists."""
     peaks: list[Peak] = field(default_factory=list)
-    edges: deque[tuple[float, ...]] = field(default_factory=lambda: deque(maxlen=256))
-    """Time, then -x, -y, +x and +y of its outline: each grows as the fire spreads that way."""
+    drift: Drift = field(default_factory=Drift)
 
     @property
     def box(self) -> Box:
@@ -96,7 +102,7 @@ class Memory:
         seen: dict[KnownFire, EmitterGroup] = {}
         nearby: dict[EmitterGroup, list[KnownFire]] = {}
         for source in sorted(sources, key=lambda source: -source.whole.power_w):
-            nearby[source] = self.within(ground_under(source.whole).grown(0.2))
+            nearby[source] = self._near(source)
             # Two sources of one message add up, so they never share a fire.
             seen[self._fire_at(source, [f for f in nearby[source] if f not in seen])] = source
         # One image after a long gap does not show that a source has lasted through it.
@@ -112,7 +118,7 @@ class Memory:
                 held.lasted_s += step_s * (power <= ALIKE)
             alike = [held for _, held, power in met if 1 / ALIKE <= power <= ALIKE]
             if peak := self._new_peak(fire, source, alike, now_ns, floor, sights):
-                self._supersede(peak, met)
+                self._supersede(fire, peak, met)
                 fire.peaks.append(peak)
                 news += [peak, *self._thin(fire)]
                 self._note(fire, peak.box)
@@ -144,10 +150,8 @@ class Memory:
         for _, number, emitters, ahead_m, floor_m, open_share in known:
             source = EmitterGroup(emitters)
             if number not in fires:
-                nearby = self.within(ground_under(source.whole).grown(0.2))
-                fires[number] = self._fire_at(
-                    source, [f for f in nearby if f not in fires.values()]
-                )
+                nearby = [f for f in self._near(source) if f not in fires.values()]
+                fires[number] = self._fire_at(source, nearby)
             box = ground_warmed(source, ahead_m, self._hazard)
             peak = make_peak(
                 source, self.time_s - self._hazard.hold_s, 0, ahead_m, box, floor_m, ()
@@ -166,6 +170,19 @@ class Memory:
                 self._drop(fire, peak)
         return forgotten
 
+    def unmask(self, reflection: Emitter) -> None:
+        """Forget the flames, or the ranges of them, that were only images in a mirror."""
+        for fire in self.within(ground_under(reflection)):
+            for peak in list(fire.peaks):
+                whole = peak.source.whole
+                scales = [s for eye_m in peak.eyes_m if (s := reflection.mirrors(eye_m, whole))]
+                if not scales or len(scales) < len(peak.eyes_m):
+                    continue
+                if max(scales) <= whole.scales[0]:
+                    self._drop(fire, peak)
+                elif narrow(peak, 0.0, max(scales)):
+                    self._refit(fire, peak)
+
     def release(self) -> list[EmitterGroup]:
         """Drop the peaks, and the ends of intervals, that are no longer held.
 
@@ -183,7 +200,7 @@ class Memory:
                 false_points.append(peak.source)
             if was_false or peak.superseded or not left or left[0] >= peak.open_count:
                 self._drop(fire, peak)
-            elif trim(peak, max(0, left[0] - 1), min(len(peak.scales), left[-1] + 2)):
+            elif narrow(peak, *peak.scales.take([left[0] - 1, left[-1] + 1], mode="clip")):
                 self._refit(fire, peak)
         return false_points
 
@@ -240,6 +257,11 @@ class Memory:
                 peak.misses += 1
                 self._leaving[peak] = fire
 
+    def _near(self, source: EmitterGroup) -> list[KnownFire]:
+        """Those that it may be. A reflection adds to its fire, however close they are."""
+        fires, kind = self.within(ground_under(source.whole)), source.whole.is_reflection
+        return [f for f in fires if not f.peaks or f.peaks[-1].source.whole.is_reflection == kind]
+
     def _fire_at(self, source: EmitterGroup, fires: list[KnownFire]) -> KnownFire:
         found = meet(source, [fire.peaks[-1].source for fire in fires])
         misfits = [gap + abs(math.log(power)) if gap < 1 else math.inf for gap, power in found]
@@ -284,13 +306,14 @@ class Memory:
         `alike` holds the peaks of about the source's place and power.
         """
         hazard = self._hazard
-        (a, b, c, d), lean = self._spread_m(fire, source), lean_m(source, hazard.horizon_s)
-        ahead_m = a + lean[0], b + lean[1], c + lean[2], d + lean[3]
+        ahead_m = fire.drift.ahead_m(source, self.time_s, hazard.horizon_s)
         for held in reversed(fire.peaks):
             if self.time_s - held.time_s >= hazard.hold_s / 4:
                 break
             if not (held.is_confirmed or held in alike):
                 continue  # It may prove false, and must not take a real source with it.
+            if _is_vaguer(held.source, source):
+                continue
             if excess_m(source, ahead_m, held, hazard) <= hazard.margin_m / 2 + 1e-6:
                 return None
         box = ground_warmed(source, ahead_m, hazard)
@@ -299,24 +322,35 @@ class Memory:
         peak.lasted_s = max((held.lasted_s for held in alike), default=0.0)
         return peak
 
-    def _supersede(self, peak: Peak, met: list[_Met]) -> None:
-        """Mark the earlier peaks that are this same source, with nothing of them hidden now."""
+    def _supersede(self, own: KnownFire, peak: Peak, met: list[_Met]) -> None:
+        """Find the earlier peaks that are this same source.
+
+        They hold its power, and not their doubt: they take its range, and count as its states. If
+        nothing of them is hidden now, they are on their way out.
+        """
         source = peak.source
-        if source.whole.partial:
-            return
         for fire, held, power in met:
-            if power * held.credit > ALIKE:
+            if power * held.credit > ALIKE or held not in fire.peaks:
                 continue
             if not peak.is_confirmed and (held.is_confirmed or power < 1 / ALIKE):
                 continue  # The new peak may prove false.
             # A ray that passes through a known fire may end at another one, in front of it.
-            if source.doubt_m > 1.5 * held.source.doubt_m + 0.5:
+            if _is_vaguer(source, held.source):
                 continue
             # And a far stronger fire, found later on an old ray, need not be what was seen.
             lately = peak.time_s - held.time_s <= self._hazard.hold_s
-            if lately or held.source.doubt_m < 1 or power >= 1 / ALIKE:
-                held.superseded, self._leaving[held] = True, fire
-                peak.credit = max(peak.credit, power * held.credit)
+            if not (lately or held.source.doubt_m < 1 or power >= 1 / ALIKE):
+                continue
+            # A part of a fire is ranged less surely, and overrules only what was far vaguer.
+            is_better = not source.whole.partial or _is_vaguer(held.source, source)
+            if is_better and narrow(held, *scales_beside(held.source, source)):
+                self._refit(fire, held)
+            if fire is not own:
+                self._drop(fire, held)
+                insort(own.peaks, held, key=lambda peak: peak.time_s)
+            if not source.whole.partial:
+                held.superseded, peak.credit = True, max(peak.credit, power * held.credit)
+            self._leaving[held] = own
 
     def _thin(self, fire: KnownFire) -> list[Peak]:
         """With too many peaks, one takes in the one before it. Returns it, as it has grown."""
@@ -335,32 +369,10 @@ class Memory:
         self._refit(fire, new)
         return [new]
 
-    def _spread_m(self, fire: KnownFire, source: EmitterGroup) -> Sides:
-        """How far each side of a fire will have moved out by the horizon."""
-        whole, edges = source.whole, fire.edges
-        if not whole.flame or whole.partial or source.scales[1] - source.scales[0] > 0.2:
-            return STILL
-        (x, y, _), (a, b, _) = whole.centre_m, whole.size_m
-        edges.append((self.time_s, a / 2 - x, b / 2 - y, a / 2 + x, b / 2 + y))
-        while self.time_s - edges[0][0] >= _SPREAD_WINDOW_S:
-            edges.popleft()
-        thirds: list[list[tuple[float, ...]]] = [[], [], []]
-        for edge in edges:
-            thirds[min(2, int((self.time_s - edge[0]) / (_SPREAD_WINDOW_S / 3)))].append(edge)
-        if not all(thirds):
-            return STILL
-        # Puffs and errors of range come and go. Spread is what gains ground twice running.
-        now, then, first = (
-            [sum(column) / len(third) for column in zip(*third, strict=True)] for third in thirds
-        )
-        speeds_m_s = [
-            min(
-                (now[k] - then[k]) / (now[0] - then[0]), (then[k] - first[k]) / (then[0] - first[0])
-            )
-            for k in range(1, 5)
-        ]
-        a, b, c, d = (min(max(v, 0), _MAX_SPREAD_M_S) * self._hazard.horizon_s for v in speeds_m_s)
-        return a, b, c, d
+
+def _is_vaguer(source: EmitterGroup, other: EmitterGroup) -> bool:
+    """By more than a range interval jitters."""
+    return source.doubt_m > 1.5 * other.doubt_m + 0.5
 
 
 def _is_accounted_for(fire: KnownFire, seen: Mapping[KnownFire, EmitterGroup]) -> bool:

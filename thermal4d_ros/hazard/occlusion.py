@@ -1,21 +1,24 @@
-"""Shade cast by the model's occluders, which are noisy and so are believed with caution."""
+"""Shade cast by occluders, which are noisy and so are believed with caution."""
 
-from functools import cache, cached_property
+import math
+from functools import cached_property
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from thermal4d_ros.core.sources import Occluders, Vector
+from thermal4d_ros.core.kernels import NUMBER, kernel, reads, writes
+from thermal4d_ros.core.sources import RIM, Emitter, Occluders
 
 LEAK = 0.1
 """Share of the flux that still reaches a shaded place, by reflection and through unseen gaps."""
 
-_REACH = 32  # cubes from a source within which anything shades
-_AZIMUTHS, _ELEVATIONS = 64, 32
+_REACH = np.array([96, 96, 32])  # cubes from a source within which anything shades
 _BITS = 21  # of each axis in a cube's key
 # The cube above, then those beside.
 _NEIGHBOURS = np.array([(0, 0, 1), *((x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y)])
+_STEP = 0.5  # cubes along a ray: a wall that runs diagonally is 0.7 thick at its thinnest
+_TOUCHING = 1.5  # cubes from either end of a ray: the fuel, its pan or a lit wall is no screen
+_MOST_RANGES = 12  # stretches of a range interval, each at least two cubes long
 
 
 class Occlusion:
@@ -28,50 +31,33 @@ class Occlusion:
     def _cubes(self) -> NDArray[np.int64]:
         return _trusted(np.floor(self._occluders.centres_m / self._edge_m).astype(np.int64))
 
-    def between(self, source_m: Vector, points_m: NDArray[np.float64]) -> "Occlusion":
-        """Only what may stand between a source and [N, 3] points, which is mostly nothing."""
-        centres_m, edge_m = self._occluders.centres_m, self._edge_m
-        for axis in range(3):
-            at_m, places_m = centres_m[:, axis], points_m[:, axis]
-            # With the neighbours that decide whether a cube is trusted.
-            low_m = min(places_m.min(), source_m[axis]) - 3 * edge_m
-            high_m = max(places_m.max(), source_m[axis]) + 3 * edge_m
-            centres_m = centres_m[(at_m > low_m) & (at_m < high_m)]
-        return Occlusion(Occluders(centres_m, edge_m))
-
     def transmission(
-        self,
-        source_m: Vector,  # [3]
-        radius_m: float,
-        points_m: NDArray[np.float64],  # [N, 3]
+        self, emitter: Emitter, points_m: NDArray[np.float64], margin_m: float
     ) -> NDArray[np.float32] | None:
-        """[N], 1 or `LEAK`; None if nothing shades. What touches either end casts no shade."""
-        if not len(self._cubes):
-            return None
-        home = np.floor(source_m / self._edge_m).astype(np.int64)
-        cubes = self._cubes - home
-        x, y, z = (points_m / self._edge_m - (home + 0.5)).astype(np.float32).T
-        level = np.sqrt(x * x + y * y)
-        distance = np.sqrt(level * level + z * z)
-        reach = min(_REACH, int(distance.max()) // 4 * 4 + 4)
-        # The fuel, its pan and the hot surface itself are no screen.
-        clearance, squared = radius_m / self._edge_m + 1.5, (cubes**2).sum(1)
-        cubes = cubes[(squared > clearance**2) & (squared <= min(reach, distance.max()) ** 2)]
-        if not len(cubes):
-            return None
-        solid = np.zeros((2 * reach + 1,) * 3, bool)
-        solid[tuple((cubes + reach).T)] = True
-        hit = solid.take(_rays(reach))
-        first = (hit.argmax(2) + 1) / 2
-        free = np.where((first > 0.5) | hit[..., 0], first, np.inf).astype(np.float32)
-        # A flame has width, so only what is also hidden from the neighbouring rays is in shade.
-        wrapped = np.concatenate([free[:, -1:], free, free[:, :1]], axis=1)
-        free = np.asarray(cv2.dilate(wrapped, np.ones((3, 3), np.uint8)), np.float32)[:, 1:-1]
+        """[N] from `LEAK` to 1 at [N, 3] points; None if nothing shades.
 
-        column = ((np.arctan2(y, x) / np.pi + 1) * (_AZIMUTHS / 2)).astype(int) % _AZIMUTHS
-        row = ((np.arctan2(z, level) / np.pi + 0.5) * _ELEVATIONS).astype(int)
-        behind = distance > free[row.clip(0, _ELEVATIONS - 1), column] + 1.5
-        return np.where(behind, np.float32(LEAK), np.float32(1))
+        An emitter of uncertain range is shaded at each range. This is then the worst flux that is
+        left, over the worst without shade.
+        """
+        if not len(cubes := self._cubes):
+            return None
+        points, ends = points_m / self._edge_m, np.array(emitter.ends_m) / self._edge_m
+        size, home = emitter.extent_m / self._edge_m, emitter.position_m / self._edge_m
+        half = emitter.scales[1] * size / 2
+        low = np.maximum(np.minimum(points.min(0), ends.min(0) - half), home - _REACH)
+        high = np.minimum(np.maximum(points.max(0), ends.max(0) + half), home + _REACH)
+        if not len(cubes := cubes[((cubes > low - 1) & (cubes < high)).all(1)]):
+            return None
+        corner = cubes.min(0)
+        solid = np.zeros(np.ptp(cubes, axis=0) + 1, bool)
+        solid[tuple((cubes - corner).T)] = True
+        eye = home if emitter.seen_from_m is None else emitter.seen_from_m / self._edge_m
+        stretches = min(_MOST_RANGES, 1 + int(math.dist(*ends) / 2))
+        scales = np.geomspace(*emitter.scales, stretches + 1)
+        shares = np.empty(len(points), np.float32)
+        source, margin = np.array([home - eye, size]), margin_m / self._edge_m
+        _transmit(solid, eye - corner, source, scales, points - eye, margin, shares)
+        return shares
 
 
 def _trusted(cubes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -87,13 +73,82 @@ def _trusted(cubes: NDArray[np.int64]) -> NDArray[np.int64]:
     return cubes[has[0] & (has[1:].sum(0) >= 2)]
 
 
-@cache
-def _rays(reach: int) -> NDArray[np.intp]:
-    """[elevations, azimuths, steps] flat indices of the cubes along rays from the middle one."""
-    azimuth = ((np.arange(_AZIMUTHS) + 0.5) / _AZIMUTHS * 2 - 1)[None] * np.pi
-    elevation = ((np.arange(_ELEVATIONS) + 0.5) / _ELEVATIONS - 0.5)[:, None] * np.pi
-    level = np.cos(elevation)
-    axes = np.broadcast_arrays(level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation))
-    steps, side = np.arange(1, 2 * reach + 1) / 2, 2 * reach + 1
-    x, y, z = (np.rint(axis[..., None] * steps).astype(np.intp) + reach for axis in axes)
-    return (x * side + y) * side + z
+@kernel(reads("boolean", 3), reads("float64", 2), reads("float64", 1))
+def _is_blocked(
+    solid: NDArray[np.bool_], ray: NDArray[np.float64], size: NDArray[np.float64]
+) -> bool:
+    """Whether a [3, 3] ray meets a cube: its start, its end, and the centre of its emitter."""
+    length = 1e-9
+    for k in range(3):
+        length += (ray[1, k] - ray[0, k]) ** 2
+    length = math.sqrt(length)
+    first, last, left = 0.0, 1 - _TOUCHING / length, 1.0
+    for k in range(3):
+        span = ray[1, k] - ray[0, k] + 1e-9
+        enters, leaves = -ray[0, k] / span, (solid.shape[k] - ray[0, k]) / span
+        first, last = max(first, min(enters, leaves)), min(last, max(enters, leaves))
+        side = ray[2, k] + math.copysign(size[k] / 2 + _TOUCHING, span)
+        left = min(left, (side - ray[0, k]) / span)
+    share = max(first, left) + 1e-6
+    while share < last - 1e-6:
+        x = int(ray[0, 0] + share * (ray[1, 0] - ray[0, 0]))
+        y = int(ray[0, 1] + share * (ray[1, 1] - ray[0, 1]))
+        z = int(ray[0, 2] + share * (ray[1, 2] - ray[0, 2]))
+        if solid[
+            min(x, solid.shape[0] - 1), min(y, solid.shape[1] - 1), min(z, solid.shape[2] - 1)
+        ]:
+            return True
+        share += _STEP / length
+    return False
+
+
+@kernel(
+    reads("boolean", 3),
+    reads("float64", 1),
+    reads("float64", 2),
+    reads("float64", 1),
+    reads("float64", 2),
+    NUMBER,
+    writes("float32", 1),
+)
+def _transmit(
+    solid: NDArray[np.bool_],  # [X, Y, Z]; all lengths are in cubes
+    eye: NDArray[np.float64],  # [3] from the corner of those
+    source: NDArray[np.float64],  # [2, 3] its centre from the eye, and its size
+    scales: NDArray[np.float64],  # [K + 1] the ends of the stretches of its range
+    points: NDArray[np.float64],  # [N, 3] from the eye
+    margin: float,
+    shares: NDArray[np.float32],  # [N]
+) -> None:
+    """A flame has width, so three rays go from across its top to each point."""
+    ray, size = np.empty((3, 3)), np.empty(3)
+    (a, b, c), last = source[0], len(scales) - 1
+    radius = max(source[1].min() / 2, 1e-3)
+    for n in range(len(points)):
+        x, y, z = points[n]
+        worst_scale = (x * x + y * y + z * z) / max(x * a + y * b + z * c, 1e-9)
+        bare = shaded = 0.0
+        # The worst scale comes first, since mostly it is not shaded. Then each end of a stretch
+        # stands for the worst flux of the stretches on both sides of it.
+        for end in range(-1, last + 1 if scales[last] > scales[0] else 0):
+            near, far = scales[max(end - 1, 0)], scales[min(end + 1, last) if end >= 0 else last]
+            scale = min(max(worst_scale, near), far)
+            dx, dy, dz = x - scale * a, y - scale * b, z - scale * c
+            distance = math.sqrt(dx * dx + dy * dy + dz * dz)
+            flux = (scale / max(distance - margin, scale * radius)) ** 2
+            bare = max(bare, flux)
+            if flux <= shaded:
+                continue
+            scale = scales[end] if end >= 0 else scale
+            dx, dy = x - scale * a, y - scale * b
+            for k in range(3):
+                size[k] = scale * source[1, k]
+                ray[1, k], ray[2, k] = eye[k] + points[n, k], eye[k] + scale * source[0, k]
+            aside = RIM * (abs(dy) * size[0] + abs(dx) * size[1]) / (dx * dx + dy * dy + 1e-9)
+            clear = 0
+            for side in (-aside, 0.0, aside):
+                ray[0, 0], ray[0, 1] = ray[2, 0] - side * dy, ray[2, 1] + side * dx
+                ray[0, 2] = ray[2, 2] + RIM * size[2]
+                clear += not _is_blocked(solid, ray, size)
+            shaded = max(shaded, flux * (LEAK + (1 - LEAK) * clear / 3))
+        shares[n] = shaded / bare

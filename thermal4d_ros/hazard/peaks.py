@@ -16,6 +16,7 @@ from thermal4d_ros.hazard.lattice import Box, Sides
 
 _ALONG = np.linspace(0, 1, 24)  # the ranges tried in an interval
 _DEPTH_SLACK_M = 0.2
+_WORTH_DRAWING = 0.9  # share of an interval, under which what is left is drawn again
 _SAME_EYE_M = 0.01  # no two cameras are this close
 
 
@@ -77,6 +78,12 @@ class Peak:
     """When the first of them was."""
 
     @property
+    def eyes_m(self) -> list[Point]:
+        """From where it was seen."""
+        eye_m = self.source.whole.seen_from_m
+        return [g.eye_m for g in self.glimpses.values()] if eye_m is None else [tuple(eye_m)]
+
+    @property
     def is_confirmed(self) -> bool:
         """Whether its source has lasted, so that only its place seen cold can clear it."""
         return self.lasted_s >= LASTING_S
@@ -133,29 +140,29 @@ def _glimpses(source: EmitterGroup, sights: tuple[DepthView, ...]) -> dict[str, 
     return glimpses
 
 
-def trim(peak: Peak, first: int, stop: int) -> bool:
-    """Keep these of the ranges that a peak may be at. True if that drops any."""
-    if stop - first == len(peak.scales):
+def narrow(peak: Peak, near: float, far: float) -> bool:
+    """Keep those of a peak's ranges that lie between two scales. True if that drops enough."""
+    old, eye_m = peak.scales, peak.source.whole.seen_from_m
+    near, far = (min(max(scale, old[0]), old[-1]) for scale in (near, far))
+    if eye_m is None or far - near >= _WORTH_DRAWING * (old[-1] - old[0]):
         return False
-    kept = slice(first, stop)
-    peak.source = peak.source.between(float(peak.scales[first]), float(peak.scales[stop - 1]))
-    peak.scales, peak.places_m = peak.scales[kept], peak.places_m[kept]
-    peak.plain_s, peak.open_count = peak.plain_s[kept], peak.open_count - first
+    peak.source, peak.scales = peak.source.between(near, far), near * (far / near) ** _ALONG
+    peak.places_m = eye_m + (peak.scales / old[0])[:, None, None] * (peak.places_m[0] - eye_m)
+    peak.plain_s = np.interp(peak.scales, old, peak.plain_s)
+    peak.open_count = max(1, int((peak.scales <= old[peak.open_count - 1] + 1e-9).sum()))
     peak.footprints.clear()
     return True
+
+
+def scales_beside(source: EmitterGroup, other: EmitterGroup) -> list[float]:
+    """The two scales of a source at which it passes the ends of another's range."""
+    near, far = source.scales
+    return sorted(near + along(end_m, *source.ends_m) * (far - near) for end_m in other.ends_m)
 
 
 def slack_m(source: EmitterGroup) -> float:
     """A solid this near in front of a source is its own surface or its fuel."""
     return max(source.whole.size_m[:2]) / 2 + _DEPTH_SLACK_M
-
-
-def lean_m(source: EmitterGroup, horizon_s: float) -> Sides:
-    """How far the gas is carried sideways before it has risen clear or cooled."""
-    x, y, z = source.whole.velocity_m_s.tolist()
-    lasts_s = min(horizon_s, max(source.whole.size_m) / (math.hypot(x, y, z) + 1e-6))
-    x, y = x * lasts_s, y * lasts_s
-    return max(-x, 0.0), max(-y, 0.0), max(x, 0.0), max(y, 0.0)
 
 
 def excess_m(source: EmitterGroup, ahead_m: Sides, held: Peak, hazard: HazardConfig) -> float:

@@ -167,6 +167,7 @@ class Mapper:
 
     def _append(self, dynamic_frame: DynamicFrame, flames: FlameSet) -> None:
         self.scene.history.append(dynamic_frame)
+        self.scene.walls, self.scene.plan = flames.walls, flames.plan or self.scene.plan
         self.scene.stamp_ns, self.scene.refined_steps = flames.stamp_ns, 0
 
     def restart(self) -> None:

@@ -16,7 +16,7 @@ from thermal4d_ros.hazard.grid import MAX_SIDE, Grid, HazardMap, in_messages
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import SEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource
-from thermal4d_ros.outputs.sources import heat_sources
+from thermal4d_ros.outputs.sources import detected_sources, heat_sources
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.snapshot import scene_at
@@ -87,11 +87,11 @@ def _held_sources(scene: Scene, stamp_ns: int, config: Config) -> list[HeatSourc
     rate_hz = config.outputs.fields_rate_hz
     earlier = range(math.ceil(config.hazard.hold_s * rate_hz), -1, -1)
     stamps_ns = (stamp_ns - round(1e9 * index / rate_hz) for index in earlier)
-    return [
-        heat_sources(scene_at(scene, ns), config)
-        for ns in stamps_ns
-        if scene.time_s(ns) >= -STAMP_SLACK_S
-    ]
+    held = []
+    for past in (scene_at(scene, ns) for ns in stamps_ns if scene.time_s(ns) >= -STAMP_SLACK_S):
+        held.append(modelled := heat_sources(past, config))
+        held += [detected_sources(past, modelled)] if past.newest.solids else []
+    return held
 
 
 def _reaches(emitters: Sequence[Emitter], config: Config) -> list[Box]:

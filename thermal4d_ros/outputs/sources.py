@@ -1,10 +1,19 @@
 """The scene as heat sources."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial import KDTree
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import MODEL, DepthView, HeatSources, sender_name
+from thermal4d_ros.core.sources import (
+    DETECTOR,
+    MODEL,
+    DepthView,
+    HeatSources,
+    robot_of,
+    sender_name,
+)
 from thermal4d_ros.outputs.bodies import bodies
 from thermal4d_ros.outputs.types import SolidSources, TemperatureField
 from thermal4d_ros.outputs.warming import warming
@@ -27,6 +36,13 @@ def heat_sources(scene: Scene, config: Config) -> HeatSources:
     emitters = scene.newest.emitters + scene.newest.remembered + hot_surfaces
     sender = sender_name(MODEL, config.hazard.robot)
     return HeatSources(sender, scene.stamp_ns or 0, emitters, occluders, tuple(sights))
+
+
+def detected_sources(scene: Scene, modelled: HeatSources) -> HeatSources:
+    """Those, with the hot solids that the detector found in place of the model's."""
+    fires = tuple(emitter for emitter in modelled.emitters if emitter.flame)
+    sender = sender_name(DETECTOR, robot_of(modelled.sender))
+    return replace(modelled, sender=sender, emitters=fires + scene.newest.solids)
 
 
 def solid_sources(

@@ -32,6 +32,8 @@ class DynamicFrame:
     """It stands for many, and its transients only mark where anything moved in them."""
     last_seen_s: tuple[float, ...] = ()
     """When each of the `remembered` fires was. Scenes of the first release do not say."""
+    solids: tuple[Emitter, ...] = ()
+    """All else that the detector found hot in it."""
 
     @classmethod
     def empty(cls, device: torch.device) -> "DynamicFrame":
@@ -43,7 +45,8 @@ class DynamicFrame:
         """With the front end's flames, on the movers' device."""
         table, away = Flames.of(flames.gas, movers.params.device), flames.remembered
         life = flames.birth_s, flames.lifespan_s
-        return cls(*life, table, movers, flames.fires, (*away,), last_seen_s=(*away.values(),))
+        fires = flames.fires, (*away,)
+        return cls(*life, table, movers, *fires, False, (*away.values(),), flames.solids)
 
     @property
     def remembered_ages_s(self) -> dict[Emitter, float]:

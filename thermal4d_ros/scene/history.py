@@ -124,6 +124,7 @@ def _write(folder: Path, dynamic_frames: Sequence[DynamicFrame]) -> Chunk:
             "emitters": [_emitter_notes(emitter) for emitter in dynamic_frame.emitters],
             "remembered": [_emitter_notes(emitter) for emitter in dynamic_frame.remembered],
             "last_seen_s": dynamic_frame.last_seen_s,
+            "solids": [_emitter_notes(emitter) for emitter in dynamic_frame.solids],
         }
         for dynamic_frame in dynamic_frames
     ]
@@ -152,6 +153,7 @@ def _read(path: Path, device: torch.device) -> list[DynamicFrame]:
             tuple(map(_emitter, note["remembered"])),
             note["forgotten"],
             tuple(note.get("last_seen_s", ())),
+            tuple(map(_emitter, note.get("solids", ()))),
         )
         for note, flames, movers in zip(
             notes,

@@ -45,6 +45,8 @@ EMITTER = {
     "normal": "normal",
     "partial": "partial",
 }
+WALLS = {"solid": "solid", "clear": "clear"}
+PLAN = {"origin_xy_m": "origin_xy_m", "resolution_m": "resolution_m", "yaw_rad": "yaw_rad"}
 CAMERA = {
     "name": "name",
     "width": "width",

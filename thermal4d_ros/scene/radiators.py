@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from thermal4d_ros.core.scale import ValueScale
-from thermal4d_ros.core.sources import Emitter, Occluders
+from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.core.sources import CUBE_M, Emitter, Occluders
+from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import LOG_SCALE
 from thermal4d_ros.scene.solids import Solids
+from thermal4d_ros.scene.surfaces import Surfaces
 
 SENT_EMITTERS = 48
 """The most pieces of hot surface that a message carries."""
@@ -24,7 +26,6 @@ QUERIED_EMITTERS = 1024
 _CELL_M = 0.4
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
 _PIECES_ACROSS = 1.5
-_OCCLUDER_M = 0.2
 _MOST_OCCLUDERS = 4096
 _LEAST_COVER = 0.5  # of a cube's face
 # Seeds are laid with 2π·σ²·opacity at about this many times the area that they stand for.
@@ -39,11 +40,35 @@ def areas_m2(surfaces: Solids) -> Tensor:
     )
 
 
-def surface_emitters(
-    surfaces: Solids, scale: ValueScale, hot_k: float, origin_m: NDArray[np.float64], most: int
-) -> tuple[Emitter, ...]:
-    """Hot surfaces, gathered into cubes that grow until there are no more than `most`."""
-    hot = surfaces[surfaces.depth_measured & (surfaces.values >= scale.value(hot_k))]
+def flux_w_m2(
+    points_m: NDArray[np.float64],  # [N, 3]
+    dynamic_frame: DynamicFrame,
+    modelled: tuple[Emitter, ...],
+    shade: Occluders,
+    origin_m: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """[N] from the fires and the hot solids, as the hazard map has it without its margins.
+
+    The detector and the model see the same solids, so the worse of their two reports counts.
+    """
+    fires = _flame_pieces(dynamic_frame, origin_m) + dynamic_frame.remembered
+    reports = {modelled, dynamic_frame.solids or modelled}
+    return np.maximum.reduce([incident_flux(points_m, fires + hot, shade) for hot in reports])
+
+
+def hot_surfaces(surfaces: Surfaces, basis: Basis, time_s: float, most: int) -> tuple[Emitter, ...]:
+    """Those hot by a time. A forecast may raise them and add to them, and never takes any away."""
+    scale, hot_value = basis.scale, basis.scale.value(basis.hot_k)
+    surfaces = surfaces[surfaces.reread | (surfaces.values >= hot_value)]
+    was = surfaces.at(surfaces.seen_s.clamp(max=time_s), scale).values >= hot_value
+    warmest = surfaces.at(surfaces.warmest_s(time_s), scale)
+    return hot_solids(warmest[was], basis, most) + hot_solids(warmest[~was], basis, most)
+
+
+def hot_solids(solids: Solids, basis: Basis, most: int) -> tuple[Emitter, ...]:
+    """The hot ones, gathered into cubes that grow until there are no more than `most`."""
+    scale, origin_m = basis.scale, np.array(basis.origin_m)
+    hot = solids[solids.depth_measured & (solids.values >= scale.value(basis.hot_k))]
     if not len(hot):
         return ()
     edge_m = _CELL_M
@@ -79,7 +104,9 @@ def surface_emitters(
     )
 
 
-def flame_pieces(dynamic_frame: DynamicFrame, origin_m: NDArray[np.float64]) -> tuple[Emitter, ...]:
+def _flame_pieces(
+    dynamic_frame: DynamicFrame, origin_m: NDArray[np.float64]
+) -> tuple[Emitter, ...]:
     """The fires in view, each with its power spread over cubes as its Gaussians glow.
 
     Close to a flame that leans or puffs, one box puts the heat in the wrong place.
@@ -120,13 +147,11 @@ def occluders(
     """
     if len(near_m) == 0:
         return Occluders()
-    cells, count = cells_of(surfaces.means_m, _OCCLUDER_M)
-    weights = areas_m2(surfaces) * (surfaces.depth_measured & (surfaces.pixel_m < _OCCLUDER_M / 2))
-    covered = (
-        weights.new_zeros(count).index_add_(0, cells, weights) >= _LEAST_COVER * _OCCLUDER_M**2
-    )
+    cells, count = cells_of(surfaces.means_m, CUBE_M)
+    weights = areas_m2(surfaces) * (surfaces.depth_measured & (surfaces.pixel_m < CUBE_M / 2))
+    covered = weights.new_zeros(count).index_add_(0, cells, weights) >= _LEAST_COVER * CUBE_M**2
     inside_m = cell_means(surfaces.means_m, weights, cells, count)[covered]
-    centres_m = ((inside_m / _OCCLUDER_M).floor() + 0.5) * _OCCLUDER_M
+    centres_m = ((inside_m / CUBE_M).floor() + 0.5) * CUBE_M
     ranges_m = torch.cdist(centres_m, centres_m.new_tensor(near_m - origin_m)).amin(1)
     nearest = ranges_m.argsort(stable=True)[:_MOST_OCCLUDERS]
-    return Occluders(centres_m[nearest].double().cpu().numpy() + origin_m, _OCCLUDER_M)
+    return Occluders(centres_m[nearest].double().cpu().numpy() + origin_m, CUBE_M)

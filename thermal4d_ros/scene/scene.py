@@ -12,10 +12,9 @@ from torch import Tensor
 
 from thermal4d_ros.core.gas import FlameSet
 from thermal4d_ros.core.scale import Basis
-from thermal4d_ros.core.sources import Emitter, Occluders
+from thermal4d_ros.core.sources import Emitter, Occluders, Walls
 from thermal4d_ros.core.splatting import NEAR_M
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.geometry import Viewpoint
@@ -33,6 +32,7 @@ from thermal4d_ros.scene.probing import Probes, probe_flames, probe_movers, prob
 from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.sensing.floor_plan import FREE, FloorPlan
 from thermal4d_ros.sensing.frame import Camera
 
 Layer = TypeVar("Layer", bound=Solids)
@@ -90,6 +90,9 @@ class Scene:
         """The weights of TherHiLo, if it was trained. Rendering does not need them."""
         self.floor_z_m: float | None = None
         """In the world frame, under the newest frame. None if no floor is known."""
+        self.walls = Walls()
+        self.plan: FloorPlan | None = None
+        """These two are the newest, as the surfaces are."""
         self.known_sources = b""
         """What the hazard map remembered when a node saved the scene, as a KnownSourceArray."""
 
@@ -253,9 +256,12 @@ class Scene:
         )
         by_s = torch.tensor(times_s[asked] + STAMP_SLACK_S, device=self.device)
         seen = self.observed_space.seen(local_m, by_s, self._walls_m)
+        answered = seen.cpu().numpy()
+        if self.plan is not None:  # A robot may drive there, so it needs what is known.
+            answered = answered | (self.plan.at(world_m[asked]) == FREE)
         surfaces, most = self.every_surface(), radiators.QUERIED_EMITTERS
         on_surface = probe_surfaces(surfaces, self.basis.scale, local_m, by_s.float())
-        hot_surfaces, occlusion = self.radiators(surfaces, self.time_s(), most)
+        hot_surfaces, shade = self.radiators(surfaces, self.time_s(), most)
         changing = surfaces.reread.any()
         distinct_s, starts = np.unique(times_s[asked], return_index=True)
         for time_s, start, end in zip(distinct_s, starts, [*starts[1:], len(asked)], strict=False):
@@ -276,14 +282,13 @@ class Scene:
                     inside = (np.abs(world_m[rows] - fire.position_m) <= fire.extent_m / 2).all(1)
                     answers[rows[inside], :8] = (fire.temperature_k,) * 2 + (np.nan,) * 6
                 if changing:
-                    hot_surfaces = self._hot_surfaces(surfaces, time_s, most)
-                fires = (
-                    radiators.flame_pieces(dynamic_frame, self.origin_m) + dynamic_frame.remembered
+                    hot_surfaces = radiators.hot_surfaces(surfaces, self.basis, time_s, most)
+                hot = hot_surfaces + radiators.hot_solids(
+                    movers, self.basis, radiators.SENT_EMITTERS
                 )
-                hot_solids = hot_surfaces + self._hot(movers, radiators.SENT_EMITTERS)
-                flux = incident_flux(world_m[rows], fires + hot_solids, occlusion)
+                flux = radiators.flux_w_m2(world_m[rows], dynamic_frame, hot, shade, self.origin_m)
                 # Unseen space may hold another fire: a high flux there is true, a low one is not.
-                trusted = seen[part].cpu().numpy() | (flux >= self.basis.caution_w_m2)
+                trusted = answered[part] | (flux >= self.basis.caution_w_m2)
                 answers[rows, 8] = np.where(trusted, flux, np.nan)
         return Probes(
             answers[:, 0], answers[:, 1], answers[:, 2:5], answers[:, 8], *answers[:, 5:8].T
@@ -311,22 +316,10 @@ class Scene:
         """Of some surfaces, those hot by a time, and those that could shade them or a fire."""
         if not self.radiometric:
             return (), Occluders()
-        hot = self._hot_surfaces(surfaces, time_s, most)
+        hot = radiators.hot_surfaces(surfaces, self.basis, time_s, most)
         emitters = self.newest.emitters + self.newest.remembered + hot
         near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
-        return hot, radiators.occluders(surfaces, near_m, self.origin_m)
-
-    def _hot_surfaces(self, surfaces: Surfaces, time_s: float, most: int) -> tuple[Emitter, ...]:
-        """A forecast may raise them and add to them, and never takes any away."""
-        scale = self.basis.scale
-        surfaces = surfaces[surfaces.reread | self.is_hot(surfaces)]
-        was = self.is_hot(surfaces.at(surfaces.seen_s.clamp(max=time_s), scale))
-        warmest = surfaces.at(surfaces.warmest_s(time_s), scale)
-        return self._hot(warmest[was], most) + self._hot(warmest[~was & self.is_hot(warmest)], most)
-
-    def _hot(self, solids: Solids, most: int) -> tuple[Emitter, ...]:
-        scale, hot_k = self.basis.scale, self.basis.hot_k
-        return radiators.surface_emitters(solids, scale, hot_k, self.origin_m, most)
+        return hot, self.walls.among(radiators.occluders(surfaces, near_m, self.origin_m))
 
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""

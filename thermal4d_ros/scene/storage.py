@@ -11,6 +11,7 @@ import torch
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
 from thermal4d_ros.core.scale import Basis
+from thermal4d_ros.core.sources import Walls
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.render.device import choose_device
 from thermal4d_ros.render.geometry import Viewpoint
@@ -36,6 +37,7 @@ from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.sky import Sky
 from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.scene.tensor_files import check_length, copy_tensors, read_tensors, write_tensors
+from thermal4d_ros.sensing.floor_plan import FloorPlan
 from thermal4d_ros.sensing.frame import Camera
 
 _FileName = Annotated[str, Field(pattern=f"^{MODEL_FILE}$")]
@@ -97,6 +99,12 @@ def _save(scene: Scene, folder: Path) -> None:
         files["diffusion"] = write_tensors(model, scene.diffusion.state_dict(), None).name
     if scene.sky:
         files["sky"] = write_tensors(model, {"values": scene.sky.values}, None).name
+    if len(scene.walls.solid) + len(scene.walls.clear):
+        cubes = {key: torch.tensor(v) for key, v in keys.saved(scene.walls, keys.WALLS).items()}
+        files["walls"] = write_tensors(model, cubes, None).name
+    if plan := scene.plan:
+        cells = {"cells": torch.tensor(plan.cells)}
+        files["plan"] = write_tensors(model, cells, keys.saved(plan, keys.PLAN)).name
     if scene.known_sources:
         message = torch.frombuffer(bytearray(scene.known_sources), dtype=torch.uint8)
         files["known_sources"] = write_tensors(model, {"message": message}, None).name
@@ -144,6 +152,12 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     )
     if "sky" in files:
         scene.sky = Sky(files["sky"][0]["values"])
+    if "walls" in files:
+        cubes = keys.loaded(files["walls"][0], keys.WALLS)
+        scene.walls = Walls(**{name: cells.cpu().numpy() for name, cells in cubes.items()})
+    if "plan" in files:
+        cells, geometry = files["plan"]
+        scene.plan = FloorPlan(cells["cells"].cpu().numpy(), **keys.loaded(geometry, keys.PLAN))
     if "air" in files:
         weights, (kind, *sizes) = files["air"]
         scene.air = KINDS[kind](0.0, *sizes).to(device)

@@ -50,10 +50,14 @@ class FloorPlan:
 
     def at(self, points_m: ArrayLike) -> NDArray[np.int8]:
         """[...] the cells under [..., 2 or 3] points. Outside the plan is `UNMAPPED`."""
+        return self.read(self.cells, points_m, UNMAPPED)
+
+    def read(self, values: NDArray[Any], points_m: ArrayLike, outside: float) -> NDArray[Any]:
+        """[...] the same, from [H, W] other values for these cells."""
         places = np.floor(self._in_cells(np.asarray(points_m)[..., :2] - self.origin_xy_m))
         inside = ((places >= 0) & (places < self.cells.shape[::-1])).all(-1)
         index = np.where(np.expand_dims(inside, -1), places, 0).astype(np.intp)
-        return np.where(inside, self.cells[index[..., 1], index[..., 0]], np.int8(UNMAPPED))
+        return np.where(inside, values[index[..., 1], index[..., 0]], values.dtype.type(outside))
 
     def cast(
         self, starts_m: ArrayLike, directions: ArrayLike, most: float = math.inf
@@ -83,7 +87,7 @@ class FloorPlan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Every set of frames carries it to the mapper's process, which unpacks it once.
-        geometry = self.cells.shape, self.origin_xy_m, self.resolution_m, self.yaw_rad
+        geometry = self.cells.shape, (*self.origin_xy_m,), self.resolution_m, self.yaw_rad
         return _unpacked, (self._packed, *geometry)
 
 
