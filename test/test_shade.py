@@ -4,9 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hazard_cases import AMBIENT_K, CONFIG, ball, cubes, flame, image, lethal, report, stereo
+from hazard_cases import (
+    AMBIENT_K,
+    CONFIG,
+    ball,
+    cubes,
+    flame,
+    image,
+    lethal,
+    mapped,
+    report,
+    stereo,
+)
 
-from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros import Reconstructor, load_scene
+from thermal4d_ros.core.sources import HeatSources, Occluders
 from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.frontend.walls import WallFinder
 from thermal4d_ros.hazard.flux import incident_flux
@@ -14,9 +26,9 @@ from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.occlusion import LEAK
 from thermal4d_ros.sensing.floor_plan import FloorPlan
 
-# It radiates 100 kW, which is lethal within 1.8 m. An obstacle runs along x = 3.8 up to y = 0.
-FIRE = ball((5, -2, 0.5), 0.5, 0.6)
-BEHIND, BEFORE = (3.2, -2), (6.8, -2)
+# It is lethal within 2 m. An obstacle runs along x = 3.8 up to y = 0.
+FIRE = ball((5, -2, 0.5), 0.5, 0.9)
+BEHIND, BEFORE = (3.2, -2), (6.7, -2)
 ROUND_ITS_END = [(1, -3), (1, -2), (1, -1), (1, 1), (4.2, 2), (4.5, 2), (4.6, 2)]
 
 
@@ -34,6 +46,7 @@ PLAN = plan_of((3.8, -6, 3.9, 0))
 def frames_from(place, t_s, height_m, fires=(FIRE,)):
     """Facing the fire, with the obstacle so tall."""
     yaw_deg = np.degrees(np.arctan2(-2 - place[1], 5 - place[0]))
+    fires = [(at, radius_m * (1 + 0.08 * np.sin(9 * t_s)), *rest) for at, radius_m, *rest in fires]
     frames = stereo(fires, np.array([*place, 0.6]), yaw_deg, t_s=t_s)
     for frame in frames:
         rows, columns = np.indices(frame.image.shape)
@@ -82,11 +95,26 @@ def test_the_models_wall_gives_way_where_the_camera_sees_the_fire_through_it():
     sources = Detector(CONFIG, "detector").screen(frames_from((1, -2), 0, 0.0), model)
     places = np.array([(1, -2, 0.6), (2, -5, 0.6)])
     shaded, bare = (
-        incident_flux(places, sources.emitters, o)
-        for o in (sources.occluders, cubes((0, 0, 0), (0, 0, 0)))
+        incident_flux(places, sources.emitters, o) for o in (sources.occluders, Occluders())
     )
     assert shaded[0] / bare[0] == pytest.approx(1)
     assert shaded[1] / bare[1] == pytest.approx(LEAK)
+
+
+@pytest.mark.parametrize("power_w", [400e3, 1e6])
+def test_a_doorways_wedge_is_lethal_on_the_map_wherever_the_flux_is(power_w):
+    sides = cubes((3, -9, 0), (3.2, -0.4, 3)), cubes((3, 0.4, 0), (3.2, 9, 3))
+    wall, fire = (
+        Occluders(np.concatenate([s.centres_m for s in sides])),
+        flame((4, 0.3, 0.5), power_w),
+    )
+    grid, _ = mapped(fire, occluders=wall).grids()
+    points = np.random.default_rng(0).uniform((-2, -5, 0), (3, 5, 1), (4000, 3))
+    marked = grid.lattice.at(grid.cells, points[:, :2], 0) == 100
+    burning, bare = (incident_flux(points, [fire], o) >= 2500 for o in (wall, Occluders()))
+    assert burning.any()
+    assert marked[burning].all()
+    assert not marked[bare].all()
 
 
 def mirrored(fire_m, hot_from_m):
@@ -111,10 +139,7 @@ def test_a_reflection_in_a_door_is_no_second_fire_but_still_warms_the_camera():
     seeming, found, hazard_map = mirrored((2, 1, 0.8), 0.0)
     assert (found.is_reflection, found.position_m[0]) == (True, pytest.approx(4, abs=0.05))
     assert (lethal(hazard_map, 2, 1), lethal(hazard_map, 6, 1)) == (True, False)
-    fluxes = [
-        incident_flux(seeming.seen_from_m, [e], cubes((0, 0, 0), (0, 0, 0)))
-        for e in (found, seeming)
-    ]
+    fluxes = [incident_flux(seeming.seen_from_m, [e], Occluders()) for e in (found, seeming)]
     assert fluxes[0] == pytest.approx(fluxes[1], rel=0.05)
 
 
@@ -126,3 +151,22 @@ def test_a_reflection_in_a_door_is_no_second_fire_but_still_warms_the_camera():
 def test_a_real_fire_behind_an_obstacle_is_no_reflection(fire_m, hot_from_m):
     seeming, found, hazard_map = mirrored(fire_m, hot_from_m)
     assert (found is seeming, lethal(hazard_map, 6, 1)) == (True, True)
+
+
+def test_a_saved_scene_answers_as_the_map_does_wherever_the_robot_may_drive(tmp_path):
+    config = CONFIG.model_copy(update={"device": "cpu", "threads": 1})
+    detector, reconstructor = Detector(config, "detector"), Reconstructor(config)
+    for index, place in enumerate(ROUND_ITS_END):
+        frames = frames_from(place, index / 2, 3.0, (FIRE, ball((7, -4, 0.5), 0.4, 1.0, 440)))
+        sources = detector.screen(frames)
+        reconstructor.process(frames, 0, detected=sources)
+    reconstructor.scene.save(tmp_path)
+    hazard_map = HazardMap(config)
+    hazard_map.update(sources)
+    places = np.array([BEHIND, BEFORE, (5, -4), (4.5, 0), (7.6, -4.4)])
+    scene = load_scene(tmp_path, "cpu")
+    heights = [np.column_stack([places, np.full(len(places), z)]) for z in (0.5, 1.0)]
+    asked = np.max([scene.query(points).heat_flux for points in heights], axis=0)
+    assert asked == pytest.approx(hazard_map.probe(places)[0], rel=0.2)
+    assert asked[0] < asked[1] / 5
+    assert np.isnan(scene.query([(-20, 0, 0.5)]).heat_flux)

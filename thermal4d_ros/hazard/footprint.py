@@ -80,13 +80,10 @@ class Footprint:
         self._aims = aims if is_bare else aims * np.float32(_AIMED)
         (strong,) = (flux >= strong_w_m2).nonzero()
         self.can_be_shaded = len(strong) > 0
-        shape, points_m = (-1, lattice.height, lattice.width), points_m[strong]
-        shaded, flux = flux, flux.reshape(shape).max(0)
+        points_m = points_m[strong]
         if len(strong) and (passed := radiators.passed(points_m, occlusion, slack_m)) is not None:
-            shaded[strong] = radiators.flux(points_m, slack_m, passed)[:, 0]
-            # The margin moves the edge of the shade too.
-            steps = math.ceil(nearer_m / step_m)
-            flux = np.minimum(flux, _sweep(shaded.reshape(shape).max(0), [steps] * 4))
+            flux[strong] = radiators.flux(points_m, slack_m, passed)[:, 0]
+        flux = flux.reshape(-1, lattice.height, lattice.width).max(0)
         self._flux = _sweep(flux, [round(side_m / step_m) for side_m in ahead_m])
         self.surface_w_m2: float | None = None
         """What a surface gives at contact, and so at most. None for a flame."""

@@ -144,11 +144,19 @@ def _transmit(
             for k in range(3):
                 size[k] = scale * source[1, k]
                 ray[1, k], ray[2, k] = eye[k] + points[n, k], eye[k] + scale * source[0, k]
-            aside = RIM * (abs(dy) * size[0] + abs(dx) * size[1]) / (dx * dx + dy * dy + 1e-9)
-            clear = 0
-            for side in (-aside, 0.0, aside):
-                ray[0, 0], ray[0, 1] = ray[2, 0] - side * dy, ray[2, 1] + side * dx
-                ray[0, 2] = ray[2, 2] + RIM * size[2]
-                clear += not _is_blocked(solid, ray, size)
+            level = math.sqrt(dx * dx + dy * dy) + 1e-9
+            aside_x, aside_y, clear = -dy / level, dx / level, 0
+            half = RIM * (abs(aside_x) * size[0] + abs(aside_y) * size[1])
+            ray[0, 2] = ray[2, 2] + RIM * size[2]
+            for side in (-1, 0, 1):
+                ray[0, 0] = ray[2, 0] + side * half * aside_x
+                ray[0, 1] = ray[2, 1] + side * half * aside_y
+                # The margin moves the edges of the shade too.
+                for shift in (0.0, -margin, margin):
+                    ray[1, 0] = eye[0] + x + shift * aside_x
+                    ray[1, 1] = eye[1] + y + shift * aside_y
+                    if not _is_blocked(solid, ray, size):
+                        clear += 1
+                        break
             shaded = max(shaded, flux * (LEAK + (1 - LEAK) * clear / 3))
         shares[n] = shaded / bare
