@@ -24,6 +24,7 @@ from thermal4d_ros.frontend.walls import WallFinder
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.occlusion import LEAK
+from thermal4d_ros.outputs.sources import heat_sources
 from thermal4d_ros.sensing.floor_plan import FloorPlan
 
 # It is lethal within 2 m. An obstacle runs along x = 3.8 up to y = 0.
@@ -46,7 +47,8 @@ PLAN = plan_of((3.8, -6, 3.9, 0))
 def frames_from(place, t_s, height_m, fires=(FIRE,)):
     """Facing the fire, with the obstacle so tall."""
     yaw_deg = np.degrees(np.arctan2(-2 - place[1], 5 - place[0]))
-    fires = [(at, radius_m * (1 + 0.08 * np.sin(9 * t_s)), *rest) for at, radius_m, *rest in fires]
+    puff = 1 + 0.1 * np.sin(9 * t_s)
+    fires = [(*f[:2], f[2] * puff, f[3]) if f is FIRE else f for f in fires]
     frames = stereo(fires, np.array([*place, 0.6]), yaw_deg, t_s=t_s)
     for frame in frames:
         rows, columns = np.indices(frame.image.shape)
@@ -165,6 +167,7 @@ def test_a_saved_scene_answers_as_the_map_does_wherever_the_robot_may_drive(tmp_
     hazard_map.update(sources)
     places = np.array([BEHIND, BEFORE, (5, -4), (4.5, 0), (7.6, -4.4)])
     scene = load_scene(tmp_path, "cpu")
+    hazard_map.update(heat_sources(scene, config))
     heights = [np.column_stack([places, np.full(len(places), z)]) for z in (0.5, 1.0)]
     asked = np.max([scene.query(points).heat_flux for points in heights], axis=0)
     assert asked == pytest.approx(hazard_map.probe(places)[0], rel=0.2)

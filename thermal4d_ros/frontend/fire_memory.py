@@ -11,6 +11,8 @@ from thermal4d_ros.core.depth_views import project
 from thermal4d_ros.core.sources import LASTING_S, Emitter, Vector
 from thermal4d_ros.frontend.flames import read_at
 from thermal4d_ros.frontend.segmentation import Segmentation
+from thermal4d_ros.hazard.grouping import EmitterGroup, group, meet
+from thermal4d_ros.hazard.tentative import ALIKE
 
 _MOST = 256  # fires out of view; the weakest go first
 _PUFFS_S = 1.0  # time constant of a fire's mean: several puffs
@@ -54,6 +56,16 @@ def _was_reflection(
     return any(other.mirrors(tuple(eye_m), fire) for other in found if other.is_reflection)
 
 
+def _was_solid(fire: Emitter, solids: Sequence[Emitter]) -> bool:
+    """Whether a hot solid of about its size and power is now reported in its place."""
+    bodies = [body for body in group(solids) if max(body.whole.size_m) < ALIKE * max(fire.size_m)]
+    # A face radiates a quarter of what a round body does that looks the same.
+    return any(
+        gap < 1 and ALIKE * power * (4 if body.whole.normal.any() else 1) > 1
+        for body, (gap, power) in zip(bodies, meet(EmitterGroup([fire]), bodies), strict=True)
+    )
+
+
 def _averaged(old: Emitter, new: Emitter, share: float) -> Emitter:
     return replace(
         new,
@@ -86,6 +98,7 @@ class FireMemory:
         splits: Sequence[Segmentation],
         time_s: float,
         elapsed_s: float,
+        solids: Sequence[Emitter],
     ) -> tuple[tuple[Emitter, ...], dict[Emitter, float]]:
         """The fires in view, and those out of it with the time when each was last seen."""
         fires, known, away = list(found), list(found), []
@@ -97,6 +110,7 @@ class FireMemory:
             if index is None:
                 merged = any(_same_fire(old, fire) and fire.power_w > old.power_w for fire in found)
                 merged |= _was_reflection(old, found, splits, self._origin_m)
+                merged |= visible and _was_solid(old, solids)
                 lasted = not last_s - first_s < LASTING_S
                 if not merged and not (
                     visible

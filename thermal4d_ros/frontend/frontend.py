@@ -89,7 +89,8 @@ class Frontend:
         fires = fires_in(detected, volumes, self._origin_m)
         if not np.isfinite([sum(map(np.sum, gas)), *(fire.power_w for fire in fires)]).all():
             raise FloatingPointError("the flames are not finite")
-        in_view, away = self._fires.update(fires, splits, birth_s, elapsed_s)
+        solids = tuple(emitter for emitter in detected.emitters if not emitter.flame)
+        in_view, away = self._fires.update(fires, splits, birth_s, elapsed_s, solids)
 
         # After dropped frames, a flame as it was is a better guess than one carried away.
         frame_s = min(
@@ -97,7 +98,7 @@ class Frontend:
         )
         lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
         stamp_ns = max(frame.stamp_ns for frame in frames)
-        around = tuple(e for e in detected.emitters if not e.flame), detected.walls, frames[0].plan
+        around = solids, detected.walls, frames[0].plan
         return FrontendResult(
             FlameSet(basis, stamp_ns, birth_s, lifespan_s, floor_z_m, gas, in_view, away, *around),
             frames,
