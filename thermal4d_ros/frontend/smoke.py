@@ -38,9 +38,9 @@ _FLASHOVER_K = 873.0  # what a layer that clips the camera counts as
 _GUESSED_WALL_M = {True: 2.5, False: 1.0}  # until it is measured, behind a soft and a sharp edge
 _MEASURED = 2.0  # ratio of the bounds on the height over the camera, under which they are used
 _SECTORS = 24  # round the robot, in each of which the layer's reach is remembered
-_AROUND_M = 3.0  # that it is taken to reach beyond the robot, where no camera looks
+_AROUND_M = 5.0  # that it is taken to reach beyond the robot, where no camera looks
 _STEP_M = 2.0  # of the emitter's outline, so that it seldom changes
-_PIECES = 10.0  # times its height over the robot, that an emitter may be wide for an even flux
+_PIECES = 7.0  # times its height over the robot, that an emitter may be wide for an even flux
 _CHANGE = 0.08  # share of its power, or of its width in height, by which the emitter may lag
 
 
@@ -174,8 +174,12 @@ class SmokeFinder:
         # be so near that the flux has gaps between them.
         z_m = max(lowest_m, top_m + sides_m.max() / _PIECES)
         kelvin = max(self._kelvin(heat.black), _FLASHOVER_K * heat.clipped)
-        emissivity = 1.0 if heat.clipped else min(heat.overhead / heat.black, 1.0)
-        exitance_w_m2 = emissivity * black_exitance(kelvin, ambient_k(self._config))
+        exitance_w_m2 = black_exitance(kelvin, ambient_k(self._config))
+        if not heat.clipped:
+            # Smoke that is hotter far away looks just like thin smoke. If it would then be lethal
+            # there, it counts so.
+            may_kill = exitance_w_m2 * heat.peak / heat.black >= hazard.lethal_w_m2
+            exitance_w_m2 *= (heat.peak if may_kill else heat.overhead) / heat.black
         return Emitter(
             position_m=np.append((first_m + last_m) / 2, z_m),
             extent_m=np.append(sides_m, 0.0),

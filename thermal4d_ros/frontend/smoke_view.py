@@ -28,7 +28,8 @@ _UNEVEN = 0.2  # of a column's peak: the deepest dip in smoke, and the most to t
 _STEEPEST = 2.5  # slope of the edge, as along a narrow corridor; the side of a flue is steeper
 _RESTLESS = 0.12  # of its peak: the most that smoke changes, on average, in a tenth of a second
 _WHOLE_VIEW = 0.8  # of the columns: so wide a sharp edge is that of dense smoke, or of a ceiling
-_FADE_RAD = 0.1  # under the edge, the farthest that the layer's fringe is followed
+_FADE_RAD = 0.1  # depth of the fringe under the edge; it is followed for twice that
+_WAVES = 0.2  # of that, by which it may hang lower between the columns that show it
 _ROOM_K = 293.0  # stands in for an unknown ambient
 _PEAK, _PEAK_ROW, _EDGE_ROW, _END_ROW, _SOFTNESS = range(5)
 _UNCLIPPED = np.zeros((0, 0), bool)
@@ -91,7 +92,8 @@ def find_layer(frame: Frame, earlier: Frame | None, config: Config) -> LayerView
     found: Vector = np.full((_COLUMNS, 5), np.nan)
     warm = excess_radiance(ambient_k(config) + _WARM_K, config)
     fringe = excess_radiance(config.hazard.hot_k, config) / 2
-    _trace(now, before, warm, fringe, _FADE_RAD / -world_from_level[2, 0], found)
+    fade_rows = _FADE_RAD / -world_from_level[2, 0]
+    _trace(now, before, warm, fringe, fade_rows, found)
 
     peaks = found[:, _PEAK]
     alike = np.abs(np.diff(peaks)) < _UNEVEN * np.maximum(peaks[1:], peaks[:-1])
@@ -99,11 +101,13 @@ def find_layer(frame: Frame, earlier: Frame | None, config: Config) -> LayerView
     alike &= np.abs(np.diff(found[:, _EDGE_ROW]) * per_row) < _STEEPEST
     smooth = np.append(alike, alike[-1]) & np.append(alike[0], alike)
     chosen = smooth & (found[:, _SOFTNESS] >= _SOFT_ROWS)
-    if not (soft := smooth.mean() < _WHOLE_VIEW or 2 * chosen.sum() > smooth.sum()):
+    spans = smooth.mean() > 0.5 and np.ptp(np.flatnonzero(smooth)) > _WHOLE_VIEW * _COLUMNS
+    if not (soft := not spans or 2 * chosen.sum() > smooth.sum()):
         chosen = smooth
     if not len(columns := np.flatnonzero(chosen)):
         return None
 
+    end_rows = np.minimum(_reach(chosen, found[:, _END_ROW], fade_rows), rows - 1)
     found, ones = found[columns], np.ones(len(columns))
     x, y, z = world_from_level @ (found[:, _EDGE_ROW], columns, ones)
     across = np.hypot(x, y)
@@ -124,7 +128,7 @@ def find_layer(frame: Frame, earlier: Frame | None, config: Config) -> LayerView
         radiance=np.where(np.arange(rows) <= found[:, _PEAK_ROW, None], now[columns], np.nan),
         sines=rises / np.hypot(rises, across[:, None]),
         level_from_pixel=np.asarray(np.linalg.inv(pixel_from_level), np.float64),
-        end_rows=_reach(columns, found[:, _END_ROW], rows),
+        end_rows=end_rows,
     )
 
 
@@ -189,10 +193,16 @@ def _above_ambient(kelvin: Floats, config: Config) -> Floats:
     return np.asarray(radiance - float(radiance_from_kelvin(room_k, wavelength_um)), np.float32)
 
 
-def _reach(columns: NDArray[np.intp], end_rows: Vector, rows: int) -> Vector:
-    """[columns] from those that show it. The edge is wavy, so each goes as low as the next."""
-    ends = np.interp(np.arange(-1, _COLUMNS + 1), columns, end_rows)
-    return np.asarray(np.minimum(np.maximum(np.maximum(ends[:-2], ends[2:]), ends[1:-1]), rows - 2))
+def _reach(chosen: Mask, end_rows: Vector, fade_rows: float) -> Vector:
+    """[columns] the layer's last row. Where it is hidden, it may be as low as on either side."""
+    columns = np.flatnonzero(chosen)
+    ends = np.concatenate([[0.0], end_rows[columns], [0.0]])
+    ends = np.maximum(np.maximum(ends[:-2], ends[2:]), ends[1:-1])
+    after = np.searchsorted(columns, np.arange(_COLUMNS))
+    reach = np.maximum(ends[np.minimum(after, len(ends) - 1)], ends[np.maximum(after - 1, 0)])
+    # A far edge is sharp and a steep one is unlike the next, but either stays near the rest.
+    own = np.where(end_rows < reach + fade_rows, end_rows, 0.0)
+    return np.asarray(np.maximum(reach, own) + _WAVES * fade_rows)
 
 
 @kernel(reads("float32", 1), reads("float32", 1), NUMBER, writes("float64", 1))
@@ -246,7 +256,7 @@ def _trace(
             continue
         own[_PEAK_ROW] += row
         own[_EDGE_ROW] += row
-        end = row = row + length
+        row += length
         # It may go on under a beam or a pipe, and is then as bright as above.
         while row < rows:
             if values[row] >= _BODY * own[_PEAK]:
@@ -256,13 +266,11 @@ def _trace(
                     break
                 if lower[_SOFTNESS] >= _SOFT_ROWS:
                     own[_EDGE_ROW], own[_SOFTNESS] = row + lower[_EDGE_ROW], lower[_SOFTNESS]
-                    end = row + length
                 row += length
             row += 1
-        last = min(rows - 1, end + fade_rows)
-        while end < last and fringe < values[end] and values[end + 1] < values[end]:
-            end += 1
-        own[_END_ROW] = end
+        # Its fringe falls off exponentially, at least as fast as from the inside to the edge.
+        falls = math.log(max(_EDGE * own[_PEAK] / fringe, 1.0)) / math.log(_BODY / _EDGE)
+        own[_END_ROW] = own[_EDGE_ROW] + 1 + min(falls * own[_SOFTNESS], 2 * fade_rows)
 
 
 @kernel(
