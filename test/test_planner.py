@@ -1,15 +1,13 @@
 """The simulated robot drives by its own hazard map, and the simulator says what it met."""
 
 import math
+import runpy
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 from hazard_cases import value
 from ruamel.yaml import YAML
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import dijkstra
 
 from thermal4d_ros import Config
 from thermal4d_ros.frontend.detector import Detector
@@ -20,38 +18,8 @@ from thermal4d_ros.sim.simulation import Simulation
 
 START, GOAL = np.array([0.0, 1.5]), np.array([7.0, 0.7])
 FIRE = Fire(base_m=(3.8, 1.3, 0.15))
-ROBOT_RADIUS_M, STEP_M, STEP_S = 0.22, 0.15, 0.2
-
-
-def plan(grid, start_m, goal_m):
-    """The cheapest path, reading the mask as Nav2 does: 100 is inflated and blocks, -1 is free."""
-    height, width = grid.cells.shape
-    free = cv2.distanceTransform((grid.cells < 100).astype(np.uint8), cv2.DIST_L2, 5)
-    cost = np.where(free * grid.resolution_m > ROBOT_RADIUS_M, 1 + grid.cells.clip(0) / 50, np.inf)
-    index = np.arange(height * width).reshape(height, width)
-    pairs = [
-        (index[:, :-1], index[:, 1:], 1),
-        (index[:-1], index[1:], 1),
-        (index[:-1, :-1], index[1:, 1:], math.sqrt(2)),
-        (index[:-1, 1:], index[1:, :-1], math.sqrt(2)),
-    ]
-    a, b, length = (
-        np.concatenate([np.broadcast_to(pair[k], pair[0].shape).ravel() for pair in pairs])
-        for k in range(3)
-    )
-    graph = coo_array(((cost.flat[a] + cost.flat[b]) * length, (a, b)), shape=(index.size,) * 2)
-    start, goal = (
-        index[tuple(((xy - grid.origin_xy_m) // grid.resolution_m).astype(int)[::-1])]
-        for xy in (start_m, goal_m)
-    )
-    total, towards = dijkstra(graph, directed=False, indices=goal, return_predecessors=True)
-    if not np.isfinite(total[start]):
-        return None
-    path = [start]
-    while path[-1] != goal:
-        path.append(towards[path[-1]])
-    row, column = np.divmod(path, width)
-    return (np.stack([column, row], 1) + 0.5) * grid.resolution_m + grid.origin_xy_m
+STEP_M, STEP_S = 0.15, 0.2
+plan = runpy.run_path(str(Path(__file__).parents[1] / "examples/grid_planner.py"))["plan"]
 
 
 def felt_w_m2(simulation, xy_m, t_s):
@@ -77,7 +45,7 @@ def test_the_robot_reaches_its_goal_unburnt_where_the_straight_path_burns(camera
         if np.linalg.norm(here - GOAL) < STEP_M:
             break
         grid, _ = hazard_map.grids()
-        path = plan(grid, here, GOAL)
+        path = plan(grid.cells, grid.origin_xy_m, grid.resolution_m, here, GOAL)
         assert path is not None
         ahead = path[min(3, len(path) - 1)] - here
         here = here + STEP_M * ahead / np.linalg.norm(ahead)

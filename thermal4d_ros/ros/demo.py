@@ -1,6 +1,10 @@
-"""`./run demo`: the real nodes on a simulated robot, and an image of what they published."""
+"""`./run demo`: a simulated robot drives round a fire by the map that the real nodes publish.
+
+It fails if the robot does not arrive, or if the simulator finds that it took a lethal flux.
+"""
 
 import argparse
+import math
 import signal
 import subprocess
 import sys
@@ -9,6 +13,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 from rich.live import Live
@@ -20,12 +25,14 @@ from thermal4d_ros.messages.diagnostics import Level, Status
 from thermal4d_ros.messages.types import nanoseconds
 from thermal4d_ros.ros import demo_image, local
 from thermal4d_ros.ros.listener import Listener
+from thermal4d_ros.sim import Simulation
+from thermal4d_ros.sim.simulation import BASE_FRAME
 
-DRIVE_S = 6.0
-"""The robot has the fire in view for this long; then it backs up and drives again."""
-_WATCH_S = 2.7 * DRIVE_S  # ends on the second approach
-_LEAST_UPDATES = 12  # A slow machine gets more time instead of an empty image.
-_GIVE_UP_S = 900.0
+_GOAL_M = (6.9, 2.3)  # behind the fire, from the start at the origin
+_ARRIVED_M = 0.2
+_DRIVE_S = 120.0  # It takes about 30 s, but the robot waits whenever a busy machine falls behind.
+_START_S = 900.0  # enough to compile every kernel
+_GAUGES_M = (0.3, 0.8)  # heights on the robot
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "red"}
 _SHOWN = (
     "rate_hz",
@@ -45,14 +52,16 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     local.isolate()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    listener = Listener(demo_image.TOPICS, keep=1000)
+    listener = Listener(demo_image.TOPICS, keep=10_000)
     rig = local.installed("share", "thermal4d_ros", "config", "demo.yaml")
     arguments = {
         "hazard": ["--params-file", str(rig)],
         "reconstruct": ["--params-file", str(rig)],
-        "simulate": ["-p", "wait:=true", "-p", f"drive_s:={DRIVE_S}"],
+        "simulate": ["-p", "wait:=true", "-p", "driven:=true"],
     }
-    print("Starting hazard, reconstruct and simulate. The first run compiles kernels for a while.")
+    print(
+        "Starting the nodes, the robot and its planner. The first run compiles kernels for a while."
+    )
     try:
         with ExitStack() as stack:
             log = stack.enter_context((out / "demo.log").open("wb"))
@@ -60,22 +69,36 @@ def main() -> None:
             for name, ros_args in arguments.items():
                 nodes[name] = local.start(name, ros_args, log)
                 stack.callback(local.stop, nodes[name])
+            planner = local.installed("share", "thermal4d_ros", "examples", "drive_to_goal.py")
+            nodes["the planner"] = local.start_script(planner, [*map(str, _GOAL_M)], log)
+            stack.callback(local.stop, nodes["the planner"])
             failure = _watch(listener, nodes)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         rclpy.shutdown()
+    config = load_config(rig)
+    if all(map(listener.counts.get, demo_image.TOPICS)):
+        drive = _drive(listener)
+        demo_image.draw(listener, config, drive).savefig(out / "demo.png")
+        print(f"Wrote {out / 'demo.png'}")
+        if drive.flux_w_m2.max() >= config.hazard.lethal_w_m2:
+            failure = f"the robot took {drive.flux_w_m2.max() / 1000:.1f} kW/m²"
+        elif not failure:
+            print(
+                f"The robot arrived after {drive.duration_s:.0f} s, and took at most "
+                f"{drive.flux_w_m2.max() / 1000:.1f} kW/m². Straight ahead it would have taken "
+                f"{drive.straight_w_m2 / 1000:.0f} kW/m²."
+            )
     if failure:
         sys.exit(f"The demo failed: {failure}. See {out / 'demo.log'}.")
-    demo_image.draw(listener, load_config(rig)).savefig(out / "demo.png")
-    print(f"Wrote {out / 'demo.png'}")
 
 
 def _watch(listener: Listener, nodes: Mapping[str, subprocess.Popen[bytes]]) -> str | None:
-    """Show the status until there is enough for the image. Returns what went wrong, if any."""
-    started_s = time.monotonic()
+    """Show the status until the robot has arrived. Returns what went wrong, if anything."""
+    deadline_s, started = time.monotonic() + _START_S, False
     with Live(auto_refresh=False) as live:
-        while time.monotonic() - started_s < _GIVE_UP_S:
+        while time.monotonic() < deadline_s:
             until_s = time.monotonic() + 0.5
             while time.monotonic() < until_s:
                 rclpy.spin_once(listener, timeout_sec=0.1)
@@ -86,17 +109,37 @@ def _watch(listener: Listener, nodes: Mapping[str, subprocess.Popen[bytes]]) -> 
             model = listener.statuses.get("model")
             if model is not None and model.level == Level.ERROR:
                 return model.message
-            if _enough(listener):
-                return None
-    return f"too little was published in {_GIVE_UP_S:.0f} s"
+            if not started and listener.counts["/tf"]:
+                deadline_s, started = time.monotonic() + _DRIVE_S, True
+            if started and _has_arrived(listener):
+                silent = [topic for topic in demo_image.TOPICS if not listener.counts[topic]]
+                return f"nothing came on {', '.join(silent)}" if silent else None
+    if started:
+        return f"the robot did not arrive in {_DRIVE_S:.0f} s"
+    return f"the nodes were not ready in {_START_S:.0f} s"
 
 
-def _enough(listener: Listener) -> bool:
-    counts = listener.counts
-    if not all(map(counts.get, demo_image.TOPICS)) or counts["hot_regions"] < _LEAST_UPDATES:
-        return False
+def _has_arrived(listener: Listener) -> bool:
+    return any(
+        math.dist((t.transform.translation.x, t.transform.translation.y), _GOAL_M) < _ARRIVED_M
+        for t in listener.last("/tf").transforms
+        if t.child_frame_id == BASE_FRAME
+    )
+
+
+def _drive(listener: Listener) -> demo_image.Drive:
+    """The robot's track, with the flux that the simulator's own rays find along it."""
     start_ns = nanoseconds(listener.last("/tf_static").transforms[0].header.stamp)
-    return nanoseconds(listener.last("hot_regions").header.stamp) - start_ns > _WATCH_S * 1e9
+    truth, track = Simulation().truth, demo_image.track(listener, BASE_FRAME)
+
+    def felt_w_m2(x_m: float, y_m: float, t_s: float) -> float:
+        return float(truth.flux_w_m2([(x_m, y_m, z_m) for z_m in _GAUGES_M], t_s).max())
+
+    times_s = [(stamp_ns - start_ns) / 1e9 for stamp_ns in track]
+    places_m = np.array([pose[:2, 3] for pose in track.values()])
+    flux_w_m2 = [felt_w_m2(x, y, t_s) for (x, y), t_s in zip(places_m, times_s, strict=True)]
+    straight_w_m2 = max(felt_w_m2(x, y, 0.0) for x, y in np.linspace(places_m[0], _GOAL_M, 40))
+    return demo_image.Drive(places_m, np.array(flux_w_m2), times_s[-1], _GOAL_M, straight_w_m2)
 
 
 def _table(statuses: Mapping[str, Status]) -> Table:

@@ -1,7 +1,7 @@
-"""The demo's image. Everything in it comes from messages that were received."""
+"""The demo's image. But for the flux on the robot, all of it comes from messages received."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import style
@@ -34,15 +34,29 @@ TOPICS = {
     "observed_map": "nav_msgs/msg/OccupancyGrid",
 }
 _BACKGROUND, _SEEN, _SURFACE, _ROBOT = "#0d1117", "#1c2733", "#aab6c2", "#58c4ff"
-_LETHAL, _MARGIN = "#e5383b", "#ffb347"
+_LETHAL, _MARGIN, _GOAL = "#e5383b", "#ffb347", "#7ee787"
 _ARROW_S = 0.07
+_SHOWN_FROM_M = 3.8  # The images are of when the robot first came this near to the fire.
 
 Matrix = NDArray[Any]
 
 
-def draw(listener: Listener, config: Config) -> Figure:
-    """Four panels of one moment, that of the last view."""
-    view = listener.last("views/chase/temperature")
+class Drive(NamedTuple):
+    """What the robot did, and what it met by the simulator's truth."""
+
+    places_m: Matrix
+    """[N, 2]"""
+    flux_w_m2: Matrix
+    """[N]"""
+    duration_s: float
+    goal_m: tuple[float, float]
+    straight_w_m2: float
+    """The most on the straight way to the goal."""
+
+
+def draw(listener: Listener, config: Config, drive: Drive) -> Figure:
+    """Three panels of a moment on the approach, and the map at the end."""
+    view = _approach(listener)
     stamp_ns = nanoseconds(view.header.stamp)
 
     def then(topic: str) -> Any:
@@ -63,11 +77,11 @@ def draw(listener: Listener, config: Config) -> Figure:
         if fires := [region for region in then("hot_regions").regions if region.flame]:
             fire = max(fires, key=lambda region: region.radiant_power)
             k = np.reshape(listener.last("views/chase/camera_info").k, (3, 3))
-            view_from_world = np.linalg.inv(_track(listener, view.header.frame_id, stamp_ns)[-1])
+            view_from_world = np.linalg.inv(track(listener, view.header.frame_id)[stamp_ns])
             _flow(flow, _points(then("flame_velocity")), fire, k, view_from_world)
             hazard.plot(fire.centre.x, fire.centre.y, "*", color="#fff3c4", markersize=16)
         _hazard(hazard, listener.last("hazard_map"), listener.last("observed_map"))
-        _robot(hazard, listener, _points(then("temperature_field")), stamp_ns, config)
+        _robot(hazard, drive, _points(listener.last("temperature_field")), config)
     return figure
 
 
@@ -75,14 +89,27 @@ def _points(cloud: Any) -> NDArray[Any]:
     return np.frombuffer(cloud.data, [(field.name, "<f4") for field in cloud.fields])
 
 
-def _track(listener: Listener, frame: str, until_ns: int) -> list[Matrix]:
-    """The poses of a child of the world frame."""
-    return [
-        matrix(SimpleNamespace(position=t.transform.translation, orientation=t.transform.rotation))
+def track(listener: Listener, frame: str) -> dict[int, Matrix]:
+    """The poses of a child of the world frame, by their stamps."""
+    return {
+        nanoseconds(t.header.stamp): matrix(
+            SimpleNamespace(position=t.transform.translation, orientation=t.transform.rotation)
+        )
         for message in listener.messages("/tf")
         for t in message.transforms
-        if t.child_frame_id == frame and nanoseconds(t.header.stamp) <= until_ns
-    ]
+        if t.child_frame_id == frame
+    }
+
+
+def _approach(listener: Listener) -> Any:
+    """The last view from before the robot came near a fire; the first if there is none."""
+    fires = [r for m in listener.messages("hot_regions") for r in m.regions if r.flame]
+    fire_m = np.median([xyz(fire.centre)[:2] for fire in fires] or np.full((1, 2), np.inf), axis=0)
+    poses = track(listener, "base_link").items()
+    near_ns = [ns for ns, pose in poses if np.linalg.norm(pose[:2, 3] - fire_m) < _SHOWN_FROM_M]
+    views = listener.messages("views/chase/temperature")
+    before = [v for v in views if not near_ns or nanoseconds(v.header.stamp) <= near_ns[0]]
+    return before[-1] if before else views[0]
 
 
 def _image(axes: Axes, kelvin: NDArray[Any], config: Config, title: str) -> None:
@@ -145,24 +172,31 @@ def _hazard(axes: Axes, hazard: Any, observed: Any) -> None:
         for color, alpha in layers:
             paint = ListedColormap([color])
             axes.imshow(cells, paint, alpha=alpha.astype(float), origin="lower", extent=box_m)
-    axes.set(title="Hazard map, for Nav2's keepout filter", xlabel="x (m)", ylabel="y (m)")
+    axes.set(title="The hazard map, and the path planned on it", xlabel="x (m)", ylabel="y (m)")
     axes.set(xlim=(-1, 9.4), ylim=(-2, 5.8))
 
 
-def _robot(
-    axes: Axes, listener: Listener, field: NDArray[Any], stamp_ns: int, config: Config
-) -> None:
+def _robot(axes: Axes, drive: Drive, field: NDArray[Any], config: Config) -> None:
     """The robot's track, and for reference the surfaces between knee and head height."""
     field = field[(field["z"] > 0.3) & (field["z"] < 1.8) & (field["temperature"] < 400)]
     axes.scatter(field["x"], field["y"], s=1.5, color=_SURFACE, alpha=0.35, linewidths=0)
-    track_m = [pose[:2, 3] for pose in _track(listener, "base_link", stamp_ns)]
-    axes.plot(*np.transpose(track_m), color=_ROBOT, linewidth=1.5)
-    axes.plot(*track_m[-1], ">", color=_ROBOT, markersize=12)
+    axes.plot(*np.transpose([drive.places_m[0], drive.goal_m]), ":", color=_SURFACE, linewidth=1.2)
+    axes.plot(*drive.places_m.T, color=_ROBOT, linewidth=2.5)
+    axes.plot(*drive.places_m[0], "o", color=_ROBOT, markersize=8)
+    axes.plot(*drive.goal_m, "X", color=_GOAL, markersize=12)
     handles = [
         Patch(color=_LETHAL, label=f"lethal: {config.hazard.lethal_w_m2 / 1000:g} kW/m²"),
         Patch(color=_MARGIN, alpha=0.5, label="margin"),
         Patch(color=_SEEN, label="in view"),
         Line2D([], [], color=_SURFACE, marker=".", linestyle="", label="surfaces"),
-        Line2D([], [], color=_ROBOT, marker=">", label="robot"),
+        Line2D([], [], color=_ROBOT, label=f"driven: {drive.flux_w_m2.max() / 1000:.1f} kW/m²"),
+        Line2D(
+            [],
+            [],
+            color=_SURFACE,
+            linestyle=":",
+            label=f"straight: {drive.straight_w_m2 / 1000:.0f} kW/m²",
+        ),
+        Line2D([], [], color=_GOAL, marker="X", linestyle="", label="goal"),
     ]
     axes.legend(handles=handles, loc="upper left", fontsize=9)

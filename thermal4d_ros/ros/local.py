@@ -35,8 +35,13 @@ def installed(*parts: str) -> Path:
 
 def start(node: str, ros_args: list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
     """What `ros2 run thermal4d_ros NODE --ros-args ...` does."""
-    command = [sys.executable, str(installed("lib", "thermal4d_ros", node)), "--ros-args"]
-    return subprocess.Popen([*command, *ros_args], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    return start_script(installed("lib", "thermal4d_ros", node), ["--ros-args", *ros_args], log)
+
+
+def start_script(path: Path, arguments: list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Any Python file, with this interpreter."""
+    command = [sys.executable, str(path), *arguments]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 def stop(process: subprocess.Popen[bytes]) -> int:

@@ -25,7 +25,7 @@ Answer = dict[str, Any]
 
 
 def qos_of(topic: str) -> QoSProfile:
-    return LATCHED if topic in (*LATCHED_TOPICS, "/tf_static") else STREAM
+    return LATCHED if topic in (*LATCHED_TOPICS, "/tf_static", "/map") else STREAM
 
 
 def message_class(msgtype: str) -> Any:

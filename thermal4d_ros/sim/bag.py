@@ -8,6 +8,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from thermal4d_ros.messages.outgoing import camera_info, image, occupancy_grid, transform
 from thermal4d_ros.messages.types import Message, build, header, serialize, typestore
+from thermal4d_ros.sim.rigs import Pose
 from thermal4d_ros.sim.room import floor_plan
 from thermal4d_ros.sim.simulation import WORLD_FRAME, Simulation, Transform
 
@@ -22,11 +23,13 @@ def map_message(simulation: Simulation, stamp_ns: int) -> Message:
     return occupancy_grid(replace(floor_plan(simulation.walls), stamp_ns=stamp_ns), WORLD_FRAME)
 
 
-def messages(simulation: Simulation, t_s: float, stamp_ns: int) -> Iterator[tuple[str, Message]]:
+def messages(
+    simulation: Simulation, t_s: float, stamp_ns: int, world_from_base: Pose | None = None
+) -> Iterator[tuple[str, Message]]:
     """The topics and messages of one exposure, each pose before its image."""
-    if moving := simulation.moving_transforms(t_s):
+    if moving := simulation.moving_transforms(t_s, world_from_base):
         yield "/tf", _tf(moving, stamp_ns)
-    for name, counts in simulation.counts(t_s).items():
+    for name, counts in simulation.counts(t_s, world_from_base).items():
         head = header(stamp_ns, simulation.optical_frame(name))
         yield f"/{name}/camera_info", camera_info(head, simulation.cameras[name])
         yield f"/{name}/image_raw", image(head, counts)

@@ -123,11 +123,12 @@ class Simulation:
             )
         ]
 
-    def moving_transforms(self, t_s: float) -> list[Transform]:
+    def moving_transforms(self, t_s: float, world_from_base: Pose | None = None) -> list[Transform]:
         """The content of `/tf`: nothing for a fixed rig."""
         if not isinstance(self.rig, Robot):
             return []
-        return [Transform(WORLD_FRAME, BASE_FRAME, self.world_from_base(t_s))]
+        base = self.world_from_base(t_s) if world_from_base is None else world_from_base
+        return [Transform(WORLD_FRAME, BASE_FRAME, base)]
 
     def world_from_base(self, t_s: float) -> Pose:
         """The robot's pose; the identity for a fixed rig."""
