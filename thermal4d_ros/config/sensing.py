@@ -132,6 +132,12 @@ class SensingConfig(Section):
     flicker_sync: bool = True
     """Estimate each camera's clock offset against the first camera from a flame's flicker, and
     correct its stamps once that is sure."""
+    rig_check: bool = True
+    """Estimate the rotation, gain and offset between cameras that overlap, and correct their frames
+    once that is sure."""
+    mount_error_deg: float = Field(default=1.5, ge=0, le=10)
+    """By how much two cameras may be turned against each other, until their images show less.
+    Ranges allow for it. Lower it for a rig that has been calibrated."""
     depth_topic: str | None = None
     """A depth Image (16UC1 in mm or 32FC1 in m, with `camera_info` beside it) or a PointCloud2
     that gives the thermal frames their depth."""

@@ -49,6 +49,7 @@ class Intake:
         self._depth_topic = config.sensing.depth_topic or ""
         self._depth_lens: Lens | None = None
         self.reconfigure = self._assembler.reconfigure
+        self.catch_up = self._assembler.catch_up
         self.arrival_ns = 0
         """When the next message came in. The caller sets it; with 0, every stamp is believed."""
 

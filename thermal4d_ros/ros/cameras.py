@@ -1,10 +1,12 @@
 """From the live graph to matched sets of frames."""
 
 import copy
+import math
 import queue
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -24,12 +26,14 @@ from thermal4d_ros.runtime.live import LivePipeline
 from thermal4d_ros.sensing.discovery import IMAGE_TYPES, absolute, camera_info_topic, find_cameras
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.optics import calibration_advice
+from thermal4d_ros.sensing.rig.findings import Finding
 
 MAX_QUEUED_MESSAGES = 256
 MAX_QUEUED_BYTES = 2**28
 _INFO_TYPES = ("sensor_msgs/msg/CameraInfo",)
 _DEPTH_TYPES = (*IMAGE_TYPES, "sensor_msgs/msg/PointCloud2")
 # Each publisher's last message holds for ever, and a robot has many publishers.
+_LULL_S = 0.005  # with no message, after which the detector has done with the last set
 _STATIC_TF = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 Step = Callable[[Any], list[list[Frame]]]
@@ -186,6 +190,7 @@ class Rig:
                 "clock_offset_s": stats.clock_offsets_s.get(name, 0.0),
                 "clipped_percent": 100 * stats.clipped_share.get(name, 0.0),
                 "stuck_pixels": stats.stuck_pixels.get(name, 0),
+                **_finding_values(stats.findings.get(name)),
                 **{f"dropped.{cause}": count for cause, count in drops.items()},
             }
             silent = None if rate_hz else "no image in the last second"
@@ -231,8 +236,18 @@ class Rig:
         if not self._repeats("plan", data):  # never dropped, since it may come only once
             self._queue.put(("plan", self._intake.add_plan, cls, data, 0))
 
+    def _next(self) -> tuple[str, Step, Any, bytes, int] | None:
+        with suppress(queue.Empty):
+            return self._queue.get(timeout=_LULL_S)
+        with self._lock:
+            try:
+                self._intake.catch_up()
+            except Exception as error:  # Nor must the rig's check of itself blind the robot.
+                self._errors["tf"] = str(error) or type(error).__name__
+        return self._queue.get()
+
     def _assemble(self) -> None:
-        while (item := self._queue.get()) is not None:
+        while (item := self._next()) is not None:
             part, step, cls, data, self._intake.arrival_ns = item
             with self._lock:
                 try:
@@ -243,6 +258,17 @@ class Rig:
                         self._pipeline.submit(frames, self._intake.transforms)
                 except Exception as error:  # One bad message must not blind the robot.
                     self._errors[part] = str(error) or type(error).__name__
+
+
+def _finding_values(finding: Finding | None) -> dict[str, float]:
+    if finding is None:
+        return {}
+    return {
+        "mount_correction_deg": math.degrees(math.hypot(*finding.applied_rad)),
+        "mount_doubt_deg": math.degrees(finding.mount_error_rad),
+        "offset_k": finding.offset_k,
+        "gain_percent": 100 * finding.gain_share,
+    }
 
 
 def _missing(followers: list[Follower]) -> str:

@@ -24,7 +24,7 @@ from thermal4d_ros.sensing.matching import MAX_QUEUED, Matcher
 from thermal4d_ros.sensing.optics import Optics, calibration_advice
 from thermal4d_ros.sensing.posing import MapJumpError, Poser
 from thermal4d_ros.sensing.radiometry import Radiometer, rig_radiometers
-from thermal4d_ros.sensing.rig_check import RigCheck
+from thermal4d_ros.sensing.rig.check import RigCheck
 from thermal4d_ros.sensing.second_stream import SecondStream
 from thermal4d_ros.sensing.stats import SensingStats
 from thermal4d_ros.sensing.transforms import TransformError, TransformTree
@@ -92,7 +92,7 @@ class Assembler:
         self._poser = Poser(config, cameras, self.transforms, self.stats)
         self.clocks = Clocks(cameras, self.stats)
         self._health = RigHealth(config, cameras, self._poser, self.transforms, self.stats)
-        self._rig = RigCheck(list(cameras))
+        self._rig = RigCheck(config, list(cameras), self._health.relative_pose, self.stats)
         self._jumped_to_ns = 0
         self._flicker: FlickerSync | None = None
         self._reference_frame = ""
@@ -110,7 +110,7 @@ class Assembler:
 
     def reconfigure(self, config: Config) -> None:
         """Use these thresholds from the next image on."""
-        self._config = config
+        self._config = self._rig.config = config
         self._health.reconfigure(config)
 
     def add_image(
@@ -176,16 +176,22 @@ class Assembler:
             self._release(stream, give_up=True)
         return self._judged(self._matcher.flush())
 
+    def catch_up(self) -> None:
+        """Use a pause for the rig's check of itself, which the next set would else wait for."""
+        self._rig.catch_up()
+
     def optical_frame(self, name: str, image_frame_id: str) -> str:
         """CameraInfo's frame comes first: Gazebo puts a body frame on its images."""
         stream = self._streams[name]
         return stream.settings.frame_id or stream.lens_frame_id or image_frame_id
 
     def _judged(self, sets: list[list[Frame]]) -> list[list[Frame]]:
+        if not self._has_floor:
+            return sets
         for frames in sets:
-            if self._has_floor and frames[0].radiometric:
+            if frames[0].radiometric:
                 self._health.judge(frames)
-        return sets
+        return [self._rig.corrected(frames) for frames in sets]
 
     def _convert(self, stream: _Stream, raw: _RawImage, pixels: NDArray[Any]) -> _RawImage:
         name = stream.name
@@ -331,9 +337,7 @@ class Assembler:
                 self.stats.problems.pop("depth", None)
             except LookupError as error:
                 self.stats.problems.setdefault("depth", str(error))
-        if not self._has_floor:
-            return frame
-        return self._rig.corrected(self._health.check(frame, frame_id))
+        return self._health.check(frame, frame_id) if self._has_floor else frame
 
     def _time(self, flicker: FlickerSync, frame: Frame, stamp_ns: int, frame_id: str) -> None:
         if frame.camera.name == flicker.reference:

@@ -49,7 +49,7 @@ class RigHealth:
             name: _Watched(StuckPixels(config.hazard.hot_k), LensWatch(config)) for name in cameras
         }
         self._floors = FloorFinder(config, transforms, stats)
-        self._coverage = Coverage(cameras, self._relative_pose)
+        self._coverage = Coverage(cameras, self.relative_pose)
         self._recent: list[tuple[int, Floor]] = []
         self._map_jumps = 0
 
@@ -144,7 +144,8 @@ class RigHealth:
         summary = "no camera works" if missing is None else "no other camera covers a required view"
         return f"{summary} ({'. '.join(causes)})"
 
-    def _relative_pose(self, first: str, second: str) -> Pose:
+    def relative_pose(self, first: str, second: str) -> Pose:
+        """first_from_second for the optical axes of two cameras, as TF has them now."""
         frames = self._cameras[first].frame_id, self._cameras[second].frame_id
         turns = [self._poser.frame_from_optical(name) for name in (first, second)]
         return turns[0].T @ self._transforms.lookup(*frames, 0) @ turns[1]

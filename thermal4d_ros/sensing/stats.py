@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from thermal4d_ros.sensing.frame import Floor
+from thermal4d_ros.sensing.rig.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class SensingStats:
     """Images that reached no set, by camera and then by cause."""
     problems: dict[str, str] = field(default_factory=dict)
     """In words, what a camera lacks now. Doubts about one that works are under "<name> clock",
-    "<name> encoder", "<name> frame", "<name> lens", "<name> pixels" and "<name> scale", and the
-    rest under "bag", "depth", "floor" and "map". Empty if all is well."""
+    "<name> encoder", "<name> frame", "<name> lens", "<name> level", "<name> mount", "<name> pixels"
+    and "<name> scale", and the rest under "bag", "depth", "floor" and "map". Empty if all is
+    well."""
     rig: RigStatus | None = None
     """As of the latest set of frames. None before it, for a folder, and in relative mode."""
     clipped_share: dict[str, float] = field(default_factory=dict)
@@ -49,6 +51,8 @@ class SensingStats:
     clock_offsets_s: dict[str, float] = field(default_factory=dict)
     """Estimated from flicker and added to stamps, on top of `time_offset_s`. A camera has an
     entry once its estimate is sure."""
+    findings: dict[str, Finding] = field(default_factory=dict)
+    """How each camera differs from the others. Empty for one camera, and for a folder."""
 
     @property
     def frames_received(self) -> int:

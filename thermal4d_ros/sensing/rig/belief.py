@@ -1,0 +1,92 @@
+"""A Kalman filter over a few terms for each camera, fed by comparisons of two cameras."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtri
+
+Array = NDArray[np.float64]
+Pair = tuple[int, int]
+
+_FALSE_ALARM = 1e-6  # chance that evidence which is right is taken for a contradiction
+_NEWEST_SHARE = 0.4  # of the mean over one view
+
+
+class Evidence(NamedTuple):
+    """`design @ terms` is `target`, with unit noise. The terms are those of both cameras."""
+
+    design: Array
+    target: Array
+
+    @classmethod
+    def of_rows(cls, rows: Array, nuisances: int = 0) -> "Evidence":
+        """The same as many equations [R, terms + 1] in as few, with the first terms eliminated."""
+        upper = np.asarray(np.linalg.qr(rows, "r"))[nuisances : rows.shape[1] - 1, nuisances:]
+        return cls(upper[:, :-1], upper[:, -1])
+
+
+class Belief:
+    """Evidence from different views adds up. That from one view repeats its errors, so it is
+    averaged instead: a rig that stands still does not become sure by staring.
+
+    Args:
+        sigmas: [cameras, terms] standard deviations before any evidence.
+        drift: [terms] by how much they may change from one view to the next.
+    """
+
+    def __init__(self, sigmas: Array, drift: Array) -> None:
+        self._terms = sigmas.shape[1]
+        self._prior = np.diag(sigmas.ravel() ** 2)
+        self._drift = np.tile(drift**2, len(sigmas))
+        self._past: tuple[Array, Array] = np.zeros(sigmas.size), self._prior
+        self.mean: Array = self._past[0]
+        self.covariance = self._prior
+        self._views: dict[Pair, Evidence] = {}
+        self.disputed: set[Pair] = set()
+        """The pairs whose last evidence was set aside."""
+
+    def columns(self, *cameras: int) -> NDArray[np.intp]:
+        """Where these cameras' terms are."""
+        return (np.array(cameras)[:, None] * self._terms + np.arange(self._terms)).ravel()
+
+    def difference(self, first: int, second: int, turn: Array) -> tuple[Array, Array]:
+        """Mean and covariance: the second camera's leading terms less `turn` of the first's."""
+        design, size = np.zeros((len(turn), len(self.mean))), len(turn)
+        design[:, self.columns(second)[:size]] += np.eye(size)
+        design[:, self.columns(first)[:size]] -= turn
+        return design @ self.mean, design @ self.covariance @ design.T
+
+    def add(self, pair: Pair, evidence: Evidence, is_new_view: bool) -> None:
+        """Evidence that contradicts the rest is set aside. Twice, and the rig has changed."""
+        *_, surprise = self._updated((self.mean, self.covariance), pair, evidence)
+        if surprise > chdtri(len(evidence.target), _FALSE_ALARM):
+            if pair not in self.disputed:
+                self.disputed.add(pair)
+                return
+            self._past, self._views = (self.mean, self._prior), {}
+        self.disputed.discard(pair)
+        if (before := self._views.pop(pair, None)) is not None and is_new_view:
+            mean, covariance, _ = self._updated(self._past, pair, before)
+            columns = self.columns(*pair)
+            covariance[columns, columns] += self._drift[columns]
+            self._past = mean, covariance
+        elif before is not None:
+            shares = np.sqrt([1 - _NEWEST_SHARE, _NEWEST_SHARE])
+            rows = [s * np.column_stack(e) for s, e in zip(shares, (before, evidence), strict=True)]
+            evidence = Evidence.of_rows(np.vstack(rows))
+        self._views[pair] = evidence
+        self.mean, self.covariance = self._past
+        for view in self._views.items():
+            self.mean, self.covariance, _ = self._updated((self.mean, self.covariance), *view)
+
+    def _updated(
+        self, state: tuple[Array, Array], pair: Pair, evidence: Evidence
+    ) -> tuple[Array, Array, float]:
+        """The new mean and covariance, and the squared Mahalanobis distance of the evidence."""
+        (mean, covariance), (design, target), columns = state, evidence, self.columns(*pair)
+        shared = covariance[:, columns] @ design.T
+        inverse = np.linalg.inv(design @ shared[columns] + np.eye(len(target)))
+        gap, gain = target - design @ mean[columns], shared @ inverse
+        covariance = covariance - gain @ shared.T
+        return mean + gain @ gap, (covariance + covariance.T) / 2, float(gap @ inverse @ gap)

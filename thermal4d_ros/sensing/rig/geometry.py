@@ -1,0 +1,179 @@
+"""What matched corners say about the mounts of two cameras.
+
+A match must lie on its epipolar line, which fixes two axes of a stereo pair. The third, the yaw,
+moves a match along that line just as depth does. It shows weakly in the corners of a wide image,
+and strongly once the same point has been seen from an earlier place.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermal4d_ros.sensing.rig.belief import Evidence
+from thermal4d_ros.sensing.rig.features import Array, CornerMatches
+from thermal4d_ros.sensing.transforms import Pose
+
+TERMS = 9
+"""Of one camera, in its optical frame: a rotation vector, a shift, an error of the focal length,
+and two of keystone. Only the rotation is corrected. The rest would pass for it if left out."""
+_PASSING = 10
+_TURN_RAD = math.radians(1.0)  # of a mount that was made from a drawing
+_SHIFT_M = 0.003  # of the same. It also stands for an odometry whose scale is 2% off
+_FOCAL_SHARE = 0.003  # left by a checkerboard calibration
+_KEYSTONE_RAD = 0.003  # a principal point that is half a pixel off, on a small sensor
+MOUNT_SIGMAS = np.array([*[_TURN_RAD] * 3, *[_SHIFT_M] * 3, _FOCAL_SHARE, *[_KEYSTONE_RAD] * 2])
+MOUNT_DRIFT = MOUNT_SIGMAS / 150
+"""From one view to the next, so that a mount that creeps is followed within some tens of views."""
+_TRAVEL_M, _TRAVEL_SHARE, _TRAVEL_RAD = 0.03, 0.03, 0.015  # TF's error over a second or two
+_LEAST_MATCHES = 15  # three times the unknowns that a pair's images can fix
+_CAUCHY = 2.5  # standard deviations at which a residual counts half
+_LINEAR = 0.2  # standard deviations of the prior, within which the slopes hold
+_STEP = 1e-6  # of finite differences
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The first camera's corners in another image."""
+
+    matches: CornerMatches
+    first_from_other: Pose
+    """As TF has it."""
+
+
+def rotations(rotvecs: Array) -> Array:
+    """[..., 3, 3] of small [..., 3] rotation vectors, to the third order."""
+    cross = (rotvecs @ _GENERATORS).reshape(*rotvecs.shape[:-1], 3, 3)
+    square = cross @ cross
+    return np.asarray(np.eye(3) + cross + square / 2 + square @ cross / 6)
+
+
+_GENERATORS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).reshape(3, 9)
+
+
+class PairFit:
+    """A robust fit of two cameras' terms to one set of frames, and to an earlier frame if any.
+
+    After both cameras' `TERMS` come 10 that hold for these frames alone: a turn of the second
+    camera between the two exposures, the errors of the robot's turn and place, and the share by
+    which it travelled further than TF says. That last is free, since wheels slip: a robot that
+    spins them would else seem to see everything at infinity.
+    """
+
+    def __init__(self, rays: Array, beside: Sighting, skew_rad: float) -> None:
+        """`rays` [N, 3] are the first camera's corners."""
+        self._rays, self._beside = rays[beside.matches.corners], beside
+        passing = np.r_[np.repeat([skew_rad + 1e-6, _TRAVEL_RAD, _TRAVEL_M], 3), 1.0]
+        self._sigmas = np.r_[MOUNT_SIGMAS, MOUNT_SIGMAS, passing]
+        self._earlier: Sighting | None = None
+        self._tracked: NDArray[np.intp] = np.zeros(0, np.intp)
+        self.is_possible = len(self._rays) >= _LEAST_MATCHES
+        self.inliers: NDArray[np.bool_] = np.zeros(len(self._rays), bool)
+        """[N] of the second camera's matches."""
+
+    def add_earlier(self, earlier: Sighting) -> None:
+        """Take the matches in an earlier frame of the first camera."""
+        _, self._tracked, rows = np.intersect1d(
+            self._beside.matches.corners, earlier.matches.corners, True, True
+        )
+        if len(rows) >= _LEAST_MATCHES:
+            self._earlier = Sighting(earlier.matches[rows], earlier.first_from_other)
+            self._sigmas[-4:-1] += _TRAVEL_SHARE * np.linalg.norm(earlier.first_from_other[:3, 3])
+
+    def inverse_depths(self, terms: Array) -> Array:
+        """[N] per metre, of the second camera's matches, for both cameras' [2 TERMS]."""
+        return self._residuals(np.r_[terms, np.zeros(_PASSING)][None])[1][0]
+
+    def solve(self, start: Array) -> Evidence | None:
+        """From [2 TERMS]. None if too few matches agree."""
+        count = len(self._rays)
+        sigmas, terms = self._sigmas, np.r_[start, np.zeros(_PASSING)]
+        steps, identity = np.vstack([0 * sigmas, _STEP * np.eye(len(sigmas))]), np.eye(len(sigmas))
+        # Graduated: every residual counts at first, since all are large if a mount is off.
+        for widths in ((30, 10, 5, 3), (2, 1.5, 1, 1), (1, 1)):
+            residuals = self._residuals(terms + steps)[0]
+            design = (residuals[1:] - residuals[0]).T * (sigmas / _STEP)
+            target = design @ (terms / sigmas) - residuals[0]
+            errors = residuals[0]
+            for width in widths:
+                weights = self._weights(errors / width)
+                weighted = design.T * (weights / width**2)
+                fit = np.linalg.solve(weighted @ design + identity, weighted @ target)
+                errors = design @ fit - target
+            before, terms = terms, fit * sigmas
+            if widths[-1] == 1 and abs((terms - before) / sigmas).max() < _LINEAR:
+                break
+        self.inliers = weights[:count] > 0.25
+        if self.inliers.sum() < max(_LEAST_MATCHES, count / 2):
+            return None
+        rows = np.column_stack([design / sigmas, target]) * np.sqrt(weights)[:, None]
+        passing = np.arange(2 * TERMS, len(sigmas))
+        rows = np.vstack([rows, np.eye(len(sigmas) + 1)[passing] / sigmas[passing, None]])
+        return Evidence.of_rows(rows[:, np.r_[passing, : 2 * TERMS, -1]], len(passing))
+
+    def _weights(self, errors: Array) -> Array:
+        """A match that is off its line says nothing of its depth, so its track counts for less."""
+        count, squares = len(self._rays), (errors / _CAUCHY) ** 2
+        if self._earlier is not None:
+            track = squares[count:].reshape(2, -1).sum(0) + squares[self._tracked]
+            squares = np.r_[squares[:count], track, track]
+        return np.asarray(1 / (1 + squares) ** 2)
+
+    def _residuals(self, terms: Array) -> tuple[Array, Array]:
+        """[K, R] in standard deviations, and [K, N] inverse depths, for K sets of terms."""
+        first, second, passing = (
+            terms[:, :TERMS],
+            terms[:, TERMS : 2 * TERMS],
+            terms[:, 2 * TERMS :],
+        )
+        turns = rotations(
+            np.stack([first[:, :3], second[:, :3] + passing[:, :3], first[:, :3] + passing[:, 3:6]])
+        )
+        rays, origins_m = turns[0] @ _through_lens(self._rays, first), first[:, 3:6]
+
+        def seen(sighting: Sighting, turn: Array, shift_m: Array, which: object) -> list[Array]:
+            """A point at inverse depth w lies along `far + w * parallax` from the other camera."""
+            rotation, place_m = sighting.first_from_other[:3, :3], sighting.first_from_other[:3, 3]
+            back = (rotation @ turn).transpose(0, 2, 1)
+            parallax = back @ (origins_m - place_m - shift_m @ rotation.T)[..., None]
+            return [back @ rays[:, :, which], parallax]
+
+        matches = self._beside.matches
+        far, parallax = seen(self._beside, turns[1], second[:, 3:6], np.s_[:])
+        found = _through_lens(matches.rays, second)[:, :2]
+        gap, slope = found * far[:, 2:] - far[:, :2], parallax[:, :2] - found * parallax[:, 2:]
+        whiten = np.linalg.inv(np.linalg.cholesky(matches.covariances))
+        gap, slope = _apply(whiten, gap), _apply(whiten, slope)
+        length = np.sqrt((slope * slope).sum(1)) + 1e-12
+        inverse_depths = (gap * slope).sum(1) / length**2
+        scale = far[:, 2] + inverse_depths * parallax[:, 2]
+        across = (gap[:, 0] * slope[:, 1] - gap[:, 1] * slope[:, 0]) / (length * scale)
+        if self._earlier is None:
+            return across, inverse_depths
+
+        matches, which = self._earlier.matches, self._tracked
+        travel = self._earlier.first_from_other
+        shift_m = origins_m + passing[:, 6:9] + passing[:, 9:] * (travel[:3, 3] @ travel[:3, :3])
+        far, parallax = seen(self._earlier, turns[2], shift_m, which)
+        points = far + inverse_depths[:, None, which] * parallax
+        expected = points[:, :2] / points[:, 2:]
+        slide = (parallax[0, :2] - expected[0] * parallax[0, 2:]) / points[0, 2:]
+        slide = (slide * (scale / length)[0, which]).T
+        covariances = matches.covariances + slide[:, :, None] * slide[:, None]
+        whiten = np.linalg.inv(np.linalg.cholesky(covariances))
+        errors = _apply(whiten, _through_lens(matches.rays, first)[:, :2] - expected)
+        return np.hstack([across, errors.reshape(len(terms), -1)]), inverse_depths
+
+
+def _through_lens(rays: Array, terms: Array) -> Array:
+    """[K, 3, N] from [N, 3] rays, with each of K cameras' errors of focal length and keystone."""
+    true = np.ones((len(terms), 3, len(rays)))
+    true[:, :2] = rays.T[:2] * (1 + terms[:, [7, 8, 6]] @ rays.T)[:, None]
+    return true
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    """[N, 2, 2] to [K, 2, N]."""
+    columns = matrices.transpose(2, 1, 0)
+    return np.asarray(columns[0] * vectors[:, :1] + columns[1] * vectors[:, 1:])
