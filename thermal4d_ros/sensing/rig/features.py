@@ -14,7 +14,7 @@ from thermal4d_ros.sensing.frame import Camera, Frame
 Array = NDArray[np.float64]
 
 _MOST_WIDTH_PX, _SEARCH_WIDTH_PX = 340, 170  # wider images are binned, which bounds the cost
-_MOST_CORNERS = 96
+_MOST_CORNERS = 128
 _RADIUS_PX = 5  # of a patch
 _BLUR_PX = 0.8  # takes out the aliasing of hot edges, which would pull a match to whole pixels
 _FAINT = 4.0  # times the noise: the contrast at which texture counts half
@@ -23,6 +23,7 @@ _USUAL_MISFIT = 0.01  # of a good match: the squared difference of two patches o
 _SHEAR = 0.2  # expected between a patch and its match: a floor gives baseline over height
 _CONVERGED_PX = 0.2  # a longer last step is sliding along an edge
 _LEAST_ERROR_PX = 0.07  # of any match, from interpolation
+_MOST_ERROR_PX = 0.55  # more is an edge or a smooth patch, where noise passes for texture
 _SAMPLES = 7.5  # independent errors in a patch, after the blur: the scatter of matches shows it
 _OFFSETS_PX = np.mgrid[-_RADIUS_PX : _RADIUS_PX + 1, -_RADIUS_PX : _RADIUS_PX + 1][::-1]
 _PATCH = np.vstack([_OFFSETS_PX.reshape(2, -1), np.ones(_OFFSETS_PX[0].size)]).astype(np.float32)
@@ -159,11 +160,12 @@ class Corners:
             warps = warps - warps[:, :, :2] @ steps.reshape(-1, 2, 3)
         misfits = (errors * errors).sum(1)
         covariances = (misfits / _SAMPLES)[:, None, None] * inverse[:, 2::3, 2::3]
+        is_corner = np.trace(covariances, axis1=1, axis2=2) < _MOST_ERROR_PX**2
         covariances = warps[:, :, :2] @ covariances @ warps[:, :, :2].transpose(0, 2, 1)
         focal_px = np.array([other.camera.fx, other.camera.fy])
         covariances = (covariances + _LEAST_ERROR_PX**2 * np.eye(2)) / np.outer(focal_px, focal_px)
         rays = _homogeneous(_mapped(warps[:, :, 2], np.linalg.inv(other.camera.k)))
-        good = misfits < 2 * (1 - _LEAST_CORRELATION)
+        good = is_corner & (misfits < 2 * (1 - _LEAST_CORRELATION))
         good &= abs(steps[:, 2::3, 0]).max(1) < _CONVERGED_PX
         return CornerMatches(which, rays, covariances, np.column_stack([means_k, seen_k]))[good]
 

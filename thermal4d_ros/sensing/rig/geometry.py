@@ -27,8 +27,11 @@ MOUNT_SIGMAS = np.array([*[_TURN_RAD] * 3, *[_SHIFT_M] * 3, _FOCAL_SHARE, *[_KEY
 MOUNT_DRIFT = MOUNT_SIGMAS / 150
 """From one view to the next, so that a mount that creeps is followed within some tens of views."""
 _TRAVEL_M, _TRAVEL_SHARE, _TRAVEL_RAD = 0.03, 0.03, 0.015  # TF's error over a second or two
+_MOST_SLIP = 0.25  # share of the travel, or of doubt in it. Then tracks may be only the far ones
+_LEAST_TRACKS = 12  # each gives two equations, for four more unknowns than the motion has
 _LEAST_MATCHES = 15  # three times the unknowns that a pair's images can fix
-_CAUCHY = 2.5  # standard deviations at which a residual counts half
+_OUTLIER = 2.5  # standard deviations at which a residual has the weight `_INLIER`
+_INLIER = 0.25
 _LINEAR = 0.2  # standard deviations of the prior, within which the slopes hold
 _STEP = 1e-6  # of finite differences
 
@@ -77,7 +80,7 @@ class PairFit:
         _, self._tracked, rows = np.intersect1d(
             self._beside.matches.corners, earlier.matches.corners, True, True
         )
-        if len(rows) >= _LEAST_MATCHES:
+        if len(rows) >= _LEAST_TRACKS:
             self._earlier = Sighting(earlier.matches[rows], earlier.first_from_other)
             self._sigmas[-4:-1] += _TRAVEL_SHARE * np.linalg.norm(earlier.first_from_other[:3, 3])
 
@@ -99,12 +102,17 @@ class PairFit:
             for width in widths:
                 weights = self._weights(errors / width)
                 weighted = design.T * (weights / width**2)
-                fit = np.linalg.solve(weighted @ design + identity, weighted @ target)
+                information = weighted @ design + identity
+                fit = np.linalg.solve(information, weighted @ target)
                 errors = design @ fit - target
             before, terms = terms, fit * sigmas
             if widths[-1] == 1 and abs((terms - before) / sigmas).max() < _LINEAR:
                 break
-        self.inliers = weights[:count] > 0.25
+        slip = max(abs(terms[-1]), math.sqrt(np.linalg.inv(information)[-1, -1]))
+        if self._earlier is not None and not _has_travelled(slip, weights[count:]):
+            self._earlier = None
+            return self.solve(start)
+        self.inliers = weights[:count] > _INLIER
         if self.inliers.sum() < max(_LEAST_MATCHES, count / 2):
             return None
         rows = np.column_stack([design / sigmas, target]) * np.sqrt(weights)[:, None]
@@ -114,7 +122,7 @@ class PairFit:
 
     def _weights(self, errors: Array) -> Array:
         """A match that is off its line says nothing of its depth, so its track counts for less."""
-        count, squares = len(self._rays), (errors / _CAUCHY) ** 2
+        count, squares = len(self._rays), (errors / _OUTLIER) ** 2
         if self._earlier is not None:
             track = squares[count:].reshape(2, -1).sum(0) + squares[self._tracked]
             squares = np.r_[squares[:count], track, track]
@@ -158,12 +166,20 @@ class PairFit:
         far, parallax = seen(self._earlier, turns[2], shift_m, which)
         points = far + inverse_depths[:, None, which] * parallax
         expected = points[:, :2] / points[:, 2:]
-        slide = (parallax[0, :2] - expected[0] * parallax[0, 2:]) / points[0, 2:]
-        slide = (slide * (scale / length)[0, which]).T
-        covariances = matches.covariances + slide[:, :, None] * slide[:, None]
-        whiten = np.linalg.inv(np.linalg.cholesky(covariances))
+        whiten = np.linalg.inv(np.linalg.cholesky(matches.covariances))
         errors = _apply(whiten, _through_lens(matches.rays, first)[:, :2] - expected)
+        # The depth's own error slides a point. Were that held fixed, less travel would fit better.
+        slide = _apply(whiten, parallax[:, :2] - expected * parallax[:, 2:])
+        slide *= (scale / length)[:, None, which] / points[:, 2:]
+        spread = np.sqrt(1 + (slide * slide).sum(1, keepdims=True))
+        errors -= slide * (slide * errors).sum(1, keepdims=True) / (spread * (spread + 1))
         return np.hstack([across, errors.reshape(len(terms), -1)]), inverse_depths
+
+
+def _has_travelled(slip: float, weights: Array) -> bool:
+    """Whether most tracks [2 M] agree on a travel, and show that it is about what TF says."""
+    agreeing = np.count_nonzero(weights > _INLIER) / 2
+    return slip < _MOST_SLIP and agreeing >= max(_LEAST_TRACKS, len(weights) / 4)
 
 
 def _through_lens(rays: Array, terms: Array) -> Array:
