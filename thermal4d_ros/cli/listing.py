@@ -1,6 +1,6 @@
 """`thermal4d inspect`: what a recording holds, and whether it can be reconstructed."""
 
-from itertools import islice
+import math
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.text import printable
 
 _SETS_SAMPLED = 12
+_RIG_CHECK_NS = 3_000_000_000  # in which a robot that drives has checked its mounts
 
 
 def list_source(source: Path, config: Path | None) -> None:
@@ -54,9 +55,13 @@ def list_source(source: Path, config: Path | None) -> None:
 
 def _list_cameras(recording: Source) -> None:
     firsts: dict[str, Frame] = {}
-    for frames in islice(recording, _SETS_SAMPLED):
+    for count, frames in enumerate(recording, 1):
         for frame in frames:
             firsts.setdefault(frame.camera.name, frame)
+        played_ns = frames[0].stamp_ns - min(frame.stamp_ns for frame in firsts.values())
+        can_compare = any(finding.overlaps for finding in recording.stats.findings.values())
+        if count >= _SETS_SAMPLED and not (can_compare and 0 <= played_ns < _RIG_CHECK_NS):
+            break
 
     rows: list[tuple[str, ...]] = [
         ("Camera", "Topic", "Undistorted", "Focal length", "Position", "First image")
@@ -65,6 +70,10 @@ def _list_cameras(recording: Source) -> None:
         details = _describe(firsts[name]) if name in firsts else ("", "", "", "none at the start")
         rows.append((name, camera.image_topic or "-", *details))
     _print_table(rows)
+    for name, finding in recording.stats.findings.items():
+        if finding.reference not in ("", name) and not finding.mount_problem:
+            most_deg = math.degrees(math.hypot(*finding.rotation_rad) + finding.tolerance_rad)
+            say("", f"The mount of {name} is right to {most_deg:.1f}° against {finding.reference}.")
     for warning in recording.stats.warnings:
         if not warning.startswith("bag:"):  # those stand under the bag's topics
             say("", f"Warning: {warning}")

@@ -80,6 +80,23 @@ def inspect(
 
 
 @app.command()
+def calibrate(
+    bag: Annotated[Path, Argument(help="A ROS 2 or ROS 1 bag of two or more cameras.")],
+    config: ConfigFile = None,
+    kelvin_per_count: Scale = None,
+    camera: Cameras = None,
+    settings: Settings = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
+) -> None:
+    """Find how far each camera is turned against the first, and print its right transform."""
+    from thermal4d_ros.cli.calibrate import calibrate_bag
+    from thermal4d_ros.cli.job import configure
+
+    tree = configure(config, settings, kelvin_per_count=kelvin_per_count)
+    calibrate_bag(bag, tree, camera or (), as_json)
+
+
+@app.command()
 def reconstruct(
     source: Source,
     out: Annotated[Path, Option(metavar="SCENE", help="A new or empty folder, or an old scene.")],

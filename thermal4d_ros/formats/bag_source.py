@@ -45,15 +45,17 @@ class BagSource:
             self.cameras = bag_cameras(bag, config, topics)
             self._intake = self._start(bag)
             self.stats = self._intake.stats
-            optical_frames, counts = {}, []
+            self.optical_frames: dict[str, str] = {}
+            """The TF frame of each camera that has images."""
+            counts = []
             for name, camera in self.cameras.items():
                 image = bag.first(camera.image_topic or "")
                 if image is None:
                     continue
                 counts.append(bag.topics[camera.image_topic or ""].count)
-                optical_frames[name] = self._intake.optical_frame(name, image.header.frame_id)
+                self.optical_frames[name] = self._intake.optical_frame(name, image.header.frame_id)
                 self._try(name, image)
-            _check_poses(bag, optical_frames, config.world_frame)
+            _check_poses(bag, self.optical_frames, config.world_frame)
             if config.sensing.depth_topic:
                 _check_depth(bag, absolute(config.sensing.depth_topic))
             # Opening takes as long as reading hundreds of images, so the bag stays open.
