@@ -73,7 +73,7 @@ def _list_cameras(recording: Source) -> None:
     for name, finding in recording.stats.findings.items():
         if finding.reference not in ("", name) and not finding.mount_problem:
             most_deg = math.degrees(math.hypot(*finding.rotation_rad) + finding.tolerance_rad)
-            say("", f"The mount of {name} is right to {most_deg:.1f}° against {finding.reference}.")
+            say("", f"Camera {name} is mounted within {most_deg:.1f}° of what TF says.")
     for warning in recording.stats.warnings:
         if not warning.startswith("bag:"):  # those stand under the bag's topics
             say("", f"Warning: {warning}")
