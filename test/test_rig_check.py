@@ -17,9 +17,9 @@ from thermal4d_ros.cli.main import app
 from thermal4d_ros.config.load import load_config
 from thermal4d_ros.messages.incoming import Intake
 from thermal4d_ros.sensing.posing import BODY_FROM_OPTICAL
-from thermal4d_ros.sim import Robot, Simulation, Walker, body_pose
+from thermal4d_ros.sim import Robot, Simulation, Smoke, Walker, body_pose
 
-SIMULATION = Simulation(rig=Robot(speed_m_s=0.7), walker=Walker(), rate_hz=5)
+SIMULATION = Simulation(rig=Robot(speed_m_s=0.7), walker=Walker(), smoke=Smoke(), rate_hz=5)
 MOUNTS = SIMULATION.rig.mounts()
 CAMERA = SIMULATION.cameras["left"]
 SETS = 12

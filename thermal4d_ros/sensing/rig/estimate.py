@@ -12,6 +12,7 @@ from thermal4d_ros.sensing.rig.geometry import MOUNT_DRIFT, MOUNT_SIGMAS
 from thermal4d_ros.sensing.rig.levels import LEVEL_DRIFT, LEVEL_SIGMAS
 from thermal4d_ros.sensing.transforms import Pose
 
+_RANGE_M = 5.0  # at which a robot must place a fire to go round it
 _CHANCE = 0.01  # that a camera which is exact gets a correction
 _LEAST_ERROR_RAD = math.radians(0.04)  # the bias of matching, a tenth of a small camera's pixel
 _LEAST_LEVEL_ERRORS = np.array([0.05, 0.003])  # kelvin, and share: from the angle of view
@@ -50,7 +51,8 @@ class RigEstimate:
         most_rad = unchecked_rad + max(math.hypot(*left) - _two_sigma(covariance), 0.0)
         if pair in self.geometry.disputed:
             return most_rad
-        return min(_two_sigma(covariance + np.outer(left, left)), most_rad)
+        doubt_rad = _two_sigma(covariance + np.outer(left, left))
+        return min(math.hypot(doubt_rad, self._baseline_doubt_rad(pair)), most_rad)
 
     def finding(self, camera: int, overlaps: bool, error_rad: float) -> Finding:
         """What is known of a camera, with the doubt that its frames are to carry."""
@@ -66,6 +68,17 @@ class RigEstimate:
             error_rad,
             *self._readings[camera].tolist(),
         )
+
+    def _baseline_doubt_rad(self, pair: Pair) -> float:
+        """Two cameras that are turned alike still disagree about what is near: by as much as that
+        turn would have moved one of them round the other."""
+        first, second = (self.mounts[camera] for camera in pair)
+        lever = np.cross(np.eye(3), (second[:3, 3] - first[:3, 3]) @ first[:3, :3]) / _RANGE_M
+        columns = self.geometry.columns(pair[0])[:3]
+        left = self.geometry.mean[columns] - self._turns_rad[pair[0]]
+        # Two standard deviations, and once what is known of the first camera but not corrected.
+        moments = self.geometry.covariance[np.ix_(columns, columns)] + np.outer(left, left) / 4
+        return _two_sigma(lever @ moments @ lever.T)
 
     def _between(self, first: int, second: int) -> Array:
         """[3, 3] second_from_first."""

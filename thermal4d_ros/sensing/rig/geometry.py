@@ -28,6 +28,7 @@ MOUNT_DRIFT = MOUNT_SIGMAS / 150
 """From one view to the next, so that a mount that creeps is followed within some tens of views."""
 _TRAVEL_M, _TRAVEL_SHARE, _TRAVEL_RAD = 0.03, 0.03, 0.015  # TF's error over a second or two
 _MOST_SLIP = 0.25  # share of the travel, or of doubt in it. Then tracks may be only the far ones
+_LEAST_SPREAD = 2.0  # standard deviations, for a quarter of the tracks' depths; noise gives 1.15
 _LEAST_TRACKS = 12  # each gives two equations, for four more unknowns than the motion has
 _LEAST_MATCHES = 15  # three times the unknowns that a pair's images can fix
 _OUTLIER = 2.5  # standard deviations at which a residual has the weight `_INLIER`
@@ -95,7 +96,7 @@ class PairFit:
         steps, identity = np.vstack([0 * sigmas, _STEP * np.eye(len(sigmas))]), np.eye(len(sigmas))
         # Graduated: every residual counts at first, since all are large if a mount is off.
         for widths in ((30, 10, 5, 3), (2, 1.5, 1, 1), (1, 1)):
-            residuals = self._residuals(terms + steps)[0]
+            residuals, depths = self._residuals(terms + steps)
             design = (residuals[1:] - residuals[0]).T * (sigmas / _STEP)
             target = design @ (terms / sigmas) - residuals[0]
             errors = residuals[0]
@@ -109,7 +110,7 @@ class PairFit:
             if widths[-1] == 1 and abs((terms - before) / sigmas).max() < _LINEAR:
                 break
         slip = max(abs(terms[-1]), math.sqrt(np.linalg.inv(information)[-1, -1]))
-        if self._earlier is not None and not _has_travelled(slip, weights[count:]):
+        if self._earlier is not None and not self._has_travelled(slip, weights[count:], depths):
             self._earlier = None
             return self.solve(start)
         self.inliers = weights[:count] > _INLIER
@@ -120,6 +121,18 @@ class PairFit:
         rows = np.vstack([rows, np.eye(len(sigmas) + 1)[passing] / sigmas[passing, None]])
         return Evidence.of_rows(rows[:, np.r_[passing, : 2 * TERMS, -1]], len(passing))
 
+    def _has_travelled(self, slip: float, weights: Array, depths: Array) -> bool:
+        """Whether most tracks [2 M] agree on about TF's travel, and lie both near and far.
+
+        Those at one depth fit any yaw, with a travel to suit it.
+        """
+        agreeing = self._tracked[weights[: len(self._tracked)] > _INLIER]
+        if slip > _MOST_SLIP or len(agreeing) < max(_LEAST_TRACKS, len(self._tracked) / 2):
+            return False
+        inverse_depths, sigmas = depths[:, agreeing]
+        spread = (inverse_depths - np.average(inverse_depths, weights=sigmas**-2)) / sigmas
+        return bool(np.quantile(abs(spread), 0.75) > _LEAST_SPREAD)
+
     def _weights(self, errors: Array) -> Array:
         """A match that is off its line says nothing of its depth, so its track counts for less."""
         count, squares = len(self._rays), (errors / _OUTLIER) ** 2
@@ -129,7 +142,8 @@ class PairFit:
         return np.asarray(1 / (1 + squares) ** 2)
 
     def _residuals(self, terms: Array) -> tuple[Array, Array]:
-        """[K, R] in standard deviations, and [K, N] inverse depths, for K sets of terms."""
+        """[K, R] in standard deviations, for K sets of terms. Also, for the first set, [2, N]
+        inverse depths, and the standard deviations to which their tracks confirm them."""
         first, second, passing = (
             terms[:, :TERMS],
             terms[:, TERMS : 2 * TERMS],
@@ -157,8 +171,10 @@ class PairFit:
         inverse_depths = (gap * slope).sum(1) / length**2
         scale = far[:, 2] + inverse_depths * parallax[:, 2]
         across = (gap[:, 0] * slope[:, 1] - gap[:, 1] * slope[:, 0]) / (length * scale)
+        sigmas = scale / length
+        depths = np.stack([inverse_depths[0], sigmas[0]])
         if self._earlier is None:
-            return across, inverse_depths
+            return across, depths
 
         matches, which = self._earlier.matches, self._tracked
         travel = self._earlier.first_from_other
@@ -170,16 +186,12 @@ class PairFit:
         errors = _apply(whiten, _through_lens(matches.rays, first)[:, :2] - expected)
         # The depth's own error slides a point. Were that held fixed, less travel would fit better.
         slide = _apply(whiten, parallax[:, :2] - expected * parallax[:, 2:])
-        slide *= (scale / length)[:, None, which] / points[:, 2:]
+        slide *= sigmas[:, None, which] / points[:, 2:]
         spread = np.sqrt(1 + (slide * slide).sum(1, keepdims=True))
         errors -= slide * (slide * errors).sum(1, keepdims=True) / (spread * (spread + 1))
-        return np.hstack([across, errors.reshape(len(terms), -1)]), inverse_depths
-
-
-def _has_travelled(slip: float, weights: Array) -> bool:
-    """Whether most tracks [2 M] agree on a travel, and show that it is about what TF says."""
-    agreeing = np.count_nonzero(weights > _INLIER) / 2
-    return slip < _MOST_SLIP and agreeing >= max(_LEAST_TRACKS, len(weights) / 4)
+        # A point straight ahead hardly moves, so its track does not confirm its depth.
+        depths[1, which] *= spread[0, 0] / np.sqrt(spread[0, 0] ** 2 - 1 + 1e-9)
+        return np.hstack([across, errors.reshape(len(terms), -1)]), depths
 
 
 def _through_lens(rays: Array, terms: Array) -> Array:

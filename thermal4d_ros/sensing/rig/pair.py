@@ -9,7 +9,7 @@ import numpy as np
 from thermal4d_ros.sensing.frame import Camera, Frame
 from thermal4d_ros.sensing.rig.belief import Array, Evidence
 from thermal4d_ros.sensing.rig.features import Corners, FeatureImage
-from thermal4d_ros.sensing.rig.geometry import PairFit, Sighting
+from thermal4d_ros.sensing.rig.geometry import PairFit, Sighting, rotations
 from thermal4d_ros.sensing.transforms import Pose, invert
 
 _RANGES_M = np.array([2.0, 5.0, 20.0])  # at which two views are tried for overlap
@@ -89,7 +89,10 @@ class CameraPair:
         if not len(corners.rays):
             return None
         first_from_second = invert(pose) @ second.world_from_camera
-        matches = corners.match(second, self._homography(first_from_second))
+        # From what is believed, or a pattern that repeats could be matched one period off.
+        believed, turns = first_from_second.copy(), rotations(start.reshape(2, -1)[:, :3])
+        believed[:3, :3] = turns[0].T @ believed[:3, :3] @ turns[1]
+        matches = corners.match(second, self._homography(believed))
         fit = PairFit(corners.rays, Sighting(matches, first_from_second), skew_rad)
         if not fit.is_possible:
             return None
