@@ -30,6 +30,11 @@ def test_sure_evidence_overrules_weak_and_two_sure_ones_that_differ_both_stay():
     assert weigh([(CAMERA, (2.0, 8.0)), (PAST, far), (SOLID, None)]) == pytest.approx(far, rel=0.02)
 
 
+def test_evidence_that_barely_overlaps_does_not_locate_a_fire():
+    near_m, far_m = weigh([(CAMERA, (3.0, 4.8)), (PAST, (1.5, 3.0))])
+    assert near_m < 2.8 < 3.2 < far_m
+
+
 @pytest.mark.parametrize("twist", [{"yaw": 1.4}, {"yaw": -1.4}, {"yaw": 0.9, "pitch": 1.0}])
 def test_a_mount_that_is_off_widens_the_zone_and_does_not_move_it(twist):
     assert lethal_m2(Trial(STEREO, (FIRE,), seconds=0.6, twist=placed(**twist))) < 60

@@ -61,15 +61,14 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
 
     apart_s, pixel_rad = abs(own.stamp_ns - other.stamp_ns) * 1e-9, 1 / other.camera.fx
     is_pair = baseline_m < _PAIR_M and apart_s < _PUFF_S / 4
-    error_rad = _BLUR_PX * pixel_rad + flame * _WANDER * min(apart_s / _PUFF_S, 1) * min(
-        blob.size_rad
+    is_same = own.camera.name == other.camera.name
+    error_rad = math.hypot(
+        _BLUR_PX * pixel_rad,
+        *((_POSE_RAD,) if is_same else (own.mount_error_rad, other.mount_error_rad)),
+        flame * _WANDER * min(apart_s / _PUFF_S, 1) * min(blob.size_rad),
+        # What a wall hides changes with the camera's place, and moves the middle of what is left.
+        (not is_pair) * blob.hidden_sides * blob.size_rad[0] / 4,
     )
-    # What a wall hides changes with the camera's place, and moves the middle of what is left.
-    error_rad += (not is_pair) * blob.hidden_sides * blob.size_rad[0] / 4
-    if own.camera.name != other.camera.name:
-        error_rad += math.hypot(own.mount_error_rad, other.mount_error_rad)
-    else:
-        error_rad += _POSE_RAD
     step_rad = max(error_rad / 4, pixel_rad / (5 if is_pair else 1))
 
     # The same error moves the blob off its epipolar line, so lines beside that are tried too.
@@ -95,12 +94,8 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
     if found is None:
         return None
 
-    def allowed(mismatch: Floats) -> Mask:
-        kept = np.zeros(len(_INVERSE_PER_M), bool)
-        noise = _NOISE / 3 if is_pair else _NOISE
-        _near_minima(np.ascontiguousarray(mismatch), parallax_rad, noise, error_rad, kept)
-        return kept[: len(RANGES_M)]
-
+    allowed, noise = np.zeros(len(_INVERSE_PER_M), bool), _NOISE / 3 if is_pair else _NOISE
+    _near_minima(np.ascontiguousarray(found[:, -1]), parallax_rad, noise, error_rad, allowed)
     best, apart = int(found[:, -1].argmin()), {}
     if is_pair:
         # A flame is about as thick as it is large, so only what lies farther off stands apart.
@@ -111,12 +106,15 @@ def match(blob: Blob, other: Frame, flame: bool) -> Match | None:
         is_better &= np.isfinite(found[best, :-1]) & (lowest < _UNLIKE / 2)
         for strip in np.flatnonzero(is_better & (shift_rad > thick_rad)).tolist():
             if blob.table[blob.strip_of_pixel == strip, SIGNAL].sum() > _FRINGE * blob.signal_sr:
-                apart[strip] = allowed(found[:, strip])
+                off_rad = abs(parallax_rad - parallax_rad[bests[strip]])[: len(RANGES_M)]
+                apart[strip] = off_rad <= error_rad + pixel_rad / 2
         apart = {strip: ranges for strip, ranges in apart.items() if ranges.any()}
     is_sure = len(blob.strips.samples) >= _LEAST_PIXELS and least < _UNLIKE * (
         0.5 if is_pair else 0.8
     )
-    return Match(other, is_pair, allowed(found[:, -1]), is_sure, float(_INVERSE_PER_M[best]), apart)
+    return Match(
+        other, is_pair, allowed[: len(RANGES_M)], is_sure, float(_INVERSE_PER_M[best]), apart
+    )
 
 
 @kernel(

@@ -32,6 +32,7 @@ LOCATED = 1.35
 
 _DRIFT_M_S = 0.3  # at which a source may have moved since it was last ranged
 _TILT_RAD = 0.017  # a degree of error in a camera's pitch
+_MOST_DOUBT = 60  # steps of 1% in range; wider evidence is a bound, and no measurement
 _ROUGH = 0.05  # of the depth, from pixel to pixel: such returns come from smoke or dust
 
 
@@ -46,11 +47,16 @@ class RangeEstimate(NamedTuple):
 
 def weigh(evidence: Iterable[Evidence]) -> Interval:
     """From the nearest to the farthest range that remains."""
-    against = np.zeros(len(RANGES_M))
+    against, fewest = np.zeros(len(RANGES_M)), len(RANGES_M)
     for weight, allowed in evidence:
         if allowed is not None:
-            against -= weight * (either([allowed]) if isinstance(allowed, tuple) else allowed)
+            allowed = either([allowed]) if isinstance(allowed, tuple) else allowed
+            against -= weight * allowed
+            fewest = min(fewest, np.count_nonzero(allowed), _MOST_DOUBT)
     first, last = (against < against.min() + 1).nonzero()[0][[0, -1]].tolist()
+    # Two pieces that barely overlap nearly disagree, which is no reason to be surer than either.
+    lacking = max(fewest // 2 - (last - first), 0) // 2
+    first, last = max(first - lacking, 0), min(last + lacking, len(RANGES_M) - 1)
     return float(RANGES_M[first]), float(RANGES_M[last]) if last + 1 < len(RANGES_M) else math.inf
 
 
