@@ -66,7 +66,7 @@ def test_a_fire_behind_a_gap_is_not_put_in_the_gap(half_m):
 )
 def test_a_shiny_floor_neither_moves_a_fire_nor_adds_one(mounts, faults):
     def area_m2(reflectance):
-        return lethal_m2(Trial(mounts, (FIRE,), 1.0, reflectance=reflectance, faults=faults))
+        return lethal_m2(Trial(mounts, (FIRE,), 1.6, reflectance=reflectance, faults=faults))
 
     assert area_m2(0.3) < 1.5 * area_m2(0.0)
 

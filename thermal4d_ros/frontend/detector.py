@@ -105,7 +105,7 @@ class Detector:
         ]
         emitters = _as_modelled(emitters, blob, modelled, gain)
 
-        if blob.partial:
+        if blob.partial or any(twin.blob.hidden_sides for twin in twins):
             if track.whole:
                 # Compare at one range, as that of a cut blob is uncertain.
                 then_m = math.dist(track.whole[0].centre_m, blob.eye_m)

@@ -9,7 +9,7 @@ from thermal4d_ros.core.depth_views import VIEW
 from thermal4d_ros.core.kernels import NUMBER, Floats, Mask, kernel, reads, writes
 from thermal4d_ros.core.sources import View
 from thermal4d_ros.frontend.blobs import Blob, Mirror
-from thermal4d_ros.frontend.pixels import AZIMUTH, RAY, SIGNAL, SLOPE, UNCLIPPED, Table
+from thermal4d_ros.frontend.pixels import AT_EDGE, AZIMUTH, RAY, SIGNAL, SLOPE, UNCLIPPED, Table
 from thermal4d_ros.frontend.warping import MASK, MATRIX, PLANE, bilinear, inside, nearest
 
 _LEAST_EDGE_PX = 14  # over less, a flame's own edge may be straight
@@ -52,6 +52,12 @@ def _count_straight(table: Table, pixel_rad: float) -> int:
             row, across_px = int((table[i, SLOPE] - low) / row_rad), table[i, AZIMUTH] / pixel_rad
             edges[0, row] = max(edges[0, row], across_px)
             edges[1, row] = max(edges[1, row], -across_px)
+    for i in range(len(table)):  # the image's own edge is no wall
+        if table[i, AT_EDGE] and abs(table[i, SLOPE]) < 2:
+            row, across_px = int((table[i, SLOPE] - low) / row_rad), table[i, AZIMUTH] / pixel_rad
+            for side in range(2):
+                if edges[side, row] <= (1 - 2 * side) * across_px + 1:
+                    edges[side, row] = -np.inf
     count = 0
     for side in range(2):
         is_straight = False

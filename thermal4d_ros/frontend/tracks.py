@@ -108,7 +108,7 @@ class Tracker:
                 track = Track(blob, frame.stamp_ns)
             if self._is_comparable(blob, track.blob):
                 track.signals.append((frame.stamp_ns, blob.signal_sr))
-                track.flickers = _flickers(track.signals)
+                track.flickers = _turns(track.signals, _FLICKER_SWING) > _FLICKER_TURNS
             if blob.steady and not track.blob.steady:  # what it was with its flame is not its own
                 track.signals.clear()
                 track.flickers = False
@@ -132,7 +132,9 @@ class Tracker:
             since_ns, then_k = stamp_ns, blob.peak_k
         is_even = blob.is_even and not blob.saturated
         track.even_since = (since_ns, then_k) if is_even else None
-        is_steady = is_even and abs(stamp_ns - since_ns) >= _STEADY_NS and not track.flickers
+        is_steady = is_even and abs(stamp_ns - since_ns) >= _STEADY_NS
+        # Through a slit, a flame shows no more than its even middle. But its height still varies.
+        is_steady = is_steady and _turns(track.signals, 2 * _STEADY) < 2
         if is_steady and blob.is_flame(self._flame_k):
             self._solids.setdefault((track, stamp_ns // _STEADY_NS), blob)
         self._solids = {t: s for t, s in self._solids.items() if _is_recent(s.frame.stamp_ns, blob)}
@@ -192,8 +194,10 @@ def _is_live(track: Track, stamp_ns: int) -> bool:
     return abs(stamp_ns - track.blob.frame.stamp_ns) <= _LOST_NS
 
 
-def _flickers(signals: deque[tuple[int, float]]) -> bool:
-    """Whether the signal has lately swung up and down again and again."""
+def _turns(signals: deque[tuple[int, float]], swing: float) -> int:
+    """How many times the signal has lately set out up or down by that share."""
+    if not signals:
+        return 0
     since_ns = signals[-1][0] - _FLICKER_WINDOW_NS
     while signals[0][0] < since_ns:
         signals.popleft()
@@ -204,8 +208,8 @@ def _flickers(signals: deque[tuple[int, float]]) -> bool:
             low = signal
         elif signal > high:
             high = signal
-        if heading <= 0 and signal > low * (1 + _FLICKER_SWING):
+        if heading <= 0 and signal > low * (1 + swing):
             turns, heading, high = turns + 1, 1, signal
-        elif heading >= 0 and signal < high / (1 + _FLICKER_SWING):
+        elif heading >= 0 and signal < high / (1 + swing):
             turns, heading, low = turns + 1, -1, signal
-    return turns > _FLICKER_TURNS
+    return turns
