@@ -3,11 +3,13 @@
 import torch
 
 from thermal4d_ros.core.sources import Emitter
+from thermal4d_ros.scene.movers import Movers
 from thermal4d_ros.scene.radiators import areas_m2
 from thermal4d_ros.scene.scene import Scene
 
-_LEAST_GAUSSIANS = 12
-_LEAST_OPACITY = 0.3
+_LEAST_GAUSSIANS = 12  # fewer are specks
+_LEAST_OPACITY = 0.3  # training is giving up on a fainter one
+_RIGID_M_S = 1e-4  # velocities that differ by less were measured as one
 _PEAK_QUANTILE = 0.95  # a single Gaussian may be hotter than anything that a camera saw
 
 
@@ -18,7 +20,7 @@ def bodies(scene: Scene) -> list[Emitter]:
     if len(movers) == 0:
         return []
     found = []
-    for members in movers.bodies():
+    for members in _joined(movers):
         body = movers[members]
         if len(body) < _LEAST_GAUSSIANS:
             continue
@@ -38,3 +40,13 @@ def bodies(scene: Scene) -> list[Emitter]:
             )
         )
     return found
+
+
+def _joined(movers: Movers) -> torch.Tensor:
+    """[B, N] the members of each body: its connected parts, and those that move just as they do."""
+    parts = movers.bodies().float()
+    velocities_m_s = parts @ movers.velocity_m_s / parts.sum(1, keepdim=True)
+    rigid = (velocities_m_s[:, None] - velocities_m_s).norm(dim=2) < _RIGID_M_S
+    rigid &= velocities_m_s.norm(dim=1) > _RIGID_M_S
+    rigid |= torch.eye(len(parts), device=parts.device) > 0
+    return (rigid.float() @ parts > 0)[~rigid.tril(-1).any(1)]

@@ -17,6 +17,8 @@ Box = NDArray[np.float64]  # [2, 3] lowest and highest corner
 
 _TOUCHING_M = 0.15  # a few pixels across a room: pieces of one thing leave such gaps
 _SAME_M = 0.5  # that a walker covers between two updates
+_STRAIGHT_S = 1.5  # for which a hidden walker is taken to go straight on
+_SWERVE_M_S = 0.7  # by which it may stray from that line meanwhile
 _ALIKE_K = 5.0  # within which two patches are one surface
 _SPREAD_WINDOW_S = 3.0  # several puffs, so that flicker is not taken for spread
 _LEAST_SPREAD_WINDOW_S = 1.0  # over less, a puff would pass for spread
@@ -37,6 +39,15 @@ class _RegionTrack:
     kind: tuple[bool, bool]  # flame, moving
     box: Box
     path: deque[tuple[float, NDArray[np.float64]]] = field(default_factory=deque)
+    velocity_m_s: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))
+    """Of a moving body."""
+
+    def misfit_m(self, box: Box, time_s: float) -> float:
+        """How unlike a box its own should be by a time; infinite if that is out of its reach."""
+        unseen_s = (time_s - self.path[-1][0]) * self.kind[1]
+        expected = self.box + min(unseen_s, _STRAIGHT_S) * self.velocity_m_s
+        reach_m = _SAME_M + min(unseen_s, _STRAIGHT_S) * _SWERVE_M_S
+        return float(np.linalg.norm(expected - box)) if _gap_m(expected, box) < reach_m else np.inf
 
     def spread_m_s(self) -> NDArray[np.float64]:
         """The trend of the centre over the ground."""
@@ -80,9 +91,10 @@ class RegionTracker:
         for parts, box in sorted(groups, key=lambda group: -sum(p.power_w for p in group[0])):
             flame, moving = parts[0].flame, parts[0] in bodies
             gaps_m = _gap_m(np.reshape([t.box for t in free], (-1, 2, 3)), box)
-            near = [t for t in compress(free, gaps_m < _SAME_M) if t.kind == (flame, moving)]
-            if near:
-                track = min(near, key=lambda t, box=box: np.linalg.norm(t.box - box))  # type: ignore[misc]
+            near = compress(free, moving | (gaps_m < _SAME_M))
+            misfits_m = {t: t.misfit_m(box, time_s) for t in near if t.kind == (flame, moving)}
+            if min(misfits_m.values(), default=np.inf) < np.inf:
+                track = min(misfits_m, key=misfits_m.__getitem__)
                 free.remove(track)
             else:
                 track = _RegionTrack(next(self._ids), (flame, moving), box)
@@ -94,6 +106,7 @@ class RegionTracker:
             while time_s - track.path[0][0] > _SPREAD_WINDOW_S:
                 track.path.popleft()
             velocity_m_s = weights @ [p.velocity_m_s for p in parts]
+            track.velocity_m_s = velocity_m_s
             warms = [part for part in parts if isinstance(part, Warming)]
             peak_k = max(part.temperature_k for part in parts)
             soonest_s = min((part.time_to_limit_s for part in warms), default=np.inf)

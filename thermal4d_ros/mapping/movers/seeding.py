@@ -1,14 +1,11 @@
-"""New movers, where an image has changed and neither the surfaces nor the movers explain it."""
+"""A wide rig's new movers, where an image has changed and no layer explains it."""
 
 import torch
 from torch import Tensor
 
-from thermal4d_ros.frontend.warping import GUESSED_RANGE_M
-from thermal4d_ros.mapping.filters import components, dilate
+from thermal4d_ros.mapping.filters import components
 from thermal4d_ros.mapping.movers.targets import HIDDEN_DEPTH, Crop, Target
 from thermal4d_ros.mapping.noise import SIGNIFICANT, SURFACE, Noise
-from thermal4d_ros.mapping.observation import floor_depth_m
-from thermal4d_ros.mapping.segmentation import SegmentedObservation
 from thermal4d_ros.mapping.surfaces.keyframes import LEAST_PARALLAX_RAD
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.gaussians import spheres
@@ -18,7 +15,6 @@ from thermal4d_ros.scene.solids import Solids
 
 _LEAST_PIXELS = 3  # of a patch that is seeded: fewer are noise, or an aliased edge
 _MOST_SEEDS = 400  # from one image: each is matched at every depth, and pooled with all others
-_MOST_PARTS = 4  # that one camera alone gives a depth, largest first: each is placed in turn
 _DEPTHS = 160  # tried along a ray, evenly in disparity
 _NEAREST_M, _FARTHEST_M = 0.5, 50.0  # the depths that are tried, from a robot's bumper outwards
 _DRAWN = Noise(0.35, 0.125)  # a render is as blurred as the image, so it needs less slack than BODY
@@ -97,40 +93,7 @@ def _stereo_depth_m(
     return torch.where(agreed, 1 / (inverse @ shares), torch.nan)
 
 
-def _body_depth_m(
-    segmentation: SegmentedObservation, body: Tensor, known_m: Tensor, floor_z_m: float | None
-) -> Tensor:
-    """Of the pixels [H, W] of one body, given points [N, 3] where bodies were just before."""
-    viewpoint = segmentation.observation.viewpoint
-    there, depths_m = viewpoint.project(known_m)
-    again = viewpoint.contains(there) & (sample(dilate(body, 3), there) > 0)
-    if again.any():
-        return depths_m[again].median()
-    foot = dilate(body, 2)
-    foot[: int(body.nonzero()[:, 0].max())] = False
-    if (under_m := segmentation.background.measured_depth_m[foot].nanmedian()).isfinite():
-        return under_m
-    floor_m = floor_depth_m(viewpoint, floor_z_m)[foot].min()
-    return torch.where(floor_m < 4 * GUESSED_RANGE_M, floor_m, GUESSED_RANGE_M)
-
-
-def _guessed_depth_m(
-    target: Target, wanted: Tensor, movers: Movers, floor_z_m: float | None
-) -> Tensor:
-    """[H, W] with one camera: a warm body is as far as it was, or as what it stands on."""
-    wanted = wanted & target.segmentation.moving
-    labels, count = components(dilate(target.segmentation.moving, 2))
-    sizes = torch.bincount(labels[wanted], minlength=count).topk(min(count, _MOST_PARTS))
-    depth_m = torch.full_like(target.behind, torch.nan)
-    for label in sizes.indices[sizes.values > 0]:
-        body = (labels == label) & target.segmentation.moving
-        depth_m[body] = _body_depth_m(target.segmentation, body, movers.means_m, floor_z_m)
-    return depth_m
-
-
-def seed_movers(
-    target: Target, targets: list[Target], movers: Movers, time_s: float, floor_z_m: float | None
-) -> Solids:
+def seed_movers(target: Target, targets: list[Target], movers: Movers, time_s: float) -> Solids:
     """Gaussians for what one image of a set shows anew."""
     viewpoint, observation = target.viewpoint, target.observation
     wanted = _unexplained(target, movers, time_s)
@@ -145,15 +108,12 @@ def seed_movers(
         for other in targets
         if (other.viewpoint.centre_m - viewpoint.centre_m).norm() > LEAST_PARALLAX_RAD * 10
     ]
+    depth_m = torch.full_like(pixels[:, 0], torch.nan)
     if others:
         depth_m = _stereo_depth_m(target, pixels, spacing_px, others, movers)
-    else:
-        depth_m = sample(_guessed_depth_m(target, wanted, movers, floor_z_m), pixels, "nearest")
-    depth_measured = torch.full_like(depth_m, bool(others), dtype=torch.bool)
     if observation.sensor_depth_m is not None:
         sensed_m = sample(observation.sensor_depth_m, pixels, "nearest")
         depth_m = sensed_m.where(sensed_m.isfinite(), depth_m)
-        depth_measured |= sensed_m.isfinite()
     # What lies beyond the surfaces is a wall that a ghost of theirs has uncovered.
     solid_m = sample(target.segmentation.background.measured_depth_m, pixels, "nearest")
     warmer = sample(target.segmentation.moving, pixels, "nearest") > 0
@@ -163,4 +123,4 @@ def seed_movers(
     sigma_m = _SIGMA_PER_SPACING * spacing_px * pixel_m[:, None]
     opacities = torch.full_like(values, _OPACITY)
     params = spheres(viewpoint.unproject(depth_m, pixels), sigma_m, opacities, values)
-    return Solids.seeded(params, pixel_m, depth_measured[kept], time_s)
+    return Solids.seeded(params, pixel_m, depth_m.isfinite(), time_s)

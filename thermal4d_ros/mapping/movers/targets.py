@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from thermal4d_ros.mapping.filters import blur_weighted, dilate
+from thermal4d_ros.mapping.filters import blur_weighted, dilate, erode
 from thermal4d_ros.mapping.observation import Observation, RenderedBackground
 from thermal4d_ros.mapping.segmentation import SegmentedObservation
 from thermal4d_ros.render import Raster
@@ -40,6 +40,11 @@ class Target:
         if fiery.any():
             usable = usable & ~dilate(fiery, round(FIRE_MARGIN * fiery.shape[1]))
         return cls(segmentation, usable, usable & segmentation.dynamic_mask)
+
+    def showing(self, bodies: Tensor) -> "Target":
+        """With the pixels [H, W] that bodies reach counted as changed, even before a flame."""
+        usable = self.usable | (erode(bodies) & self.observation.valid)
+        return replace(self, usable=usable, zone=self.zone | (dilate(bodies, 2) & usable))
 
     def over(self, background: RenderedBackground) -> "Target":
         """The same image before other surfaces."""

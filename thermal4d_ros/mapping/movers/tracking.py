@@ -11,9 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from thermal4d_ros.mapping.algebra import solve
-from thermal4d_ros.mapping.filters import blur, erode, neighbours
+from thermal4d_ros.mapping.filters import blur, neighbours
 from thermal4d_ros.mapping.movers.targets import Crop, Target
-from thermal4d_ros.mapping.surfaces.keyframes import LEAST_PARALLAX_RAD
 from thermal4d_ros.render import Raster
 from thermal4d_ros.render.geometry import sample
 from thermal4d_ros.scene.cells import cell_means, cells_of
@@ -28,8 +27,6 @@ _LEAST_CONTRAST = 0.4  # a value, about 4 K: a fainter outline is not scaled up 
 _OUTLIER = 0.6  # of the contrast: a larger error is more likely a missing part than a shift
 _FRONT_PX = 4.0  # a Gaussian that lies deeper behind the body's front does not show
 _MOST_PATCHES = 256  # each is weighed against every Gaussian
-_NARROW_RAD = LEAST_PARALLAX_RAD, 0.2  # parallax at which two cameras see the same outline
-_PROBE_PX = 0.3  # of parallax, for a finite difference within an outline's blur
 
 
 def _slopes(planes: Tensor) -> Tensor:
@@ -120,42 +117,6 @@ def _rigid_step(
     return (moves * twists[:, None]).sum(2).float(), twists[:, 3:].float() / radius_m
 
 
-def _range_step(movers: Movers, members: Tensor, crops: list[Crop]) -> Tensor:
-    """[N, 3] moves along a narrow rig's rays, after which its cameras see each outline alike.
-
-    A tenth of a pixel of parallax is less than any flaw of the model, so here the images are
-    compared with each other.
-    """
-    eyes_m = torch.stack([crop.viewpoint.centre_m for crop in crops])
-    baseline_m, offsets_m = torch.cdist(eyes_m, eyes_m).max(), movers.means_m - eyes_m.mean(0)
-    parallax_rad = baseline_m / offsets_m.norm(dim=1)
-    narrow = (parallax_rad > _NARROW_RAD[0]) & (parallax_rad < _NARROW_RAD[1])
-    if not narrow.any():
-        return torch.zeros_like(offsets_m)
-    mattes, weights = [], narrow.float()
-    for crop in crops:
-        target, contrast = crop.target, _contrast(crop, crop.draw(movers.params)[1])
-        excess = (target.observation.values - target.behind)[crop.window]
-        clear = contrast**2 / (contrast**2 + _LEAST_CONTRAST**2) * target.usable[crop.window]
-        mattes.append(blur((excess * contrast / (contrast**2 + 1e-3)).clamp(-0.2, 1.2)))
-        pixels, _ = crop.viewpoint.project(movers.means_m)
-        weights = weights * sample(erode(clear), pixels) ** 2 * crop.viewpoint.contains(pixels)
-    # The share of its range by which each body must move for one pixel of parallax.
-    per_px = members @ (1 / parallax_rad) / members.sum(1) / crops[0].viewpoint.camera.fx
-    moved_px, probes_px = torch.zeros_like(per_px), per_px.new_tensor([[0], [-1], [1]]) * _PROBE_PX
-    for _ in range(3):
-        shares = ((moved_px + probes_px) * per_px) @ members
-        points_m = movers.means_m + shares[..., None] * offsets_m
-        pixels_of = [crop.viewpoint.project(points_m)[0] for crop in crops]
-        seen = torch.stack(list(map(sample, mattes, pixels_of)))
-        errors, nearer, farther = (seen - seen.mean(0)).unbind(1)
-        slopes = (farther - nearer) / (2 * _PROBE_PX)
-        trust = weights / (1 + (errors / 0.1) ** 2)
-        pull, stiffness = ((trust * slopes * x).sum(0) @ members.T for x in (errors, slopes))
-        moved_px -= (pull / (stiffness + 0.01)).clamp(-0.5, 0.5)
-    return ((moved_px * per_px) @ members)[:, None] * offsets_m
-
-
 def align(movers: Moving, bodies: Tensor, targets: list[Target], time_s: float) -> Moving:
     """Movers near their place at a time, moved onto it. `bodies` [B, N] is 1 for their members."""
     zoom = max(1, round(targets[0].viewpoint.camera.width / 200))
@@ -167,9 +128,5 @@ def align(movers: Moving, bodies: Tensor, targets: list[Target], time_s: float) 
         params[:, MEAN] += step_m
         spin = torch.cat([-(turn_rad * xyz).sum(1, True), w * turn_rad + turn_rad.cross(xyz, 1)], 1)
         params[:, QUAT] = functional.normalize(movers.quats + spin / 2, dim=1)
-        movers = replace(movers, params=params)
-    if len(crops) > 1:
-        params = movers.params.clone()
-        params[:, MEAN] += _range_step(movers, bodies, crops)
         movers = replace(movers, params=params)
     return movers

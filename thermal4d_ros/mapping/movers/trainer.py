@@ -1,21 +1,27 @@
-"""The movers online: followed, seeded, deformed over a rolling window, and let go."""
+"""The movers online: followed or cut out anew, deformed to fit the images, and let go."""
 
 import math
 import random
 from collections import deque
 from dataclasses import replace
+from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from thermal4d_ros.config import Config
+from thermal4d_ros.frontend.warping import GUESSED_RANGE_M
 from thermal4d_ros.mapping.adam import STATE_COLUMNS, Rates, adam_step
 from thermal4d_ros.mapping.filters import dilate
 from thermal4d_ros.mapping.losses import VIEWS_PER_STEP, Comparison
 from thermal4d_ros.mapping.movers import ghosts
 from thermal4d_ros.mapping.movers.deforming import Deformer, Moment
+from thermal4d_ros.mapping.movers.narrow_rig import BodyTracker
+from thermal4d_ros.mapping.movers.pictures import Picture
+from thermal4d_ros.mapping.movers.reseeding import inherited_ids, seeds_of
 from thermal4d_ros.mapping.movers.seeding import seed_movers
-from thermal4d_ros.mapping.movers.targets import Crop, Target
+from thermal4d_ros.mapping.movers.targets import Crop, Target, covered
 from thermal4d_ros.mapping.movers.velocity import MOST_ODDS, Followed, follow
 from thermal4d_ros.mapping.noise import BODY, SIGNIFICANT
 from thermal4d_ros.mapping.observation import RenderedBackground
@@ -39,6 +45,7 @@ _FAINT = 0.1  # opacity: training has given up on it
 _LONGEST_PX, _SPLIT_COVER_PX = 1.8, 2.0  # standard deviation, and pixels filled: see `_split`
 _LEAST_GAUSSIANS = 4  # fewer are specks, and no body
 _MOST_FORMER_SURFACES = 20_000  # Gaussians: they are kept for ever, so their memory needs a bound
+_WIDE_RAD = 0.25  # of parallax, from which two cameras no longer see the same outline
 # The log-odds that a Gaussian exists.
 _PIXEL_ODDS = 3.0  # from a pixel that needs it: part of one must keep a thin limb alive
 _DENIAL = 1.5  # times as much from one that denies it, which is what leaves a trail
@@ -60,6 +67,12 @@ class MoverTrainer:
         self._window: deque[tuple[Moment, list[Crop]]] = deque(maxlen=config.movers.window_sets)
         self._movers = Followed.of(scene.newest.movers)
         self._random = random.Random(config.seed)
+        self._tracker = BodyTracker(config.movers.settle_s)
+        self._is_wide = False
+        scale = scene.basis.scale
+        self._flame_value = (
+            scale.value(config.flames.threshold_k) if scale.radiometric else -math.inf
+        )
 
     def update(
         self, targets: list[Target], time_s: float, elapsed_s: float, steps: int
@@ -69,56 +82,93 @@ class MoverTrainer:
         if elapsed_s > _LONGEST_GAP_S or not self._config.persistent:
             movers = movers[:0]
             self._window.clear()
-        if len(movers):
-            movers = follow(movers, targets, time_s, elapsed_s)
-        if self._config.max_gaussians and any(target.zone.any() for target in targets):
-            movers, surfaces = self._seed(movers, targets, time_s), self._scene.surfaces
-            movers = self._take_over(movers, targets, time_s)
-            if len(movers) and self._scene.surfaces is not surfaces:
-                targets = [
-                    t.over(RenderedBackground.of(self._scene, t.observation)) for t in targets
-                ]
-        if len(movers):
-            movers = self._split(movers)
-            crops = Crop.all_of(targets, movers, time_s)
-            if crops and steps:
-                movers = self._train(movers, crops, time_s, steps)
-            movers = self._let_go(_weighed(movers, crops, time_s, elapsed_s), time_s)
+        # For good, since a set may lack some of the cameras.
+        self._is_wide = self._is_wide or _stand_wide(targets)
+        renew = self._carry_on if self._is_wide else self._cut_out
+        movers, targets = renew(movers, targets, time_s, elapsed_s, steps)
+        movers = self._let_go(movers, time_s)
         if len(movers) < _LEAST_GAUSSIANS:
             movers = movers[:0]
             self._window.clear()
         self._movers = movers
         return movers.as_table(Movers), targets
 
+    def _carry_on(
+        self, movers: Followed, targets: list[Target], time_s: float, elapsed_s: float, steps: int
+    ) -> tuple[Followed, list[Target]]:
+        """Cameras that stand round a body build it up over time, so its Gaussians are followed."""
+        if len(movers):
+            movers = follow(movers, targets, time_s, elapsed_s)
+        if self._config.max_gaussians and any(target.zone.any() for target in targets):
+            movers = self._seed(movers, targets, time_s)
+            taken, targets = self._take_over(movers, targets, time_s)
+            movers = self._joined(movers, taken) if len(taken) else movers
+        if len(movers):
+            movers = self._split(movers)
+            crops = Crop.all_of(targets, movers, time_s)
+            if crops and steps:
+                movers = self._train(movers, crops, time_s, steps)
+            movers = _weighed(movers, crops, time_s, elapsed_s)
+        return movers, targets
+
+    def _cut_out(
+        self, last: Followed, targets: list[Target], time_s: float, elapsed_s: float, steps: int
+    ) -> tuple[Followed, list[Target]]:
+        """Cameras that stand together see all they ever will, so bodies are seeded anew."""
+        scene, floor_z_m = self._scene, self._scene.local_floor_z_m
+        pictures = [Picture.of(target, floor_z_m, self._flame_value) for target in targets]
+        tracks = self._tracker.update(pictures, time_s, elapsed_s, floor_z_m is not None)
+        if not tracks or not (most := self._config.max_gaussians // len(tracks)):
+            return last[:0], targets
+        bodies = [Followed.of(seeds_of(track, most, scene.device)) for track in tracks]
+        movers = Followed.join(
+            [
+                replace(body, unchanged_s=body.unchanged_s + track.still_s)
+                for body, track in zip(bodies, tracks, strict=True)
+            ]
+        )
+        ids = inherited_ids(movers, last.after(elapsed_s))
+        ids, order = ids.where(ids >= 0, self._numbered(movers).ids).sort()
+        velocity_m_s = movers.velocity_m_s[order] * self._config.persistent
+        movers = replace(movers[order], ids=ids, velocity_m_s=velocity_m_s)
+        targets = [target.showing(covered(target, movers, time_s)) for target in targets]
+        _, targets = self._take_over(movers, targets, time_s)
+        if steps and (crops := Crop.all_of(targets, movers, time_s)):
+            self._window.clear()  # Earlier sets have nothing to teach the new seeds.
+            movers = self._train(movers, crops, time_s, steps)
+        return movers, targets
+
     def _seed(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
         """From each image in turn."""
         for target in self._random.sample(targets, len(targets)):
             if target.zone.any() and len(movers) < self._config.max_gaussians:
-                seeds = seed_movers(target, targets, movers, time_s, self._scene.local_floor_z_m)
+                seeds = seed_movers(target, targets, movers, time_s)
                 movers = self._joined(movers, self._numbered(seeds)) if len(seeds) else movers
         return movers
 
-    def _take_over(self, movers: Followed, targets: list[Target], time_s: float) -> Followed:
-        """Take a body out of the surfaces."""
+    def _take_over(
+        self, movers: Followed, targets: list[Target], time_s: float
+    ) -> tuple[Movers, list[Target]]:
+        """Take a body out of the surfaces: the parts that it still fills, and the new targets."""
         scene, rows = self._scene, ghosts.suspects(self._scene.surfaces, targets)
         surfaces = scene.surfaces.as_table(Solids)[rows]
         left, hiding = ghosts.contradicted(surfaces, movers, targets, time_s)
         gone = left | ghosts.part_of_a_body(surfaces, movers, targets)
         # Only keyframes, which wait until a body has passed, may take a heat source away.
         gone, hiding = (mask & ~scene.is_hot(surfaces) for mask in (gone, hiding))
-        if (gone | hiding).any():
-            leaving = self._numbered(surfaces[gone])
-            former_surfaces = FormerSurfaces.join(
-                [scene.former_surfaces, FormerSurfaces.of(leaving, time_s)]
-            )
-            scene.former_surfaces = former_surfaces[-_MOST_FORMER_SURFACES:]
-            taken = leaving[~left[gone]]
-            taken.depth_measured[:], taken.since_s[:] = True, time_s
-            movers = self._joined(movers, taken)
-            ghosts.unlearn(self._surfaces.keyframes.items, leaving)
-            keep = torch.ones_like(scene.surfaces.depth_measured)
-            self._surfaces.optimiser.edit(keep.index_copy_(0, rows, ~(gone | hiding)))
-        return movers
+        if not (gone | hiding).any():
+            return Movers.empty(scene.device), targets
+        leaving = self._numbered(surfaces[gone])
+        former = FormerSurfaces.join([scene.former_surfaces, FormerSurfaces.of(leaving, time_s)])
+        scene.former_surfaces = former[-_MOST_FORMER_SURFACES:]
+        taken = leaving[~left[gone]]
+        taken.depth_measured[:], taken.since_s[:] = True, time_s
+        ghosts.unlearn(self._surfaces.keyframes.items, leaving)
+        keep = torch.ones_like(scene.surfaces.depth_measured)
+        self._surfaces.optimiser.edit(keep.index_copy_(0, rows, ~(gone | hiding)))
+        if len(movers):
+            targets = [t.over(RenderedBackground.of(scene, t.observation)) for t in targets]
+        return taken, targets
 
     def _split(self, movers: Followed) -> Followed:
         """Halve the long ones: they would blur an outline, and sort wrongly against a neighbour.
@@ -194,6 +244,18 @@ class MoverTrainer:
             rested.since_s[:] = time_s
             self._surfaces.optimiser.edit(None, Surfaces.of(rested))
         return movers[keep & ~resting]
+
+
+def _stand_wide(targets: list[Target]) -> bool:
+    """Whether any two cameras are so far apart, or turned in so far, as to see different sides."""
+    for one, other in combinations([target.viewpoint.host_pose for target in targets], 2):
+        baseline_m = other[:3, 3] - one[:3, 3]
+        length_m = np.linalg.norm(baseline_m)
+        if (one[:3, 2] - other[:3, 2]) @ baseline_m > length_m * (
+            _WIDE_RAD - length_m / GUESSED_RANGE_M
+        ):
+            return True
+    return False
 
 
 def _weighed(movers: Followed, crops: list[Crop], time_s: float, elapsed_s: float) -> Followed:

@@ -1,24 +1,18 @@
-"""The movers' velocities, filtered from where each set of frames finds them."""
+"""The velocities of a wide rig's movers, filtered from where each set of frames finds them."""
 
 import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from thermal4d_ros.mapping.algebra import inverse
 from thermal4d_ros.mapping.movers.targets import Target
 from thermal4d_ros.mapping.movers.tracking import align
-from thermal4d_ros.scene.gaussians import MEAN
 from thermal4d_ros.scene.movers import Movers
 
-_MEMORY_S = 0.18  # of a body's motion across the rays: longer is smoother, but late in a turn
-_BLIND_MEMORY_S = 0.28  # along a narrow rig's rays, where each position is noisier
+_MEMORY_S = 0.18  # of a body's motion: longer is smoother, but late in a turn
 _LIMB_MEMORY_S = 0.12  # of a limb's own motion, which reverses with every stride
 _LIMB_DRAG_S = 0.5  # in which that motion dies away unless the images keep showing it
-_BLIND = 0.01  # mean squared sine of the parallax under which a direction is hardly seen
-_FLATTENING_S = 0.5  # in which a body closes up along such a direction, where nothing holds it
 MOST_ODDS = 2.0  # log-odds of a seed, and their cap: a long past must not outweigh the present
 _LEAST_CHANGING = 0.2  # share of a body, below which it stands still
 
@@ -42,28 +36,20 @@ class Followed(Movers):
         return cls(*movers.columns().values(), *remembered)
 
 
-def _blindness(points_m: Tensor, targets: list[Target]) -> Tensor:
-    """[N, 3, 3] projections onto any direction that the rig hardly sees at points [N, 3]."""
-    identity = torch.eye(3, device=points_m.device)
-    centres_m = torch.stack([target.viewpoint.centre_m for target in targets])
-    rays = functional.normalize(points_m[:, None] - centres_m, dim=2)
-    return _BLIND * inverse((1 + _BLIND) * identity - rays.mT @ rays / len(targets))
-
-
-def _gains(memory_s: float, elapsed_s: float, age_s: Tensor) -> Tensor:
+def _gains(elapsed_s: float, age_s: Tensor) -> Tensor:
     """[3, N, 1] of a fading-memory filter of position, velocity and acceleration.
 
     It has no lag in a turn. While a body is young, its velocity is a mean of what is known, in
     which later sets count more: at first, only a part of it has been seeded.
     """
-    kept = math.exp(-elapsed_s / memory_s)
+    kept = math.exp(-elapsed_s / _MEMORY_S)
     steady = [
         1 - kept**3,
         1.5 * (1 - kept**2) * (1 - kept) / elapsed_s,
         (1 - kept) ** 3 / elapsed_s**2,
     ]
     young = torch.stack([torch.ones_like(age_s), 2 / (age_s + 2 * elapsed_s), 0 * age_s])
-    return torch.where(age_s < memory_s, young, age_s.new_tensor(steady)[:, None])[..., None]
+    return torch.where(age_s < _MEMORY_S, young, age_s.new_tensor(steady)[:, None])[..., None]
 
 
 def follow(movers: Followed, targets: list[Target], time_s: float, elapsed_s: float) -> Followed:
@@ -76,30 +62,21 @@ def follow(movers: Followed, targets: list[Target], time_s: float, elapsed_s: fl
 
     body, shares = members.argmax(0), members * found.salience
     shares = shares / shares.sum(1, keepdim=True)
-    blindness = _blindness(shares @ found.means_m, targets)[body]
-
-    def blind(vectors: Tensor) -> Tensor:
-        return (blindness * vectors[..., None, :]).sum(-1)
 
     def mean(column: Tensor) -> Tensor:
         return (shares @ column)[body]
 
     surprise_m = found.means_m - expected.means_m
     lead_m, age_s = mean(movers.lead_m + surprise_m), mean(movers.age_s)
-    across, along = (_gains(span_s, elapsed_s, age_s) for span_s in (_MEMORY_S, _BLIND_MEMORY_S))
-    closer_m, faster_m_s, harder_m_s2 = across * lead_m + (along - across) * blind(lead_m)
+    closer_m, faster_m_s, harder_m_s2 = _gains(elapsed_s, age_s) * lead_m
     # A limb slides along itself unseen, so its own motion must keep being earned.
     kept, span_s = math.exp(-elapsed_s / _LIMB_DRAG_S), age_s.clamp(max=_LIMB_MEMORY_S) + elapsed_s
     limb_m_s = kept * (movers.velocity_m_s - mean(movers.velocity_m_s))
     limb_m_s += (surprise_m - mean(surprise_m)) / span_s[:, None]
-    # Where the rig is blind a body moves as one, and must not fray.
-    params, inward_m = found.params.clone(), mean(found.means_m) - found.means_m
-    params[:, MEAN] += min(1, elapsed_s / _FLATTENING_S) * blind(inward_m)
-    velocity_m_s = mean(movers.velocity_m_s + change_m_s) + faster_m_s + limb_m_s - blind(limb_m_s)
+    velocity_m_s = mean(movers.velocity_m_s + change_m_s) + faster_m_s + limb_m_s
     moves = (mean((movers.unchanged_s == 0).float()) > _LEAST_CHANGING)[:, None]
     return replace(
         found,
-        params=params,
         velocity_m_s=velocity_m_s * moves,
         age_s=movers.age_s + elapsed_s,
         lead_m=(lead_m - closer_m) * moves,

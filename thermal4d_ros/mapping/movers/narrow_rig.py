@@ -1,0 +1,209 @@
+"""Bodies before a stereo pair or one camera: each is cut out anew, and followed as a whole.
+
+Such a rig sees a body from one side, so the newest image holds all that it can know of the shape.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from thermal4d_ros.core.depth_views import project
+from thermal4d_ros.core.kernels import Mask
+from thermal4d_ros.frontend.masks import dilate
+from thermal4d_ros.mapping.movers.motion import Motion
+from thermal4d_ros.mapping.movers.pictures import Doubles, Picture
+from thermal4d_ros.mapping.movers.silhouettes import (
+    LEAST_PIXELS,
+    Cutout,
+    Guess,
+    cut_out,
+    proposals,
+)
+from thermal4d_ros.mapping.noise import BODY, SIGNIFICANT
+
+_LEAST_BASELINE_M = 0.04  # a pixel of parallax across a room
+_LEAST_COSINE = 0.8  # between two cameras' axes: turned further apart, they share little
+_MOST_TRACKS = 8  # each costs a sweep in every set
+_CARRIED_S, _LOST_S = 0.25, 1.0  # for which a body that is not found is shown, and looked for
+_TRIAL_S = 1.0  # within which something new must move, or it is left to the surfaces
+_MOVED_SHARE = 0.08  # of the places that a body filled: when so many are empty, it has moved
+_FIXED_SLACK_PX = 0.2  # by which a camera that stands still may shake. One that moves gets a pixel
+_SAME_AREA = 0.25  # relative: a silhouette that differs by more has gained or lost a part
+_LOOKS_S = 3.0  # over which its temperature is averaged, so that it cannot drift onto furniture
+_SWAY_M = 0.02  # of a body's centroid about its path, as the limbs swing
+_GUESS_ERROR_M = 0.1  # of a range that is only carried on: enough to hold it, and not to steer
+_SHARED_M = 0.2  # a part with nothing so near it in the other silhouette is new, or lost
+_SAMPLES = 400  # of a silhouette's pixels, that are compared with the last one's
+_MOST_DOUBT_M = 0.6  # the search for a body is no wider, or it would find another
+
+
+class BodyTrack:
+    """Something that may be a body."""
+
+    def __init__(self, silhouette: Cutout, time_s: float, has_floor: bool) -> None:
+        points_m = silhouette.points_m
+        centre_m = points_m.mean(0)
+        self.motion = Motion(centre_m, _error_m2(silhouette, centre_m), has_floor)
+        self.silhouette = silhouette
+        """The last that was found."""
+        self.since_s = self.seen_s = time_s
+        self.moved_s: float | None = None
+        """When it last did. Until then it is on trial."""
+        self.depth_measured = bool(np.isfinite(silhouette.depth_error_m))
+        self._offsets_m = points_m - centre_m
+        self._log_radiance = float(np.median(silhouette.log_radiances))
+        self._place = silhouette  # what it filled when it last moved
+
+    @property
+    def points_m(self) -> Doubles:
+        """[N, 3] where the silhouette's pixels are now."""
+        return self.motion.position_m + self._offsets_m
+
+    @property
+    def still_s(self) -> float:
+        """For how long it has not been seen to move."""
+        return self.seen_s - (self.since_s if self.moved_s is None else self.moved_s)
+
+    @property
+    def velocity_m_s(self) -> Doubles:
+        """[3] zero once it stands, where the filter would only follow the noise of its range."""
+        return self.motion.velocity_m_s * (self.still_s < _TRIAL_S)
+
+    def find(self, pictures: list[Picture]) -> Cutout | None:
+        """In the picture that should show the most of it."""
+        points_m, motion = self.points_m, self.motion
+        picture = max(pictures, key=lambda p: p.find(points_m)[2].sum())
+        mask = picture.mask_of(points_m)
+        depth_m = float(project(picture.view, motion.position_m[None])[0, 2])
+        if mask.sum() < LEAST_PIXELS // 2 or depth_m <= 0:
+            return None
+        doubt_m, is_new = (
+            min(2 * motion.doubt_m, _MOST_DOUBT_M),
+            self.seen_s < self.since_s + _TRIAL_S,
+        )
+        guess = Guess(mask, depth_m, doubt_m, self._log_radiance, motion.velocity_m_s, is_new)
+        return cut_out(picture, _partner(picture, pictures), guess)
+
+    def follow(self, silhouette: Cutout, time_s: float, hidden: Mask) -> None:
+        """Move to where it was found. `hidden` [H, W] is what other bodies cover."""
+        motion, picture, points_m = self.motion, silhouette.picture, silhouette.points_m
+        centre_m, eye_m, unseen_s = points_m.mean(0), picture.view[:3, 3], time_s - self.seen_s
+        motion.shift(self._reshaped_m(picture, points_m, unseen_s))
+        # What it has gained or lost may have lain anywhere in it.
+        grown = np.log(silhouette.area_m2 / self.silhouette.area_m2)
+        motion.correct(centre_m, _error_m2(silhouette, centre_m) + grown**2 * np.cov(points_m.T))
+        # The image says where it is across the rays, but along them the filter knows better.
+        ray_m = centre_m - eye_m
+        points_m = eye_m + (points_m - eye_m) * (
+            (motion.position_m - eye_m) @ ray_m / (ray_m @ ray_m)
+        )
+        self.silhouette, self._offsets_m = silhouette, points_m - motion.position_m
+        self.seen_s = time_s
+        self.depth_measured |= bool(np.isfinite(silhouette.depth_error_m))
+        weight = unseen_s / np.clip(time_s - self.since_s, 1e-3, _LOOKS_S)
+        self._log_radiance += weight * float(
+            np.median(silhouette.log_radiances) - self._log_radiance
+        )
+        if self._has_left(picture, hidden) or self._has_neared(silhouette):
+            self.moved_s, self._place = time_s, silhouette
+
+    def _reshaped_m(self, picture: Picture, points_m: Doubles, unseen_s: float) -> Doubles:
+        """[3] how far its centroid has moved only because parts came into view, or were lost."""
+        old_m, new_m = (x[:: len(x) // _SAMPLES + 1] for x in (self.points_m, points_m))
+        old_flat_m, new_flat_m = (x @ picture.view[:3, :2] for x in (old_m, new_m))
+        reach_m = _SHARED_M + 2 * self.motion.doubt_m
+        kept = (KDTree(new_flat_m).query(old_flat_m)[0] < reach_m) & picture.find(old_m)[2]
+        known = KDTree(old_flat_m).query(new_flat_m)[0] < reach_m
+        known &= self.silhouette.picture.find(new_m - unseen_s * self.motion.velocity_m_s)[2]
+        if not (kept.any() and known.any()):
+            return np.zeros(3)
+        return np.asarray(
+            new_m.mean(0) - new_m[known].mean(0) - old_m.mean(0) + old_m[kept].mean(0)
+        )
+
+    def _has_neared(self, silhouette: Cutout) -> bool:
+        """Whether its range has changed: who walks along the rays goes on covering the place."""
+        place, view = self._place, silhouette.picture.view
+        was_m, now_m = (np.median(project(view, x.points_m)[:, 2]) for x in (place, silhouette))
+        error_m = np.hypot(place.depth_error_m, silhouette.depth_error_m)
+        same = abs(np.log(silhouette.area_m2 / place.area_m2)) < _SAME_AREA
+        return bool(same and abs(now_m - was_m) > _SHARED_M + SIGNIFICANT * error_m)
+
+    def _has_left(self, picture: Picture, hidden: Mask) -> bool:
+        """Whether the place that it filled has changed, however slowly it moves."""
+        row, column, shown = picture.find(self._place.points_m)
+        was, now = self._place.log_radiances[shown], picture.log_radiances[row, column]
+        slack_px = _FIXED_SLACK_PX if np.allclose(picture.view, self._place.picture.view) else 1
+        low, high = (now + slack_px * (bound[row, column] - now) for bound in picture.bounds)
+        # A flame's fringe comes and goes before whatever stands near it, and only adds to it.
+        colder = np.minimum(was, self._log_radiance) - high
+        warmer = (low - was) * ~picture.by_flame[row, column]
+        empty = np.maximum(colder, warmer) > BODY.tolerance
+        empty &= ~hidden[row, column]
+        return bool(empty.sum() > max(_MOVED_SHARE * len(empty), LEAST_PIXELS / 3))
+
+
+class BodyTracker:
+    """Keeps the tracks."""
+
+    def __init__(self, settle_s: float) -> None:
+        """A body that stands for longer than `settle_s` is shown once more, and then given up."""
+        self.tracks: list[BodyTrack] = []
+        self._settle_s = settle_s
+
+    def update(
+        self, pictures: list[Picture], time_s: float, elapsed_s: float, has_floor: bool
+    ) -> list[BodyTrack]:
+        """Those to show in a new set: they have moved at some time, and were found lately."""
+        taken = {picture: np.zeros_like(picture.usable) for picture in pictures}
+
+        def is_free(silhouette: Cutout) -> bool:
+            return bool(taken[silhouette.picture][silhouette.box][silhouette.mask].mean() < 0.5)
+
+        def take(track: BodyTrack) -> None:
+            for picture, mask in taken.items():
+                mask |= dilate(picture.mask_of(track.points_m), 2)
+
+        tracks = []
+        for track in sorted(self.tracks, key=lambda t: (t.moved_s is None, t.since_s)):
+            on_trial = track.moved_s is None
+            patience_s = _TRIAL_S if on_trial else self._settle_s
+            if abs(time_s - track.seen_s) > _LOST_S or track.still_s > patience_s:
+                continue
+            track.motion.advance(elapsed_s)
+            if (silhouette := track.find(pictures)) and is_free(silhouette):
+                track.follow(silhouette, time_s, taken[silhouette.picture])
+                take(track)
+            elif on_trial:
+                continue
+            tracks.append(track)
+        for picture in pictures:
+            partner = _partner(picture, pictures)
+            for guess in proposals(picture, partner, taken[picture]):
+                if len(tracks) < _MOST_TRACKS and taken[picture][guess.mask].mean() < 0.5:
+                    silhouette = cut_out(picture, partner, guess)
+                    if silhouette and is_free(silhouette):
+                        tracks.append(BodyTrack(silhouette, time_s, has_floor))
+                        take(tracks[-1])
+        self.tracks = tracks
+        return [t for t in tracks if t.moved_s is not None and time_s < t.seen_s + _CARRIED_S]
+
+
+def _partner(picture: Picture, pictures: list[Picture]) -> Picture | None:
+    """The camera apart from this one that looks most nearly the same way."""
+    view = picture.view
+    cosines = {
+        other: other.view[:3, 2] @ view[:3, 2]
+        for other in pictures
+        if np.linalg.norm(other.view[:3, 3] - view[:3, 3]) > _LEAST_BASELINE_M
+    }
+    best = max(cosines, key=cosines.__getitem__, default=None)
+    return best if best and cosines[best] > _LEAST_COSINE else None
+
+
+def _error_m2(silhouette: Cutout, centre_m: Doubles) -> Doubles:
+    """[3, 3] the covariance of a silhouette's centroid [3]."""
+    ray_m, along_m = centre_m - silhouette.picture.view[:3, 3], silhouette.depth_error_m
+    along_m = along_m if np.isfinite(along_m) else _GUESS_ERROR_M
+    return np.asarray(
+        _SWAY_M**2 * np.eye(3) + along_m**2 * np.outer(ray_m, ray_m) / (ray_m @ ray_m)
+    )
