@@ -3,6 +3,7 @@
 import math
 from collections import deque
 
+from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.hazard.grouping import EmitterGroup
 from thermal4d_ros.hazard.lattice import STILL, Sides
 
@@ -50,9 +51,20 @@ class Drift:
         return a, b, c, d
 
 
-def _lean_m(source: EmitterGroup, horizon_s: float) -> Sides:
+def carried_m(emitter: Emitter, horizon_s: float) -> Sides:
     """How far the gas is carried sideways before it has risen clear or cooled."""
-    x, y, z = source.whole.velocity_m_s.tolist()
-    lasts_s = min(horizon_s, max(source.whole.size_m) / (math.hypot(x, y, z) + 1e-6))
+    x, y, z = emitter.velocity_m_s.tolist()
+    lasts_s = min(horizon_s, max(emitter.size_m) / (math.hypot(x, y, z) + 1e-6))
     x, y = x * lasts_s, y * lasts_s
     return max(-x, 0.0), max(-y, 0.0), max(x, 0.0), max(y, 0.0)
+
+
+def _lean_m(source: EmitterGroup, horizon_s: float) -> Sides:
+    """As much of that as the flame has yet to follow.
+
+    One that leans already is measured where it is. Its box then holds the lean, in quadrature with
+    its own width. So does the box of an upright flame hold the eddies of its gas.
+    """
+    sides_m = zip(carried_m(source.whole, horizon_s), source.whole.size_m[:2] * 2, strict=True)
+    a, b, c, d = (math.sqrt(max(drift_m**2 - size_m**2, 0.0)) for drift_m, size_m in sides_m)
+    return a, b, c, d

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.config import Config
 from thermal4d_ros.config.hazard import HazardConfig
 from thermal4d_ros.core.sources import Emitter, between
+from thermal4d_ros.hazard.drift import carried_m
 from thermal4d_ros.hazard.flux import Radiators
 from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under
 from thermal4d_ros.hazard.lattice import STILL, Box, Lattice, Sides, covering, union
@@ -34,7 +35,10 @@ def ground_warmed(source: EmitterGroup, ahead_m: Sides, hazard: HazardConfig) ->
     """Where a source's footprint lies, but for the margin."""
     faint_m = reach_m(source.whole, _FAINTEST * hazard.caution_w_m2)
     warmed = ground_under(source.whole, min(faint_m, _MAX_REACH_M / source.scales[1]))
-    return union([warmed, *map(ground_under, source.parts)]).grown(0, ahead_m)
+    swept = union(map(ground_under, source.parts)).grown(
+        0, carried_m(source.whole, hazard.horizon_s)
+    )
+    return union([warmed, swept]).grown(0, ahead_m)
 
 
 def margin_m(resolution_m: float, hazard: HazardConfig) -> float:
@@ -90,8 +94,10 @@ class Footprint:
         if not whole.flame:
             self.surface_w_m2 = black_exitance(whole.temperature_k, config.ambient_k or _FREEZING_K)
 
+        # Hot gas goes on downwind of where it glows.
+        a, b, c, d = map(max, ahead_m, STILL if is_bare else carried_m(whole, hazard.horizon_s))
         self._touched = [
-            [box.grown(nearer_m, ahead_m) for box in ends]
+            [box.grown(nearer_m, (a, b, c, d)) for box in ends]
             for part in source.parts
             if part.temperature_k >= hazard.lethal_k and (ends := _low_ends(part, top_m))
         ]

@@ -7,12 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import JUMP, MODEL, Emitter, HeatSources, part_of
+from thermal4d_ros.core.sources import (
+    DETECTOR,
+    JUMP,
+    MODEL,
+    Emitter,
+    HeatSources,
+    part_of,
+    sender_name,
+)
 from thermal4d_ros.errors import InputError
 from thermal4d_ros.hazard.clearing import Cleared, is_made_by, is_within
 from thermal4d_ros.hazard.costs import GRADED, HARMLESS
 from thermal4d_ros.hazard.drawing import Drawing
-from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, group
+from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, group, meet
 from thermal4d_ros.hazard.lattice import Box, Lattice, around, covering, union
 from thermal4d_ros.hazard.observed import UNSEEN, Observed
 from thermal4d_ros.hazard.peaks import KnownSource, Peak
@@ -174,6 +182,8 @@ class HazardMap:
         sender.take_surroundings(sources)
         memory, floor = sender.memory, self._floor_of(sender.robot)
         separate = self._cleared.screen(sources.sender, separate)
+        if part_of(sources.sender) == MODEL:
+            separate = self._beyond_detector(sender, separate)
         for reflection in (source.whole for source in separate if source.whole.is_reflection):
             for other in self._senders.by_name.values():
                 other.memory.unmask(reflection)
@@ -286,6 +296,14 @@ class HazardMap:
                     f"trace in the hazard map: {cause}"
                 )
         return ""
+
+    def _beyond_detector(self, model: Sender, sources: list[EmitterGroup]) -> list[EmitterGroup]:
+        """A model's flames are its detector's. They matter only to a map that has missed those."""
+        detector = self._senders.by_name.get(sender_name(DETECTOR, model.robot))
+        known = [source for source in sources if detector and detector.memory.holds(source)]
+        if known:
+            model.memory.forget(lambda old: old.whole.flame and min(meet(old, known))[0] < 1)
+        return [source for source in sources if source not in known]
 
     def _retract(self, false_point: EmitterGroup) -> None:
         """The model may have learned a stuck pixel as a hot surface, and would repeat it."""

@@ -39,6 +39,7 @@ from thermal4d_ros.sensing.frame import Floor
 MAX_FIRES = 4096
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
+_AS_STRONG = 0.8  # of a power: the margin covers so small a difference
 _MAX_PEAKS = 24  # of one fire, each with a footprint to draw: ten for each second that one is held
 
 
@@ -169,6 +170,13 @@ class Memory:
             for peak in list(fire.peaks):
                 self._drop(fire, peak)
         return forgotten
+
+    def holds(self, flame: EmitterGroup) -> bool:
+        """Whether it has a flame there that is about as strong, or stronger."""
+        held = [p.source for fire in self._near(flame) for p in fire.peaks if p.source.whole.flame]
+        return flame.whole.flame and any(
+            gap < 1 and power > _AS_STRONG for gap, power in meet(flame, held)
+        )
 
     def unmask(self, reflection: Emitter) -> None:
         """Forget the flames, or the ranges of them, that were only images in a mirror."""
