@@ -17,7 +17,8 @@ from thermal4d_ros.hazard.occlusion import Occlusion
 from thermal4d_ros.physics.flux import black_exitance
 
 _SAMPLES = 56  # along a footprint's longer side, whatever the size of the fire
-_PIECES = 36
+_WIDE = 4  # samples across a lethal zone's radius, from which they follow its edge
+_PIECES = 36  # of a source: a few along each side
 _FAINTEST = 0.15  # of the caution level: a footprint ends there
 _STRONG = 0.5  # of the caution level: weaker flux is neither shaded nor urgent
 _AIMED = 0.8  # of the flux; the rest may come from any side, as margins and puffs move the source
@@ -75,18 +76,20 @@ class Footprint:
         if abs(far_m - near_m) > nearer_m:
             heights_m |= {near_m, far_m}
         points_m: NDArray[np.float64] = lattice.centres_m([*heights_m]).reshape(-1, 3)
-        # Coarse samples must not step over a narrow peak.
+        # Coarse samples must not step over a wedge of light, nor over a narrow peak.
         slack_m = 0.0 if is_bare else nearer_m + max(0.0, step_m - resolution_m) / 2
+        peak_m = source.scales[0] * reach_m(whole, hazard.lethal_w_m2)
+        closer_m = nearer_m if peak_m > _WIDE * step_m else slack_m
         radiators = Radiators(source.parts, _PIECES)
         strong_w_m2 = (_FAINTEST if is_bare else _STRONG) * hazard.caution_w_m2
-        flux, aims = np.split(radiators.flux(points_m, slack_m), [1], axis=1)
+        flux, aims = np.split(radiators.flux(points_m, closer_m), [1], axis=1)
         flux, aims = flux[:, 0], aims.reshape(-1, lattice.height, lattice.width, 3).mean(0)
         self._aims = aims if is_bare else aims * np.float32(_AIMED)
         (strong,) = (flux >= strong_w_m2).nonzero()
         self.can_be_shaded = len(strong) > 0
         points_m = points_m[strong]
         if len(strong) and (passed := radiators.passed(points_m, occlusion, slack_m)) is not None:
-            flux[strong] = radiators.flux(points_m, slack_m, passed)[:, 0]
+            flux[strong] = radiators.flux(points_m, closer_m, passed)[:, 0]
         flux = flux.reshape(-1, lattice.height, lattice.width).max(0)
         self._flux = _sweep(flux, [round(side_m / step_m) for side_m in ahead_m])
         self.surface_w_m2: float | None = None

@@ -12,6 +12,7 @@ from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.hazard.lattice import Box
 
 _MAX_PARTS = 12  # emitters in one source; more are pooled
+_NEAR_M, _NEAR = 0.2, 0.08  # or that share of their size, within which two sources touch
 _GAP_M = 0.3  # emitters nearer than this to each other are one source
 _PUFF_M = 0.5  # more, above a flame: a puff that it has shed is still part of it
 
@@ -139,6 +140,11 @@ def _pool(emitters: Sequence[Emitter]) -> Emitter:
     )
 
 
+def is_vaguer(source: EmitterGroup, other: EmitterGroup) -> bool:
+    """Whether its range is less sure, by more than an interval jitters."""
+    return source.doubt_m > 1.5 * other.doubt_m + 0.5
+
+
 def meet(source: EmitterGroup, others: Collection[EmitterGroup]) -> list[list[float]]:
     """For each other source, where the two come closest: the gap over their sizes (under 1 they
     touch), and the other's power over this one's."""
@@ -155,6 +161,8 @@ def _meet(
     """On the `numbers` of sources."""
     for n in range(len(others)):
         found[n, 0] = math.inf
+        # Two wide sheets, such as a layer of smoke at two heights, are not told apart so finely.
+        near_m = max(_NEAR_M, _NEAR * min(own[6:9].max(), others[n, 6:9].max()))
         for step in range(64 if own[10] > own[9] else 1):
             here, dot, squared = step / 63, 0.0, 1e-9
             for k in range(3):
@@ -165,7 +173,7 @@ def _meet(
             scale = own[9] + here * (own[10] - own[9])
             other_scale = others[n, 9] + there * (others[n, 10] - others[n, 9])
             # The slack shrinks with both, or any two rays would touch where they leave a camera.
-            slack_m = 0.2 * min(max(scale, other_scale), 1.0)
+            slack_m = near_m * min(max(scale, other_scale), 1.0)
             for k in range(3):
                 offset_m = own[k] + here * (own[k + 3] - own[k]) - others[n, k]
                 offset_m -= there * (others[n, k + 3] - others[n, k])

@@ -22,7 +22,7 @@ from thermal4d_ros.core.depth_views import look_up
 from thermal4d_ros.core.sources import LASTING_S, DepthView, Emitter
 from thermal4d_ros.hazard.drift import Drift
 from thermal4d_ros.hazard.footprint import ground_warmed
-from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, meet
+from thermal4d_ros.hazard.grouping import EmitterGroup, ground_under, is_vaguer, meet
 from thermal4d_ros.hazard.lattice import Box, around, union
 from thermal4d_ros.hazard.peaks import (
     KnownSource,
@@ -33,7 +33,14 @@ from thermal4d_ros.hazard.peaks import (
     scales_beside,
     slack_m,
 )
-from thermal4d_ros.hazard.tentative import ALIKE, MISSES, can_last, is_reported, rays_read_cold
+from thermal4d_ros.hazard.tentative import (
+    ALIKE,
+    MISSES,
+    can_last,
+    is_reported,
+    is_successor,
+    rays_read_cold,
+)
 from thermal4d_ros.sensing.frame import Floor
 
 MAX_FIRES = 4096
@@ -320,7 +327,7 @@ class Memory:
                 break
             if not (held.is_confirmed or held in alike):
                 continue  # It may prove false, and must not take a real source with it.
-            if _is_vaguer(held.source, source):
+            if is_vaguer(held.source, source):
                 continue
             if excess_m(source, ahead_m, held, hazard) <= hazard.margin_m / 2 + 1e-6:
                 return None
@@ -331,34 +338,30 @@ class Memory:
         return peak
 
     def _supersede(self, own: KnownFire, peak: Peak, met: list[_Met]) -> None:
-        """Find the earlier peaks that are this same source.
+        """Sort out the earlier peaks that a new one touches.
 
-        They hold its power, and not their doubt: they take its range, and count as its states. If
+        Those of the same source hold its power, and not their doubt: they take its range. If
         nothing of them is hidden now, they are on their way out.
         """
-        source = peak.source
+        source, whole = peak.source, peak.source.whole
         for fire, held, power in met:
-            if power * held.credit > ALIKE or held not in fire.peaks:
-                continue
-            if not peak.is_confirmed and (held.is_confirmed or power < 1 / ALIKE):
-                continue  # The new peak may prove false.
-            # A ray that passes through a known fire may end at another one, in front of it.
-            if _is_vaguer(source, held.source):
-                continue
-            # And a far stronger fire, found later on an old ray, need not be what was seen.
-            lately = peak.time_s - held.time_s <= self._hazard.hold_s
-            if not (lately or held.source.doubt_m < 1 or power >= 1 / ALIKE):
-                continue
-            # A part of a fire is ranged less surely, and overrules only what was far vaguer.
-            is_better = not source.whole.partial or _is_vaguer(held.source, source)
-            if is_better and narrow(held, *scales_beside(held.source, source)):
-                self._refit(fire, held)
-            if fire is not own:
+            is_same = is_successor(peak, held, power, self._hazard.hold_s)
+            # The camera has measured all that burns there, so another report must not add to it.
+            is_included = not whole.partial and whole.flame == held.source.whole.flame
+            if fire is not own and (is_same or (is_included and peak.is_confirmed)):
+                is_leaving = held in self._leaving
                 self._drop(fire, held)
                 insort(own.peaks, held, key=lambda peak: peak.time_s)
-            if not source.whole.partial:
-                held.superseded, peak.credit = True, max(peak.credit, power * held.credit)
-            self._leaving[held] = own
+                self._leaving |= {held: own} if is_leaving else {}
+            if not is_same:
+                continue
+            # A part of a fire is ranged less surely, and overrules only what was far vaguer.
+            is_better = not whole.partial or is_vaguer(held.source, source)
+            if is_better and narrow(held, *scales_beside(held.source, source)):
+                self._refit(own, held)
+            if not whole.partial:
+                held.superseded, self._leaving[held] = True, own
+                peak.credit = max(peak.credit, power * held.credit)
 
     def _thin(self, fire: KnownFire) -> list[Peak]:
         """With too many peaks, one takes in the one before it. Returns it, as it has grown."""
@@ -376,11 +379,6 @@ class Memory:
         new.superseded &= old.superseded
         self._refit(fire, new)
         return [new]
-
-
-def _is_vaguer(source: EmitterGroup, other: EmitterGroup) -> bool:
-    """By more than a range interval jitters."""
-    return source.doubt_m > 1.5 * other.doubt_m + 0.5
 
 
 def _is_accounted_for(fire: KnownFire, seen: Mapping[KnownFire, EmitterGroup]) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from thermal4d_ros.core.depth_views import look_up
 from thermal4d_ros.core.sources import DepthView
-from thermal4d_ros.hazard.grouping import EmitterGroup, meet
+from thermal4d_ros.hazard.grouping import EmitterGroup, is_vaguer, meet
 from thermal4d_ros.hazard.peaks import Peak, slack_m
 
 ALIKE = 2.0
@@ -36,6 +36,19 @@ def can_last(source: EmitterGroup) -> bool:
 def is_reported(peak: Peak, sources: Sequence[EmitterGroup]) -> bool:
     """Whether one of a message's sources could be the peak's."""
     return any(gap < 1 and power * ALIKE >= 1 for gap, power in meet(peak.source, sources))
+
+
+def is_successor(peak: Peak, held: Peak, power: float, hold_s: float) -> bool:
+    """Whether a new peak is the source of one that it touches, which has `power` times its own."""
+    if power * held.credit > ALIKE:
+        return False
+    if not peak.is_confirmed and (held.is_confirmed or power < 1 / ALIKE):
+        return False  # The new peak may prove false.
+    # A ray that passes through a known fire may end at another one, in front of it.
+    if is_vaguer(peak.source, held.source):
+        return False
+    # And a far stronger fire, found later on an old ray, need not be what was seen.
+    return peak.time_s - held.time_s <= hold_s or held.source.doubt_m < 1 or power >= 1 / ALIKE
 
 
 def rays_read_cold(peak: Peak, sights: Sequence[DepthView], weaker: Sequence[EmitterGroup]) -> bool:

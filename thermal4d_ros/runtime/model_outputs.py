@@ -4,17 +4,19 @@ import math
 from dataclasses import replace
 
 from thermal4d_ros.config import Config
-from thermal4d_ros.core.sources import HeatSources
+from thermal4d_ros.core.sources import Emitter, HeatSources
 from thermal4d_ros.hazard.grid import in_messages
 from thermal4d_ros.outputs.clouds import temperature_field
 from thermal4d_ros.outputs.sources import heat_sources, solid_sources
 from thermal4d_ros.outputs.types import SolidSources
+from thermal4d_ros.physics.flux import black_exitance
 from thermal4d_ros.runtime.products import ModelNews, ModelSink, RenderedView
 from thermal4d_ros.runtime.timing import Pace, Stopwatch
 from thermal4d_ros.runtime.views import Viewpoints
 from thermal4d_ros.scene.scene import Scene
 
 _REMINDER_HZ = 0.2  # far sources are repeated so often, for a map that has restarted
+_FILLED = 0.6  # of its box's largest face; the box round a disc is 0.79 full
 
 
 class ModelOutputs:
@@ -70,6 +72,7 @@ class ModelOutputs:
     def _for_the_map(self, sources: HeatSources) -> HeatSources:
         # The detector ranges a fire better than a model that could only guess.
         emitters = [e for e in sources.emitters if e.range_interval_m is None]
+        emitters = [e for e in emitters if not self._is_specks(e)]
         if not self._reminder_pace.due(sources.stamp_ns) and sources.sights:
             here_m, most_m = (
                 sources.sights[0].world_from_camera[:2, 3],
@@ -77,3 +80,11 @@ class ModelOutputs:
             )
             emitters = [e for e in emitters if math.dist(e.position_m[:2], here_m) < most_m]
         return replace(sources, emitters=tuple(emitters))
+
+    def _is_specks(self, emitter: Emitter) -> bool:
+        """The map would make its whole box lethal to touch. The detector has what is real of it."""
+        if emitter.flame or emitter.temperature_k < self._config.hazard.lethal_k:
+            return False
+        face_m2 = math.prod(sorted(emitter.size_m)[1:])
+        exitance_w_m2 = black_exitance(emitter.temperature_k, self._config.hazard.hot_k)
+        return emitter.power_w < _FILLED * face_m2 * exitance_w_m2

@@ -11,6 +11,8 @@ from torch.nn import functional
 from thermal4d_ros.core.scale import Basis
 from thermal4d_ros.core.sources import CUBE_M, Emitter, Occluders
 from thermal4d_ros.hazard.flux import incident_flux
+from thermal4d_ros.hazard.grouping import EmitterGroup, meet
+from thermal4d_ros.hazard.tentative import ALIKE
 from thermal4d_ros.render.geometry import rotation_from_quat
 from thermal4d_ros.scene.cells import cell_means, cells_of
 from thermal4d_ros.scene.dynamic_frame import DynamicFrame
@@ -51,9 +53,19 @@ def flux_w_m2(
 
     The detector and the model see the same solids, so the worse of their two reports counts.
     """
-    fires = _flame_pieces(dynamic_frame, origin_m) + dynamic_frame.remembered
+    fires = _flame_pieces(dynamic_frame, origin_m) + _other_fires(dynamic_frame)
     reports = {modelled, dynamic_frame.solids or modelled}
     return np.maximum.reduce([incident_flux(points_m, fires + hot, shade) for hot in reports])
+
+
+def _other_fires(dynamic_frame: DynamicFrame) -> tuple[Emitter, ...]:
+    """The remembered ones. As on the map, a ray is no other fire than one that it passes through."""
+    fires = sorted(dynamic_frame.remembered, key=lambda e: (e.seen_from_m is not None, -e.power_w))
+    known = [EmitterGroup([fire]) for fire in dynamic_frame.emitters]
+    for source in (EmitterGroup([fire]) for fire in fires):
+        explained = sum(power for gap, power in meet(source, known) if gap < 1)
+        known += [source] if not source.doubt_m or explained * ALIKE < 1 else []
+    return tuple(source.whole for source in known[len(dynamic_frame.emitters) :])
 
 
 def hot_surfaces(surfaces: Surfaces, basis: Basis, time_s: float, most: int) -> tuple[Emitter, ...]:
