@@ -1,12 +1,17 @@
 """What the map leaves open: nothing is counted twice, and no old doubt is held."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from hazard_cases import CONFIG, SIGMA, flame, lethal, mapped, report, somewhere, watch
 
 from thermal4d_ros.core.sources import Occluders
 from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.grid import HazardMap
+from thermal4d_ros.scene.dynamic_frame import DynamicFrame
+from thermal4d_ros.scene.radiators import flux_w_m2
 
 
 def flux_at(hazard_map, x_m, y_m):
@@ -23,7 +28,7 @@ def test_a_held_peak_keeps_its_power_and_loses_its_doubt():
 
 def test_the_map_adds_fires_as_the_flux_model_does():
     fires = [flame((5, 1.6, 0.5)), flame((5, -1.6, 0.5)), flame((7.5, 0, 0.5), 50e3)]
-    places = np.array([(5, 0), (4, 0), (6.2, 0.3), (3, 1), (6.5, 2.5)])
+    places = np.array([(4.8, 0.1), (4, 0), (6.2, 0.3), (3, 1), (6.5, 2.5)])
     exact = incident_flux(np.column_stack([places, np.full(5, 0.5)]), fires, Occluders())
     assert mapped(*fires).probe(places)[0] == pytest.approx(exact, rel=0.1)
 
@@ -61,3 +66,13 @@ def test_the_models_copy_of_a_fire_counts_only_on_a_map_that_has_missed_it():
     hazard_map.update(report(0, flame(), sender="detector"))
     hazard_map.update(copy)
     assert (lethal(hazard_map, 5.9, 0), lethal(hazard_map, 6.35, 0)) == (True, False)
+
+
+def test_a_query_counts_a_solid_once_and_a_fires_pan_and_old_rays_not_at_all():
+    fire, hot = flame(), {"kelvin": 600, "flame": False}
+    furnace, pan = flame((5, 3, 0.5), 10e3, **hot), flame((5, 0, 0.2), 5e3, **hot)
+    frame = DynamicFrame.empty(torch.device("cpu"))
+    frame = replace(frame, remembered=(somewhere(), fire), solids=(furnace,))
+    points = np.array([(3, 1.5, 0.5), (8, 0, 0.5)])
+    asked = flux_w_m2(points, frame, (replace(furnace), pan), Occluders(), np.zeros(3))
+    assert asked == pytest.approx(incident_flux(points, [fire, furnace], Occluders()))

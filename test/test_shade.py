@@ -25,6 +25,7 @@ from thermal4d_ros.hazard.flux import incident_flux
 from thermal4d_ros.hazard.grid import HazardMap
 from thermal4d_ros.hazard.occlusion import LEAK
 from thermal4d_ros.outputs.sources import heat_sources
+from thermal4d_ros.scene.surfaces import Surfaces
 from thermal4d_ros.sensing.floor_plan import FloorPlan
 
 # It is lethal within 2 m. An obstacle runs along x = 3.8 up to y = 0.
@@ -162,6 +163,8 @@ def test_a_saved_scene_answers_as_the_map_does_wherever_the_robot_may_drive(tmp_
         frames = frames_from(place, index / 2, 3.0, (FIRE, ball((7, -4, 0.5), 0.4, 1.0, 440)))
         sources = detector.screen(frames)
         reconstructor.process(frames, 0, detected=sources)
+    # The model takes so even a ball for a surface. The small one is left to the detector too.
+    reconstructor.scene.surfaces = Surfaces.empty(reconstructor.scene.device)
     reconstructor.scene.save(tmp_path)
     hazard_map = HazardMap(config)
     hazard_map.update(sources)
@@ -170,6 +173,6 @@ def test_a_saved_scene_answers_as_the_map_does_wherever_the_robot_may_drive(tmp_
     hazard_map.update(heat_sources(scene, config))
     heights = [np.column_stack([places, np.full(len(places), z)]) for z in (0.5, 1.0)]
     asked = np.max([scene.query(points).heat_flux for points in heights], axis=0)
-    assert asked == pytest.approx(hazard_map.probe(places)[0], rel=0.2)
+    assert asked == pytest.approx(hazard_map.probe(places)[0], rel=0.15)
     assert asked[0] < asked[1] / 5
     assert np.isnan(scene.query([(-20, 0, 0.5)]).heat_flux)
