@@ -27,6 +27,7 @@ _CARRIED_S, _LOST_S = 0.25, 1.0  # for which a body that is not found is shown, 
 _TRIAL_S = 1.0  # within which something new must move, or it is left to the surfaces
 _MOVED_SHARE = 0.08  # of the places that a body filled: when so many are empty, it has moved
 _FIXED_SLACK_PX = 0.2  # by which a camera that stands still may shake. One that moves gets a pixel
+_LEAST_CHANGED = 0.7  # share of a body without a range that the front end must see change
 _SAME_AREA = 0.25  # relative: a silhouette that differs by more has gained or lost a part
 _LOOKS_S = 3.0  # over which its temperature is averaged, so that it cannot drift onto furniture
 _SWAY_M = 0.02  # of a body's centroid about its path, as the limbs swing
@@ -81,7 +82,15 @@ class BodyTrack:
             self.seen_s < self.since_s + _TRIAL_S,
         )
         guess = Guess(mask, depth_m, doubt_m, self._log_radiance, motion.velocity_m_s, is_new)
-        return cut_out(picture, _partner(picture, pictures), guess)
+        found = cut_out(picture, _partner(picture, pictures), guess)
+        # At a guessed depth, the camera's own motion would pass for the body's.
+        if (
+            found
+            and not self.depth_measured
+            and picture.changed[found.box][found.mask].mean() < _LEAST_CHANGED
+        ):
+            return None
+        return found
 
     def follow(self, silhouette: Cutout, time_s: float, hidden: Mask) -> None:
         """Move to where it was found. `hidden` [H, W] is what other bodies cover."""

@@ -25,6 +25,7 @@ Doubles = NDArray[np.float64]
 
 UNSEEN = 0.35  # the cost of a match that the partner cannot judge: neither good nor bad
 _MOST_PIXELS = 90_000  # more would give a near body more detail than there are Gaussians for
+_BEYOND = 99.0  # any log radiance, but finite, so that differences of it are
 _SURPRISE = Noise(0.7, 0.1)  # a body must stand out from the surfaces' render by about 2 K
 _MATCH = Noise(0.3, 0.08)  # of two images of one thing: no model's flaws lie between them
 
@@ -85,7 +86,7 @@ class Picture:
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The least and the greatest log radiance within a pixel."""
-        low, high = (np.nan_to_num(self.log_radiances, nan=x) for x in (np.inf, -np.inf))
+        low, high = (np.nan_to_num(self.log_radiances, nan=x) for x in (_BEYOND, -_BEYOND))
         return erode(low), dilate(high)
 
     def points_m(self, pixels: NDArray, depths_m: NDArray) -> Doubles:

@@ -19,6 +19,7 @@ from thermal4d_ros.scene.solids import Solids
 # through a body, so the inner ones overlap widely.
 _SIGMAS = 0.3, 0.9
 _OPACITIES = 0.6, 0.99  # likewise: with its own blur, the outline then lies where it was seen
+_FILL = 0.9  # of the Gaussians allowed: how many a lattice gives depends on where it falls
 _INSIDE_PX = 3.0  # from the outline, past which the lens mixes nothing else into a pixel
 _BLED = 0.5  # log radiance above the body's, about 7 K: there, it is something hot behind
 
@@ -32,8 +33,8 @@ def seeds_of(track: BodyTrack, most: int, device: torch.device) -> Movers:
     purity = inside_px**4 * np.where(bled & (inside_px < _INSIDE_PX), 1e-6, 1)
     values = spread(picture.values[silhouette.box], purity, 0.8)
 
-    spacing_px = math.ceil(math.sqrt(len(points_m) / most))
-    chosen = np.flatnonzero((silhouette.pixels % spacing_px == 0).all(1))[:most]
+    spacing_px = max(1.0, math.sqrt(len(points_m) / (_FILL * most)))
+    chosen = np.flatnonzero((silhouette.pixels % spacing_px < 1).all(1))[:most]
     pixel_m = silhouette.depth_m[mask] / picture.view[3, 0]
     sigma_m = spacing_px * pixel_m * np.interp(inside_px[mask], (1, _INSIDE_PX), _SIGMAS)
     opacities = np.interp(inside_px[mask], (1, 1.4), _OPACITIES)
