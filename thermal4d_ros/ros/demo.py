@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -32,6 +32,7 @@ _GOAL_M = (6.9, 2.3)  # behind the fire, from the start at the origin
 _ARRIVED_M = 0.2
 _DRIVE_S = 120.0  # It takes about 30 s, but the robot waits whenever a busy machine falls behind.
 _START_S = 900.0  # enough to compile every kernel
+_FIRST_FRAMES = 30  # that the model gets before the robot sets off, so that the image shows one
 _GAUGES_M = (0.3, 0.8)  # heights on the robot
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "red"}
 _SHOWN = (
@@ -69,10 +70,14 @@ def main() -> None:
             for name, ros_args in arguments.items():
                 nodes[name] = local.start(name, ros_args, log)
                 stack.callback(local.stop, nodes[name])
-            planner = local.installed("share", "thermal4d_ros", "examples", "drive_to_goal.py")
-            nodes["the planner"] = local.start_script(planner, [*map(str, _GOAL_M)], log)
-            stack.callback(local.stop, nodes["the planner"])
-            failure = _watch(listener, nodes)
+            live = stack.enter_context(Live(auto_refresh=False))
+            failure = _watch(listener, nodes, live, _has_a_model, _START_S, "no model was made")
+            if not failure:
+                path = local.installed("share", "thermal4d_ros", "examples", "drive_to_goal.py")
+                nodes["the planner"] = local.start_script(path, [*map(str, _GOAL_M)], log)
+                stack.callback(local.stop, nodes["the planner"])
+                late = "the robot did not arrive"
+                failure = _watch(listener, nodes, live, _has_arrived, _DRIVE_S, late)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
@@ -94,29 +99,36 @@ def main() -> None:
         sys.exit(f"The demo failed: {failure}. See {out / 'demo.log'}.")
 
 
-def _watch(listener: Listener, nodes: Mapping[str, subprocess.Popen[bytes]]) -> str | None:
-    """Show the status until the robot has arrived. Returns what went wrong, if anything."""
-    deadline_s, started = time.monotonic() + _START_S, False
-    with Live(auto_refresh=False) as live:
-        while time.monotonic() < deadline_s:
-            until_s = time.monotonic() + 0.5
-            while time.monotonic() < until_s:
-                rclpy.spin_once(listener, timeout_sec=0.1)
-            live.update(_table(listener.statuses), refresh=True)
-            for name, process in nodes.items():
-                if process.poll() is not None:
-                    return f"{name} ended with status {process.returncode}"
-            model = listener.statuses.get("model")
-            if model is not None and model.level == Level.ERROR:
-                return model.message
-            if not started and listener.counts["/tf"]:
-                deadline_s, started = time.monotonic() + _DRIVE_S, True
-            if started and _has_arrived(listener):
-                silent = [topic for topic in demo_image.TOPICS if not listener.counts[topic]]
-                return f"nothing came on {', '.join(silent)}" if silent else None
-    if started:
-        return f"the robot did not arrive in {_DRIVE_S:.0f} s"
-    return f"the nodes were not ready in {_START_S:.0f} s"
+def _watch(
+    listener: Listener,
+    nodes: Mapping[str, subprocess.Popen[bytes]],
+    live: Live,
+    is_done: Callable[[Listener], bool],
+    most_s: float,
+    late: str,
+) -> str | None:
+    """Show the status until something is done. Returns what went wrong, if anything."""
+    deadline_s = time.monotonic() + most_s
+    while time.monotonic() < deadline_s:
+        until_s = time.monotonic() + 0.5
+        while time.monotonic() < until_s:
+            rclpy.spin_once(listener, timeout_sec=0.1)
+        live.update(_table(listener.statuses), refresh=True)
+        for name, process in nodes.items():
+            if process.poll() is not None:
+                return f"{name} ended with status {process.returncode}"
+        model = listener.statuses.get("model")
+        if model is not None and model.level == Level.ERROR:
+            return model.message
+        if is_done(listener):
+            return None
+    return f"{late} in {most_s:.0f} s"
+
+
+def _has_a_model(listener: Listener) -> bool:
+    model = listener.statuses.get("model")
+    trained = int(str(model.values.get("frames_trained", 0))) if model else 0
+    return trained >= _FIRST_FRAMES and all(map(listener.counts.get, demo_image.TOPICS))
 
 
 def _has_arrived(listener: Listener) -> bool:
