@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hazard_cases import value
+from hazard_cases import cubes, value
 
 from thermal4d_ros.core.sources import DETECTOR, Occluders
 from thermal4d_ros.frontend.detector import Detector
@@ -76,6 +76,12 @@ def test_hot_smoke_at_the_robots_height_is_lethal_to_touch(kelvin, height_m, is_
     simulation = replace(SMOKY, rig=Robot(height_m=0.4), smoke=Smoke(kelvin, height_m))
     sets = [with_depth(simulation, frames) for frames in glance(simulation)]
     assert lethal_places(sets) == [is_lethal] * len(FLOOR_M)
+
+
+def test_a_wall_casts_no_shade_from_the_layer():
+    emitters, wall = follow(glance(SMOKY))[2], cubes((1, -8, 0), (1.4, 12, 6))
+    shaded, bare = (incident_flux(FLOOR_M, emitters, each) for each in (wall, Occluders()))
+    assert shaded == pytest.approx(bare)
 
 
 def test_a_layer_that_clips_is_lethal_unless_another_camera_reads_it():

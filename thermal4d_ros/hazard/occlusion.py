@@ -39,7 +39,8 @@ class Occlusion:
         An emitter of uncertain range is shaded at each range. This is then the worst flux that is
         left, over the worst without shade.
         """
-        if not len(cubes := self._cubes):
+        # A smoke layer is overhead on both sides of a wall.
+        if emitter.normal[2] == -1 or not len(cubes := self._cubes):
             return None
         points, ends = points_m / self._edge_m, np.array(emitter.ends_m) / self._edge_m
         size, home = emitter.extent_m / self._edge_m, emitter.position_m / self._edge_m
