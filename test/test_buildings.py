@@ -1,11 +1,11 @@
-"""The whole product, from a simulated bag to its topics, in smoke and in wind."""
+"""The whole product, from a simulated bag to its topics, in smoke, wind and real rooms."""
 
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
 from test_command import KELVIN, summary, thermal4d
 
-from thermal4d_ros.sim import Fire, Ring, Simulation, Smoke, write_bag
+from thermal4d_ros.sim import Fire, Ring, Robot, Simulation, Smoke, Wall, write_bag
 
 SHORT = {"duration_s": 0.8, "width": 112, "height": 84}
 
@@ -71,3 +71,33 @@ def test_in_wind_the_zone_reaches_downwind_and_the_velocity_leans(tmp_path):
     )
     assert ahead_m > behind_m + 0.7
     assert behind_m < 2
+
+
+def test_a_reflection_in_the_floor_is_no_second_fire_and_leaves_the_zone_where_it_is(tmp_path):
+    robot = Robot(0.8, start_x_m=1.0)
+    simulation = Simulation(
+        robot, floor_reflectance=0.05, rate_hz=10, **SHORT | {"duration_s": 1.2}
+    )
+    assert (simulation.frames(0.5)[0].image[-20:] > 400).sum() > 10
+    run = Run(simulation, tmp_path)
+    (fire,) = run.fires
+    centre_m = fire.centre.x, fire.centre.y, fire.centre.z
+    assert centre_m == pytest.approx(simulation.fire.centre_m, abs=0.3)
+    assert 0.6 < fire.radiant_power / simulation.truth.power_w(1.1) < 1.5
+    points_m, lethal, flux_w_m2 = run.floor()
+    assert lethal[flux_w_m2 >= 2500].all()
+    # The reflection's rays meet the floor before the fire.
+    assert not lethal[points_m[:, 0] < 2.7].any()
+
+
+@pytest.mark.parametrize(("height_m", "shades"), [(3.0, True), (0.3, False)])
+def test_a_mapped_obstacle_shades_only_if_it_hid_the_flame(tmp_path, height_m, shades):
+    wall = Wall((4.3, 7.0), (1.1, 1.2), height_m)  # before the last of the three cameras
+    options = {"duration_s": 1.6, "rate_hz": 5, "width": 96, "height": 72}
+    run = Run(Simulation(Ring(), walls=(wall,), mapped=True, **options), tmp_path)
+    behind_m = np.array([(5.0, 0.8, 0.7), (5.4, 0.8, 0.7), (5.0, 0.4, 0.7), (5.4, 0.4, 0.7)])
+    unshaded_w_m2 = Simulation().truth.flux_w_m2(behind_m, 1.4)
+    shares = 100.0 * run.cells(behind_m, "flux_map") / unshaded_w_m2
+    assert shares.max() < 0.45 if shades else shares.min() > 0.9
+    _, lethal, flux_w_m2 = run.floor()
+    assert lethal[flux_w_m2 >= 2500].all()
