@@ -33,6 +33,7 @@ _ARRIVED_M = 0.2
 _DRIVE_S = 120.0  # It takes about 30 s, but the robot waits whenever a busy machine falls behind.
 _START_S = 900.0  # enough to compile every kernel
 _FIRST_FRAMES = 30  # that the model gets before the robot sets off, so that the image shows one
+_MOST_GAUGED = 300  # places on the track: every few centimetres
 _GAUGES_M = (0.3, 0.8)  # heights on the robot
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "red"}
 _SHOWN = (
@@ -147,6 +148,7 @@ def _drive(listener: Listener) -> demo_image.Drive:
     def felt_w_m2(x_m: float, y_m: float, t_s: float) -> float:
         return float(truth.flux_w_m2([(x_m, y_m, z_m) for z_m in _GAUGES_M], t_s).max())
 
+    track = dict([*track.items()][:: -(len(track) // _MOST_GAUGED + 1)][::-1])
     times_s = [(stamp_ns - start_ns) / 1e9 for stamp_ns in track]
     places_m = np.array([pose[:2, 3] for pose in track.values()])
     flux_w_m2 = [felt_w_m2(x, y, t_s) for (x, y), t_s in zip(places_m, times_s, strict=True)]
