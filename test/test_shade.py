@@ -89,6 +89,12 @@ def test_a_kerb_that_the_fire_is_seen_over_never_shades(lit_s):
     assert lethal(drive(ROUND_ITS_END, 0.2, lit_s), *BEHIND)
 
 
+def test_nor_one_that_the_model_has_taken_for_a_wall():
+    model = HeatSources("model", 0, occluders=cubes((3.6, -6, 0), (4, 0, 3)))
+    assert not lethal(drive([(4.6, 2)], 0.2, model=model), 3.2, -2.9)
+    assert lethal(drive([(1, -1), (4.6, 2)], 0.2, model=model), 3.2, -2.9)
+
+
 def test_nor_one_behind_which_the_place_was_later_seen_bare():
     assert lethal(drive(ROUND_ITS_END, 0.2, lit_s=3), *BEHIND)
 

@@ -205,15 +205,18 @@ class Walls:
     """They hid a flame, or mirrored one."""
     clear: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 3), np.int64))
     """A flame was seen through them."""
+    low: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    """Any cube of each column of an obstacle that a flame was seen over."""
 
     def differs_from(self, other: "Walls") -> bool:
         """Whether any cube does."""
-        same = np.array_equal(self.solid, other.solid) and np.array_equal(self.clear, other.clear)
-        return not same
+        return not all(map(np.array_equal, vars(self).values(), vars(other).values()))
 
     def among(self, modelled: Occluders) -> Occluders:
         """All that casts shade. The cameras overrule the model."""
-        is_moot = not (len(self.solid) or (len(self.clear) and len(modelled.centres_m)))
+        is_moot = not (
+            len(self.solid) or (len(self.clear) + len(self.low) and len(modelled.centres_m))
+        )
         return modelled if is_moot else _merged(self, modelled)
 
 
@@ -222,6 +225,7 @@ def _merged(walls: Walls, modelled: Occluders) -> Occluders:
     cubes = np.floor(modelled.centres_m / CUBE_M).astype(np.int64)
     mixing = np.array([1 << 42, 1 << 21, 1])  # cubes that share a key are 400 km apart
     known = np.isin(cubes @ mixing, np.concatenate([walls.clear, walls.solid]) @ mixing)
+    known |= np.isin(cubes[:, :2] @ mixing[:2], walls.low[:, :2] @ mixing[:2])
     if not (known.any() or len(walls.solid)):
         return modelled
     return Occluders((np.concatenate([cubes[~known], walls.solid]) + 0.5) * CUBE_M)

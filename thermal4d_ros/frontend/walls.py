@@ -27,7 +27,8 @@ _PERIOD_NS = 200_000_000  # between looks, in which a robot moves about one cube
 _SHORTLY_S = 10.0  # before or after it is seen, for which a fire is taken to burn
 _SLACK_M = 0.15  # by which a pose or the plan may be off, so that a ray only grazes an obstacle
 _PLACE_M = 0.5  # within which flames count as the same one
-_MOST_PLACES = 16
+_LOW_M = 5.0  # round where a flame was seen over an obstacle, the model's height of it is void
+_MOST_PLACES = 16  # of flame that each view is searched for, which takes 0.3 ms a place
 _MOST_COLUMNS, _MOST_CLEAR = 1024, 4096  # of wall, and cubes seen through; the oldest go first
 _ACROSS = np.linspace(-0.3, 0.3, 5)  # of a flame's width: the core, which is never empty
 _OUTLINE = np.array([(0, 0), (-1, 1), (0, 1), (1, 1)])  # the centre, and where shade is tested
@@ -165,24 +166,26 @@ class WallFinder:
     def _gathered(self) -> Walls:
         """An obstacle that has left the plan is no wall either."""
         solid: list[tuple[int, ...]] = []
-        if (plan := self._plan) is not None and (self._hiding or self._mirrors.patches):
+        low: set[tuple[int, ...]] = set()
+        if (plan := self._plan) is not None:
             over_m = [m for m in self._seen_over.values() if not self._mirrors.holds(m)]
-            low = {0, *_obstacles_at(plan, over_m)}
+            seen_over = _obstacles_at(plan, over_m)
+            for obstacle, x, y in {
+                (n, *np.rint(m[:2])) for n, m in zip(seen_over, over_m, strict=True) if n
+            }:
+                low |= _columns_near(plan, obstacle, x, y)
             obstacles = _obstacles_at(plan, [place_m for place_m, _ in self._hiding.values()])
             for (column, (_, levels)), obstacle in zip(
                 self._hiding.items(), obstacles, strict=True
             ):
-                solid += [(*column, level) for level in levels if obstacle not in low]
+                if obstacle and obstacle not in seen_over:
+                    solid += [(*column, level) for level in levels]
         solid = [cube for cube in solid if cube not in self._seen_through]
         for patch in self._mirrors.patches:
             levels = _levels(patch.floor_z_m, patch.top_z_m)
             solid += [(x, y, level) for x, y, _ in _cubes(patch.places_m) for level in levels]
-        return Walls(
-            *(
-                np.array(cubes, np.int64).reshape(-1, 3)
-                for cubes in (sorted({*solid}), [*self._seen_through])
-            )
-        )
+        parts = sorted({*solid}), [*self._seen_through], sorted(low)
+        return Walls(*(np.array(cubes, np.int64).reshape(-1, 3) for cubes in parts))
 
 
 def _hits_m(
@@ -223,3 +226,12 @@ def _obstacles(plan: FloorPlan) -> NDArray[np.int32]:
 def _obstacles_at(plan: FloorPlan, places_m: list[NDArray[np.float64]]) -> list[int]:
     numbers: list[int] = plan.read(_obstacles(plan), np.reshape(places_m, (-1, 3)), 0).tolist()
     return numbers
+
+
+@lru_cache(maxsize=64)
+def _columns_near(plan: FloorPlan, obstacle: int, x_m: float, y_m: float) -> set[tuple[int, ...]]:
+    """Of an obstacle near a place, and those beside them: the model's walls are that far off."""
+    offsets_m = np.mgrid[-_LOW_M : _LOW_M : CUBE_M / 4, -_LOW_M : _LOW_M : CUBE_M / 4, 0:1]
+    places_m = offsets_m.reshape(3, -1).T + np.array([x_m, y_m, 0])
+    own = {*map(tuple, _cubes(places_m[plan.read(_obstacles(plan), places_m, 0) == obstacle]))}
+    return {(x + i, y + j, 0) for x, y, _ in own for i, j in product((-1, 0, 1), repeat=2)}

@@ -45,7 +45,7 @@ EMITTER = {
     "normal": "normal",
     "partial": "partial",
 }
-WALLS = {"solid": "solid", "clear": "clear"}
+WALLS = {"solid": "solid", "clear": "clear", "low": "low"}
 PLAN = {"origin_xy_m": "origin_xy_m", "resolution_m": "resolution_m", "yaw_rad": "yaw_rad"}
 CAMERA = {
     "name": "name",

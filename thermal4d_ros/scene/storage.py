@@ -99,7 +99,7 @@ def _save(scene: Scene, folder: Path) -> None:
         files["diffusion"] = write_tensors(model, scene.diffusion.state_dict(), None).name
     if scene.sky:
         files["sky"] = write_tensors(model, {"values": scene.sky.values}, None).name
-    if len(scene.walls.solid) + len(scene.walls.clear):
+    if scene.walls.differs_from(Walls()):
         cubes = {key: torch.tensor(v) for key, v in keys.saved(scene.walls, keys.WALLS).items()}
         files["walls"] = write_tensors(model, cubes, None).name
     if plan := scene.plan:
