@@ -84,7 +84,7 @@ class Frontend:
         floor_z_m = frames[0].floor_or(config).z_m if self._has_floor else None
 
         flames = self._find(splits, detected, floor_z_m)
-        volumes = self._volumes.measure(flames, elapsed_s, self.max_gaussians)
+        volumes = self._volumes.measure(flames, birth_s, elapsed_s, self.max_gaussians)
         gas = Gas.join([volume.gas for volume in volumes])
         fires = fires_in(detected, volumes, self._origin_m)
         if not np.isfinite([sum(map(np.sum, gas)), *(fire.power_w for fire in fires)]).all():

@@ -24,14 +24,17 @@ _VECTOR, _TAPS = reads("float32", 1), reads("int32", 1)
 class Projector:
     """Sums a hull's voxels along one camera's rays, in an image with about a voxel to a pixel."""
 
-    def __init__(self, flame: Silhouette, hull: Hull, hidden_m: Floats) -> None:
+    def __init__(
+        self, flame: Silhouette, hull: Hull, hidden_m: Floats, moved_m: Floats | float = 0.0
+    ) -> None:
+        """`moved_m` [N, 3] is how far each voxel's gas has gone by this camera's stamp."""
         self.flame, self.view = flame, flame.segmentation.image.view
         edge_m, count = float(hull.grid.edges_m[0]), len(hull.rows)
         places, self.clear = np.empty((3, count), np.float32), np.empty(count, bool)
         """[N] whether the camera sees each voxel."""
         warp = projection(self.view)
         left, top, right, bottom = _place(
-            warp, hull.points_m, hidden_m, 4 * hull.grid.edges_m[2], places, self.clear
+            warp, hull.points_m + moved_m, hidden_m, 4 * hull.grid.edges_m[2], places, self.clear
         )
         depth_m = np.maximum(places[2], edge_m)
         self.range_m = float(depth_m.mean())
@@ -152,10 +155,13 @@ def extinction_per_m(
         if done in (2, 3):
             # Flame burns in sheets, and the updates alone would settle for an even haze.
             extinction = extinction * (extinction / extinction.mean()) ** sharpening
+        fitted = []
         for projector, depths in zip(projectors, wanted, strict=True):
             drawn = projector.back(projector.forward(extinction))
             extinction = _corrected(extinction, depths, drawn, projector.clear)
-    return extinction
+            fitted.append(extinction)
+    # Cool soot shades a thick flame on one side, so its cameras disagree. None has the last word.
+    return np.asarray(np.mean(fitted, 0))
 
 
 @kernel(_VECTOR, _VECTOR, _VECTOR, reads("boolean", 1))

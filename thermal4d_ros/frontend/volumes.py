@@ -23,6 +23,7 @@ _NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
 _MEMORY_S = 0.25  # about a puff: an older volume says nothing about this one
 _FLOW_SIDE_PX, _FINE_GAUSSIANS = 200, 16_000  # with fewer Gaussians, the flow is coarser too
 _SAME_SIDE_COSINE = 0.98  # cameras within 11° of one another see the same flow
+_UNMOVED_EDGES = 0.2  # of a voxel: a smaller shift is lost in the blur of its Gaussian
 _LATTICE = 0.7548777, 0.5698403  # powers of the plastic number, which spread points evenly
 
 
@@ -41,7 +42,9 @@ class VolumeEstimator:
         self._config, self._scale, self._flow = config, scale, flow
         self._last: list[tuple[VoxelGrid, Floats]] = []  # [1, X, Y, Z] extinction
 
-    def measure(self, flames: Sequence[Flame], elapsed_s: float, most: int) -> list[Volume]:
+    def measure(
+        self, flames: Sequence[Flame], birth_s: float, elapsed_s: float, most: int
+    ) -> list[Volume]:
         """Of the flames on which the cameras agree, in `most` Gaussians together."""
         earlier, self._last = self._last if elapsed_s < _MEMORY_S else [], []
         side_px = _FLOW_SIDE_PX * min(1, most / _FINE_GAUSSIANS) ** (1 / 4)
@@ -49,7 +52,7 @@ class VolumeEstimator:
         for index, flame in enumerate(flames):
             left = most - sum(len(volume.gas.means_m) for volume in volumes)
             share = left - left // 16 * (len(flames) - 1 - index)  # a little for every weaker one
-            if volume := self._measure(flame, share, side_px, earlier, elapsed_s):
+            if volume := self._measure(flame, share, side_px, earlier, birth_s, elapsed_s):
                 volumes.append(volume)
         return volumes
 
@@ -59,6 +62,7 @@ class VolumeEstimator:
         most: int,
         side_px: float,
         earlier: Sequence[tuple[VoxelGrid, Floats]],
+        birth_s: float,
         elapsed_s: float,
     ) -> Volume | None:
         config, scale = self._config, self._scale
@@ -80,6 +84,7 @@ class VolumeEstimator:
             if (flow := measure_flow(projector.flame, projector.range_m, side_px, self._flow))
         ]
         seen_m_s, confidence = fuse_flows(hull.points_m, flows)
+        projectors = [_at_own_stamp(p, hull, seen_m_s, birth_s) for p in projectors]
         origins_m, expected = hull.points_m - elapsed_s * seen_m_s, np.zeros_like(confidence)
         for grid, volume in earlier:
             expected += trilinear(volume, grid.indices(origins_m))[0]
@@ -110,6 +115,17 @@ class VolumeEstimator:
             np.full(len(rows), flame.depth_measured),
         )
         return Volume(flame, gas, bool(flows))
+
+
+def _at_own_stamp(
+    projector: Projector, hull: Hull, velocity_m_s: Floats, birth_s: float
+) -> Projector:
+    """Cameras that run free see the gas a little later, and so farther on."""
+    split = projector.flame.segmentation
+    moved_m = np.float32(split.image.time_s - birth_s) * velocity_m_s
+    if abs(moved_m).max() < _UNMOVED_EDGES * hull.grid.edges_m[0]:
+        return projector
+    return Projector(projector.flame, hull, occlusion_m(split), moved_m)
 
 
 def _from_each_side(projectors: Sequence[Projector], flame: Flame) -> list[Projector]:

@@ -1,5 +1,6 @@
 """A box of voxels round one flame, carved by every camera's silhouette."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from thermal4d_ros.frontend.warping import (
 _COARSE_VOXELS = 20_000  # enough to find the flame's box
 _LEAST_EDGE_PX = 1.3  # finer voxels would hold nothing that the images show
 _DEPTH_SIGMAS = 4.0  # how far a flame may reach along the rays, if it is as deep as it is wide
+_LEAN_SIGMAS = 3.0  # of its length, from its centre to its tip
 _MOST_STRETCH = 2.0  # of a voxel along the rays: past it, a view from the side is grainy
 _HIDDEN_DEPTH = 1.15  # times a surface's depth, from where a voxel is surely behind it
 
@@ -180,9 +182,12 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
         flame.depth_m / view[3, 0],
         first.pixels - weights @ first.pixels / weights.sum(),
     )
-    narrowest_px2 = np.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())[0]
-    sigma_m = pixel_m * max(float(narrowest_px2), 1.0) ** 0.5
-    half_m = min(_DEPTH_SIGMAS * sigma_m, 0.7 * flame.depth_m)
+    narrow_px2, long_px2 = np.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())
+    axes = _axes_of(flame)
+    sigma_m = pixel_m * max(float(narrow_px2), 1.0) ** 0.5
+    # A flame may lean towards the camera by its whole length, which only crossing rays can tell.
+    lean_m = _LEAN_SIGMAS * pixel_m * float(long_px2) ** 0.5 * (axes.most_stretch < _MOST_STRETCH)
+    half_m = min(max(_DEPTH_SIGMAS * sigma_m, lean_m), 0.7 * flame.depth_m)
     ends_m = flame.depth_m - half_m, flame.depth_m + half_m
     warps = [projection(own.segmentation.image.view) for own in flame.views]
 
@@ -193,7 +198,7 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
             _carve(warp @ grid.from_index, allowed, hidden_m, own is first, *ends_m, alive)
         return Hull(grid, np.flatnonzero(alive))
 
-    axes, least_m = _axes_of(flame), _LEAST_EDGE_PX * pixel_m
+    least_m = _LEAST_EDGE_PX * pixel_m
     corners_m, few = (
         np.concatenate([first.at(m) for m in ends_m]),
         min(_COARSE_VOXELS, most_voxels // 4),
@@ -204,9 +209,8 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
         hull = carved(VoxelGrid.round(hull.points_m, axes, least_m, margin_m, most_voxels))
     if not len(hull.rows):
         return None
-    off = (
-        hull.points_m @ warps[0][2, :3].astype("f4") + float(warps[0][2, 3] - flame.depth_m)
-    ) / float(sigma_m)
+    depths_m = hull.points_m @ warps[0][2, :3].astype("f4") + float(warps[0][2, 3])
+    off = (depths_m - flame.depth_m) / math.hypot(sigma_m, lean_m / _LEAN_SIGMAS / 2)
     student = 1 / (1 + off * off / 5)  # of 5 degrees of freedom, whose tails allow a flame to lean
     return hull, student * student * student
 
