@@ -1,7 +1,7 @@
 """Flames as the front end measures them."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,18 @@ class Gas(NamedTuple):
         empty = vectors, numbers, numbers, numbers, vectors, numbers, numbers, numbers > 0
         return cls(*(np.concatenate(column) for column in zip(empty, *parts, strict=True)))
 
+    def where(self, chosen: Mask) -> "Gas":
+        """Some of them."""
+        columns: list[Any] = [column[chosen] for column in self]
+        return Gas(*columns)
+
+
+class Reflections(NamedTuple):
+    """Gaussians that only seem to be there, behind a mirror."""
+
+    gas: Gas
+    mirrors: Floats  # [N, 4] the plane that each is seen in, whose product with (x, y, z, 1) is 0
+
 
 class FlameSet(NamedTuple):
     """The flames of one set of frames. The mapper gets every one."""
@@ -49,6 +61,7 @@ class FlameSet(NamedTuple):
     """All else that the detector found hot, with the smoke."""
     walls: Walls = Walls()
     plan: FloorPlan | None = None
+    reflections: Reflections | None = None
 
     @property
     def seen_s(self) -> dict[Emitter, float]:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,9 +14,12 @@ from thermal4d_ros.core.kernels import Indices, Mask
 from thermal4d_ros.core.sources import Vector
 from thermal4d_ros.frontend.masks import box_of, components, dilate
 from thermal4d_ros.frontend.segmentation import Segmentation
+from thermal4d_ros.frontend.warping import warp_between
 
 _MOST_FLAMES = 6  # get a volume. The detector reports any number
 _SAMPLES = 1000  # of a flame's pixels, that are looked up in the other cameras
+# Times a clipped pixel's value, for each pixel inside the rim and at most.
+_RISE_PER_PX, _MOST_RISE = 0.7, 2.0
 _LEAST_PIXELS = 6  # fewer have no shape to measure
 
 
@@ -44,7 +49,14 @@ class Silhouette:
     def excess(self) -> NDArray[np.float32]:
         """[N] the values that it adds to the surfaces."""
         split = self.segmentation
-        return np.maximum(self.read(split.image.values) - self.read(split.behind), 0)
+        values, clipped = self.read(split.image.values), split.image.clipped
+        if self.read(clipped).any():
+            # A clipped pixel is a lower bound, and a flame goes on brightening inward from its rim.
+            inside_px = cv2.distanceTransform(
+                (clipped | ~split.image.valid).view("u1"), cv2.DIST_L2, 3
+            )
+            values *= np.clip(self.read(inside_px) * _RISE_PER_PX, 1, _MOST_RISE)
+        return np.maximum(values - self.read(split.behind), 0)
 
     @cached_property
     def rays(self) -> NDArray[np.float64]:
@@ -63,6 +75,15 @@ class Silhouette:
         return np.asarray(read_at(dilate(self.mask, margin_px), found))
 
 
+class Placed(NamedTuple):
+    """A silhouette with a range."""
+
+    silhouette: Silhouette
+    depth_m: float
+    depth_measured: bool
+    mirror: Vector | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Flame:
     """One flame. Without radiometry, whatever moves is taken for one."""
@@ -73,6 +94,8 @@ class Flame:
     """From the first camera."""
     depth_measured: bool
     """Whether that is measured."""
+    mirror: Vector | None = None
+    """[4] the plane of a wall or a door, if it is only an image in that."""
 
     @cached_property
     def centre_m(self) -> Vector:
@@ -101,9 +124,9 @@ def _candidates(split: Segmentation, gas_value: float) -> tuple[Indices, NDArray
 def find_flames(
     splits: Sequence[Segmentation],
     gas_value: float,
-    depth_of: Callable[[Silhouette, list[Segmentation]], tuple[float, bool]],
+    place: Callable[[Silhouette, list[Segmentation]], list[Placed]],
 ) -> list[Flame]:
-    """The strongest first. `depth_of` ranges a silhouette, given the other cameras."""
+    """The strongest first. `place` ranges a silhouette, given the other cameras."""
     labels, strengths = zip(*(_candidates(split, gas_value) for split in splits), strict=True)
     claims = [np.zeros(len(strength), bool) for strength in strengths]
     flames: list[Flame] = []
@@ -113,22 +136,30 @@ def find_flames(
         if strengths[first][label] <= 0:
             break
         strengths[first][label], claims[first][label] = 0, True
-        views = [Silhouette(splits[first], labels[first] == label)]
         others = [index for index in range(len(splits)) if index != first]
-        depth_m, depth_measured = depth_of(views[0], [splits[index] for index in others])
-        points_m = views[0].at(depth_m)
-        for index in others:
-            hit = np.zeros(len(claims[index]), bool)
-            hit[
-                read_at(
-                    labels[index],
-                    project(splits[index].image.view, points_m[:: len(points_m) // _SAMPLES + 1]),
-                )
-            ] = True
-            hit[0] = False
-            # A camera that sees this and a stronger thing as one can say nothing about it.
-            if not claims[index][hit].any():
-                views.append(Silhouette(splits[index], hit.take(labels[index])))
-            strengths[index][hit], claims[index][hit] = 0, True
-        flames.append(Flame(views, depth_m, depth_measured))
+        whole = Silhouette(splits[first], labels[first] == label)
+        parts, taken = place(whole, [splits[i] for i in others]), [own.copy() for own in claims]
+        for part in parts[: _MOST_FLAMES - len(flames)]:
+            views, points_m = [part.silhouette], part.silhouette.at(part.depth_m)
+            for index in others:
+                split, hit = splits[index], np.zeros(len(claims[index]), bool)
+                some_m = points_m[:: len(points_m) // _SAMPLES + 1]
+                hit[read_at(labels[index], project(split.image.view, some_m))] = True
+                hit[0] = False
+                # A camera that sees this and a stronger thing as one can say nothing about it.
+                if not taken[index][hit].any():
+                    mask = hit.take(labels[index])
+                    views.append(
+                        Silhouette(split, mask & _near(part, split) if parts[1:] else mask)
+                    )
+                strengths[index][hit], claims[index][hit] = 0, True
+            flames.append(Flame(views, *part[1:]))
     return flames
+
+
+def _near(part: Placed, split: Segmentation) -> Mask:
+    """[H, W] where another camera of a narrow rig shows one part of a silhouette."""
+    warp = warp_between(part.silhouette.segmentation.image.view, split.image.view)
+    warp[:, 2] += warp[:, 3] / part.depth_m
+    mask, size = part.silhouette.mask.view(np.uint8), split.moving.shape[::-1]
+    return dilate(cv2.warpPerspective(mask, warp[:, :3], size) > 0)

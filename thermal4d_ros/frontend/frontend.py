@@ -12,12 +12,14 @@ from thermal4d_ros.errors import InputError
 from thermal4d_ros.frontend.detector import Detector
 from thermal4d_ros.frontend.fire_memory import FireMemory
 from thermal4d_ros.frontend.fires import fires_in
-from thermal4d_ros.frontend.flame_ranging import FlameRanger
+from thermal4d_ros.frontend.flame_ranging import Context, FlameRanger
 from thermal4d_ros.frontend.flames import Flame, find_flames
 from thermal4d_ros.frontend.flow import FlowEstimator, dis_flow
 from thermal4d_ros.frontend.images import Background, Correction, Image
+from thermal4d_ros.frontend.reflections import split_reflections
 from thermal4d_ros.frontend.results import CameraMasks, Feedback, FlameMasks, FrontendResult
 from thermal4d_ros.frontend.segmentation import Segmentation, Segmenter
+from thermal4d_ros.frontend.steady import Steady
 from thermal4d_ros.frontend.volumes import Volume, VolumeEstimator
 from thermal4d_ros.sensing.frame import Frame
 
@@ -67,7 +69,7 @@ class Frontend:
         self._detector = Detector(config, DETECTOR)
         self._segmenter = Segmenter(self._flame_value if scale.radiometric else np.inf)
         self._ranger = FlameRanger()
-        self._volumes = VolumeEstimator(config.flames, scale, flow)
+        self._volumes = VolumeEstimator(config.flames, scale, flow, has_floor)
         self._fires = FireMemory(self._origin_m, self._flame_value, last.seen_s if last else {})
 
     def process(
@@ -79,14 +81,16 @@ class Frontend:
         """
         config, basis = self._config, self.basis
         detected = detected or self._detector.screen(frames)
-        splits = [self._segment(frame) for frame in frames]
+        splits = [self._segment(frame, detected) for frame in frames]
         birth_s, elapsed_s = self._advance(splits)
         floor_z_m = frames[0].floor_or(config).z_m if self._has_floor else None
 
-        flames = self._find(splits, detected, floor_z_m)
+        context = Context.of(detected, frames[0].plan, self._origin_m, floor_z_m)
+        flames = self._find(splits, context)
         volumes = self._volumes.measure(flames, birth_s, elapsed_s, self.max_gaussians)
-        gas = Gas.join([volume.gas for volume in volumes])
-        fires = fires_in(detected, volumes, self._origin_m)
+        real, reflections = split_reflections(volumes, context)
+        gas = Gas.join([volume.gas for volume in real])
+        fires = fires_in(detected, real, self._origin_m)
         if not np.isfinite([sum(map(np.sum, gas)), *(fire.power_w for fire in fires)]).all():
             raise FloatingPointError("the flames are not finite")
         solids = tuple(emitter for emitter in detected.emitters if not emitter.flame)
@@ -98,11 +102,11 @@ class Frontend:
         )
         lifespan_s = max(config.flames.lifespan_s, min(2 * frame_s, _LONGEST_LIFESPAN_S))
         stamp_ns = max(frame.stamp_ns for frame in frames)
-        around = solids, detected.walls, frames[0].plan
+        around = solids, detected.walls, frames[0].plan, reflections
         return FrontendResult(
             FlameSet(basis, stamp_ns, birth_s, lifespan_s, floor_z_m, gas, in_view, away, *around),
             frames,
-            [CameraMasks(s.moving, s.dynamic_mask, s.behind, s.plate) for s in splits],
+            [CameraMasks(s.moving, s.dynamic_mask, s.behind, s.plate, s.smoke) for s in splits],
             [_masks_of(flame, splits) for flame in flames],
             _count_measured(splits, flames, volumes),
         )
@@ -112,10 +116,13 @@ class Frontend:
         self._corrections |= feedback.corrections
         self._backgrounds |= feedback.backgrounds
 
-    def _segment(self, frame: Frame) -> Segmentation:
-        name = frame.camera.name
+    def _segment(self, frame: Frame, detected: HeatSources) -> Segmentation:
+        name, threshold_k = frame.camera.name, self._config.flames.threshold_k
         image = Image.of(frame, self.basis, self._corrections.get(name)).at_most(self.max_pixels)
-        return self._segmenter.segment(image, self._backgrounds.get(name), self.segmented_pixels)
+        steady = Steady.of(frame, detected, threshold_k)
+        return self._segmenter.segment(
+            image, self._backgrounds.get(name), self.segmented_pixels, steady
+        )
 
     def _advance(self, splits: Sequence[Segmentation]) -> tuple[float, float]:
         """When a set's flames are born, and how long after the last ones."""
@@ -123,18 +130,14 @@ class Frontend:
         self._birth_s = last_s if last_s - _LATEST_S < birth_s < last_s else birth_s
         return self._birth_s, max(0.0, self._birth_s - last_s)
 
-    def _find(
-        self, splits: Sequence[Segmentation], detected: HeatSources, floor_z_m: float | None
-    ) -> list[Flame]:
-        radiometric, origin_m = self.basis.scale.radiometric, self._origin_m
+    def _find(self, splits: Sequence[Segmentation], context: Context) -> list[Flame]:
+        radiometric = self.basis.scale.radiometric
         if not radiometric and self._config.movers.solid_without_kelvin:
             return []
-        fires = [emitter for emitter in detected.emitters if emitter.flame]
-        floor_z_m = None if floor_z_m is None else floor_z_m - origin_m[2]
         return find_flames(
             splits,
             self._flame_value if radiometric else -np.inf,
-            lambda flame, others: self._ranger.depth_m(flame, others, fires, origin_m, floor_z_m),
+            lambda flame, others: self._ranger.place(flame, others, context),
         )
 
 

@@ -25,6 +25,7 @@ class CameraMasks(NamedTuple):
     dynamic_mask: Mask
     behind: Floats
     plate: Plate | None
+    smoke: Mask | None = None
 
 
 class FlameMasks(NamedTuple):

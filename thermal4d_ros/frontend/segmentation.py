@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.core.kernels import Floats, Mask
 from thermal4d_ros.frontend.images import Background, Image, asinh
 from thermal4d_ros.frontend.masks import components, dilate, erode, filled, near_peaks, parts_with
+from thermal4d_ros.frontend.steady import Steady
 from thermal4d_ros.frontend.warping import find_changes, warp_between
 
 _LONGEST_GAP_S = 0.6  # across a longer one, a change says nothing about motion
@@ -48,6 +49,8 @@ class Segmentation(NamedTuple):
     """`moving`, and a margin of pixels that changed lately."""
     plate: Plate | None
     """At the size that motion was looked for at."""
+    smoke: Mask | None = None
+    """Where the detector found a smoke layer, which is background however hot. At any size."""
 
 
 @dataclass
@@ -72,6 +75,12 @@ def _enlarged(plane: NDArray, image: Image) -> NDArray:
     return cv2.copyMakeBorder(large, *missing, cv2.BORDER_REPLICATE).view(plane.dtype)
 
 
+def _resized(mask: Mask, image: Image) -> Mask:
+    return (
+        cv2.resize(mask.view("u1"), image.values.shape[::-1], interpolation=cv2.INTER_NEAREST) > 0
+    )
+
+
 def _bounds(image: Image, slack_px: float | Floats) -> tuple[Floats, Floats]:
     """[H, W] the least and the greatest log radiance within a fraction of a pixel."""
     log_radiances, values = image.log_radiances, image.values
@@ -88,7 +97,11 @@ class Segmenter:
         self._pasts: dict[str, _Past] = {}
 
     def segment(
-        self, whole: Image, drawn: Background | None, most_pixels: int | None
+        self,
+        whole: Image,
+        drawn: Background | None,
+        most_pixels: int | None,
+        steady: Steady,
     ) -> Segmentation:
         """Find what moves in a camera's next image, which is searched at `most_pixels`."""
         image = whole.at_most(most_pixels)
@@ -99,6 +112,10 @@ class Segmenter:
         reach = max(2, round(image.camera.width / 80))
         fiery = image.values >= self._flame_value
         fiery = image.valid & (fiery | image.clipped if self._flame_value < np.inf else fiery)
+        clear = (
+            image.valid if steady.either is None else image.valid & ~_resized(steady.either, image)
+        )
+        fiery &= clear
         behind = background.values * background.known
         behind_log_radiances = asinh(behind)
         warmer = background.known & (
@@ -118,13 +135,15 @@ class Segmenter:
         self._remember(past, image)
         past.whole = whole
 
+        if steady.either is not None:
+            past.flicker_s *= clear
         zone = past.flicker_s > 0
         if zone.any():
-            labels, count = components(fiery | image.clipped)
+            labels, count = components(fiery | (image.clipped & clear))
             core = parts_with(labels, count, dilate(zone), _LEAST_FLICKERING, 1)
             core &= near_peaks(labels, count, image.values, _CORE_SHARE)
             zone = filled(zone | dilate(core), reach)
-            body = dilate(erode(warmer & ~dilate(fiery, 2 * reach)))
+            body = dilate(erode(warmer & clear & ~dilate(fiery, 2 * reach)))
             if body.any():
                 zone |= parts_with(*components(body), zone, _LEAST_MOVING, 1)
             zone = dilate(zone)
@@ -137,7 +156,11 @@ class Segmenter:
         planes = least, behind, background.measured_depth_m, dilate(zone)
         least, behind, depth_m, dynamic_mask = (_enlarged(plane, whole) for plane in planes)
         moving = (whole.values > least) & whole.valid
-        return Segmentation(whole, previous, depth_m, moving, behind, dynamic_mask, past.plate)
+        if steady.either is not None:
+            moving &= ~_resized(steady.either, whole)
+        return Segmentation(
+            whole, previous, depth_m, moving, behind, dynamic_mask, past.plate, steady.smoke
+        )
 
     def _remember(self, past: _Past, image: Image) -> None:
         kept = past.same_pose

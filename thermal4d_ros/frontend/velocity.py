@@ -22,6 +22,8 @@ _CORE_EXPONENT = 0.4  # speed against extinction, across a plume
 _PROJECTIONS = 3  # onto flows without divergence, each pulled back to what was measured
 _PADDING = 2  # coarse voxels of air round the flame, for it to draw on and push aside
 _GRAVITY_M_S2 = 9.81
+_LEAST_FROUDE = 0.43  # mean speed over √(g x length), of simulated pool fires. Real ones are faster
+_UPWARD = 0.3  # of the speed that a stream lacks, which tips it up: a slow one's heading is noise
 _RESOLVED_TURNOVER = 0.35  # share of an eddy's turnover between images, at half confidence
 
 
@@ -164,6 +166,28 @@ def _conserve_volume(hull: Hull, weights: Floats, velocity_m_s: Floats) -> Float
         _drop_divergence(spectrum, z, edges_m)
         flow = fft.irfftn(spectrum, (x, y, z), axes=(1, 2, 3))
     return np.asarray(velocity_m_s + trilinear(flow - measured, indices).T @ rotation.T)
+
+
+def at_buoyant_speed(
+    means_m: Floats,  # [M, 3]
+    weights: Floats,  # [M] that sum to 1
+    velocity_m_s: Floats,  # [M, 3]
+) -> tuple[Floats, float]:
+    """[M, 3] sped up along its own stream, if that is slower than buoyancy alone would make it, and
+    the share of the speed that was measured. z is up.
+
+    Flow follows shapes, and those of a small, clipped or seldom imaged flame all but stand still
+    while its gas goes through them.
+    """
+    stream_m_s = weights @ velocity_m_s
+    offsets_m = means_m - weights @ means_m
+    length_m = float(12 * np.linalg.eigvalsh(offsets_m.T * weights @ offsets_m)[-1]) ** 0.5
+    least_m_s = _LEAST_FROUDE * (_GRAVITY_M_S2 * length_m) ** 0.5
+    lacking_m_s = max(least_m_s - float(np.linalg.norm(stream_m_s)), 0)
+    along = stream_m_s + np.array([0, 0, _UPWARD * lacking_m_s])
+    along /= np.linalg.norm(along) + 1e-9
+    sped_m_s = velocity_m_s + (lacking_m_s * along).astype(np.float32)
+    return sped_m_s, 1 - lacking_m_s / max(least_m_s, 1e-9)
 
 
 def rate_confidence(interval_s: float, width_m: float) -> float:

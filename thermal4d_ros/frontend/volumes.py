@@ -14,7 +14,12 @@ from thermal4d_ros.core.splatting import BLUR_PX2, MIN_ALPHA
 from thermal4d_ros.frontend.flames import Flame
 from thermal4d_ros.frontend.flow import FlowEstimator, measure_flow
 from thermal4d_ros.frontend.tomography import SIGMA_PER_EDGE, Projector, extinction_per_m
-from thermal4d_ros.frontend.velocity import fuse_flows, gas_velocity, rate_confidence
+from thermal4d_ros.frontend.velocity import (
+    at_buoyant_speed,
+    fuse_flows,
+    gas_velocity,
+    rate_confidence,
+)
 from thermal4d_ros.frontend.voxels import Hull, VoxelGrid, carve, occlusion_m, trilinear
 
 _VOXELS_PER_GAUSSIAN = 8  # of a box; most of them turn out empty
@@ -38,7 +43,11 @@ class Volume(NamedTuple):
 class VolumeEstimator:
     """Remembers the last set's flames, which tell much about this one's."""
 
-    def __init__(self, config: FlamesConfig, scale: ValueScale, flow: FlowEstimator) -> None:
+    def __init__(
+        self, config: FlamesConfig, scale: ValueScale, flow: FlowEstimator, has_floor: bool
+    ) -> None:
+        # Without a floor, neither up nor a metre is known; without kelvin, it may be no flame.
+        self._is_buoyant = has_floor and scale.radiometric
         self._config, self._scale, self._flow = config, scale, flow
         self._last: list[tuple[VoxelGrid, Floats]] = []  # [1, X, Y, Z] extinction
 
@@ -104,13 +113,16 @@ class VolumeEstimator:
         # The rasterizer drops alpha below 1/255, which takes just that much off a splat's sum.
         # Fainter gas becomes a cooler, less transparent splat of the same emission.
         drawn = np.clip(alpha, _LEAST_ALPHA, 0.9)
+        velocity_m_s, measured = config.gas_per_pattern_speed * velocity_m_s[rows], 1.0
+        if flows and self._is_buoyant:
+            velocity_m_s, measured = at_buoyant_speed(means_m, weights, velocity_m_s)
         gas = Gas(
             means_m,
             np.full_like(alpha, sigma_m),
             drawn + MIN_ALPHA,
             source_value * alpha / drawn,
-            config.gas_per_pattern_speed * velocity_m_s[rows],
-            confidence[rows] * rate_confidence(interval_s, width_m),
+            velocity_m_s,
+            confidence[rows] * measured * rate_confidence(interval_s, width_m),
             gas_value * share,
             np.full(len(rows), flame.depth_measured),
         )

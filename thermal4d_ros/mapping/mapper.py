@@ -22,6 +22,7 @@ from thermal4d_ros.mapping.movers.trainer import MoverTrainer
 from thermal4d_ros.mapping.observation import Observation, RenderedBackground, shrunk
 from thermal4d_ros.mapping.rollback import Rollback, check_finite
 from thermal4d_ros.mapping.segmentation import FlameViews, SegmentedObservation, flame_pixels
+from thermal4d_ros.mapping.smoke import follow_smoke
 from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth
 from thermal4d_ros.mapping.surfaces.trainer import SurfaceTrainer
 from thermal4d_ros.render.device import choose_device, seeded
@@ -63,6 +64,8 @@ class Mapper:
         """Move frames to the device, and correct their poses, gains and offsets."""
         self._adopt(basis)
         raws = self.observe(frames)
+        if smoke := self._tracked.smoke:
+            raws = [replace(raw, smoky=smoke.seen_from(raw.viewpoint)[1] > 0) for raw in raws]
         self._surfaces.restore(raws)
         self._surfaces.doubt(self._calibrator.align(raws, self._surfaces.keyframes.items))
         return self._calibrator.correct(raws, self._backgrounds.draw)
@@ -88,6 +91,7 @@ class Mapper:
                 seen = target.segmentation
                 surfaces.retract(seen.observation, seen.dynamic_mask & ~target.usable)
             if is_keyframe:
+                self._tracked = frame = replace(frame, smoke=follow_smoke(frame.smoke, segmented))
                 surfaces.add_keyframes([_surfaces_in(t, frame) for t in targets])
                 self.pause()
             surfaces.make_way(fires, flames.birth_s)
@@ -110,8 +114,9 @@ class Mapper:
         self._append(self.dynamic_frame(flames), flames)
 
     def dynamic_frame(self, flames: FlameSet) -> DynamicFrame:
-        """A set's flames, with the movers carried on to them."""
-        return DynamicFrame.of(flames, self._tracked.movers_at(flames.birth_s))
+        """A set's flames, with the movers and the smoke carried on to them."""
+        frame = DynamicFrame.of(flames, self._tracked.movers_at(flames.birth_s))
+        return replace(frame, smoke=self._tracked.smoke)
 
     def feedback(self, observations: Sequence[Observation]) -> Feedback:
         """For the front end: some cameras' corrections, and the newly drawn backgrounds."""

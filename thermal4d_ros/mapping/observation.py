@@ -1,16 +1,18 @@
 """A frame on the training device, in the scene's units."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
 
 from thermal4d_ros.mapping.filters import blur_weighted
 from thermal4d_ros.render.geometry import Viewpoint
+from thermal4d_ros.scene.drawing import KNOWN_ALPHA
 from thermal4d_ros.scene.scale import log_radiance_of
-from thermal4d_ros.scene.scene import KNOWN_ALPHA, Scene
+from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.sensing.floor_plan import FloorPlan
 from thermal4d_ros.sensing.frame import Frame
 from thermal4d_ros.sensing.lens import shrink
 
@@ -19,6 +21,12 @@ def shrunk(frame: Frame, most_pixels: int | None, wavelength_um: float) -> Frame
     """By a whole factor, which blurs every pixel alike."""
     factor = math.ceil(math.sqrt(frame.image.size / (most_pixels or frame.image.size)))
     return shrink(frame, frame.camera.width // factor, wavelength_um)
+
+
+@lru_cache(maxsize=2)
+def _local(plan: FloorPlan, origin_m: tuple[float, float, float]) -> FloorPlan:
+    x_m, y_m = plan.origin_xy_m
+    return replace(plan, origin_xy_m=(x_m - origin_m[0], y_m - origin_m[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,10 @@ class Observation:
     sensor_depth_m: Tensor | None
     encoded: Tensor | None = None
     """What TherHiLo reads, if that is a second stream."""
+    plan: FloorPlan | None = None
+    """Nav2's map, in the scene's frame."""
+    smoky: Tensor | None = None
+    """Where the model expects smoke, whose edge sinks and so is no landmark."""
 
     @classmethod
     def of(cls, frame: Frame, scene: Scene) -> "Observation":
@@ -53,6 +65,7 @@ class Observation:
             torch.zeros_like(valid) if clipped is None else clipped,
             None if depth_m is None else torch.where(depth_m > 0, depth_m.float(), torch.nan),
             encoded,
+            frame.plan and _local(frame.plan, scene.basis.origin_m),
         )
 
     @property
@@ -86,7 +99,7 @@ class RenderedBackground:
     pixel_m: Tensor
     """How finely the surface was seen when it was seeded."""
     known: Tensor
-    """Where there is a surface, or the sky."""
+    """Where there is a surface, the sky or smoke."""
 
     @classmethod
     def of(cls, scene: Scene, observation: Observation) -> "RenderedBackground":
@@ -103,6 +116,9 @@ class RenderedBackground:
         if scene.sky:
             values, sky = scene.sky.behind(values, raster.alpha, viewpoint)
             known |= sky
+        if smoke := scene.newest.smoke:
+            smoky, shares = smoke.seen_from(viewpoint, raster.depth_m / alpha)
+            values, known = values.lerp(smoky, shares), known | (shares >= KNOWN_ALPHA)
         return cls(
             values,
             raster.alpha,

@@ -11,7 +11,10 @@ from torch import Tensor
 
 from thermal4d_ros.frontend.results import CameraMasks, FlameMasks
 from thermal4d_ros.frontend.segmentation import Plate
+from thermal4d_ros.mapping.filters import dilate
 from thermal4d_ros.mapping.observation import Observation, RenderedBackground
+
+_FRINGE = 0.03  # of an image's height, in which the soot under a layer fades to a kelvin or so
 
 
 def uploaded(plane: NDArray, observation: Observation) -> Tensor:
@@ -37,6 +40,8 @@ class SegmentedObservation(NamedTuple):
     dynamic_mask: Tensor
     """`moving`, and a margin of pixels that changed lately."""
     plate: Plate | None
+    smoke: Tensor | None = None
+    """Where it shows a smoke layer, with the fringe under that."""
 
     @classmethod
     def of(
@@ -51,17 +56,23 @@ class SegmentedObservation(NamedTuple):
             uploaded(m, observation) for m in (masks.moving, masks.dynamic_mask)
         )
         behind = torch.where(background.known, background.values, 0)
-        return cls(observation, previous, background, moving, behind, dynamic_mask, masks.plate)
+        smoke = None
+        if masks.smoke is not None:
+            smoke = dilate(uploaded(masks.smoke, observation), round(_FRINGE * len(behind)))
+        return cls(
+            observation, previous, background, moving, behind, dynamic_mask, masks.plate, smoke
+        )
 
     def surfaces(self) -> tuple[Observation, Tensor]:
         """The image of the surfaces alone, and where [H, W] it shows them."""
         observation = self.observation
-        static_mask = observation.valid & ~self.dynamic_mask
+        shown = observation.valid if self.smoke is None else observation.valid & ~self.smoke
+        static_mask = shown & ~self.dynamic_mask
         if self.plate is None:
             return observation, static_mask
         least, seen = (uploaded(plane, observation) for plane in self.plate)
         values = torch.where(static_mask, observation.values, least)
-        return replace(observation, values=values), static_mask | (seen & observation.valid)
+        return replace(observation, values=values), static_mask | (seen & shown)
 
 
 class FlameViews(NamedTuple):

@@ -34,11 +34,12 @@ from thermal4d_ros.mapping.surfaces.open_air import find_open_air
 from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
 from thermal4d_ros.refine.distributed import current_group
 from thermal4d_ros.render import Raster
+from thermal4d_ros.scene.drawing import solid_depth
 from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import COLUMNS, Drawable
 from thermal4d_ros.scene.history import STAMP_SLACK_S
 from thermal4d_ros.scene.movers import Movers
-from thermal4d_ros.scene.scene import Scene, solid_depth
+from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.scene.surfaces import VISIT_S, Surfaces
 
 # Of the steps: the first that are coarse, and those over which the corners' weight fades.

@@ -11,6 +11,8 @@ from thermal4d_ros.core.sources import Emitter
 from thermal4d_ros.scene.flames import Flames
 from thermal4d_ros.scene.gaussians import LOGIT, MEAN, Drawable
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.reflections import Mirrored
+from thermal4d_ros.scene.smoke import SmokePicture
 
 _FADED_LIFESPANS = 3.0  # from its birth, after which 1% of a flame is left
 
@@ -34,6 +36,10 @@ class DynamicFrame:
     """When each of the `remembered` fires was. Scenes of the first release do not say."""
     solids: tuple[Emitter, ...] = ()
     """All else that the detector found hot in it."""
+    smoke: SmokePicture | None = None
+    """Sets share it until the next keyframe."""
+    mirrored: Mirrored | None = None
+    """The flames' reflections, which are only drawn."""
 
     @classmethod
     def empty(cls, device: torch.device) -> "DynamicFrame":
@@ -45,8 +51,9 @@ class DynamicFrame:
         """With the front end's flames, on the movers' device."""
         table, away = Flames.of(flames.gas, movers.params.device), flames.remembered
         life = flames.birth_s, flames.lifespan_s
-        fires = flames.fires, (*away,)
-        return cls(*life, table, movers, *fires, False, (*away.values(),), flames.solids)
+        mirrored = flames.reflections and Mirrored.of(flames.reflections, movers.params.device)
+        fires, seen_s = (flames.fires, (*away,)), (*away.values(),)
+        return cls(*life, table, movers, *fires, False, seen_s, flames.solids, None, mirrored)
 
     @property
     def remembered_ages_s(self) -> dict[Emitter, float]:

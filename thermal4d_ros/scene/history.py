@@ -17,6 +17,9 @@ from thermal4d_ros.scene.flames import Flames
 from thermal4d_ros.scene.gaussians import Table
 from thermal4d_ros.scene.history_summary import summarised, thinned
 from thermal4d_ros.scene.movers import Movers
+from thermal4d_ros.scene.reflections import Mirrored
+from thermal4d_ros.scene.sky import Sky
+from thermal4d_ros.scene.smoke import SmokePicture
 from thermal4d_ros.scene.tensor_files import read_tensors, write_tensors
 
 _CHUNK = 32  # dynamic frames
@@ -114,6 +117,7 @@ def _emitter(notes: dict[str, Any]) -> Emitter:
 
 
 def _write(folder: Path, dynamic_frames: Sequence[DynamicFrame]) -> Chunk:
+    smokes = list(dict.fromkeys(g.smoke for g in dynamic_frames if g.smoke))
     notes = [
         {
             "birth_s": dynamic_frame.birth_s,
@@ -125,6 +129,8 @@ def _write(folder: Path, dynamic_frames: Sequence[DynamicFrame]) -> Chunk:
             "remembered": [_emitter_notes(emitter) for emitter in dynamic_frame.remembered],
             "last_seen_s": dynamic_frame.last_seen_s,
             "solids": [_emitter_notes(emitter) for emitter in dynamic_frame.solids],
+            "smoke": smokes.index(dynamic_frame.smoke) if dynamic_frame.smoke else None,
+            "mirrored": len(dynamic_frame.mirrored or ()),
         }
         for dynamic_frame in dynamic_frames
     ]
@@ -132,6 +138,11 @@ def _write(folder: Path, dynamic_frames: Sequence[DynamicFrame]) -> Chunk:
         Flames.join([g.flames for g in dynamic_frames]), keys.FLAMES, "transients."
     )
     tensors |= keys.saved(Movers.join([g.movers for g in dynamic_frames]), keys.MOVERS, "movers.")
+    if mirrored := [g.mirrored for g in dynamic_frames if g.mirrored]:
+        tensors |= keys.saved(Mirrored.join(mirrored), keys.MIRRORED, "mirrored.")
+    if smokes:
+        tensors["smoke.values"] = torch.stack([smoke.picture.values for smoke in smokes])
+        tensors["smoke.overhead_m"] = torch.stack([smoke.overhead_m for smoke in smokes])
     return Chunk(dynamic_frames[0].birth_s, write_tensors(folder, tensors, notes))
 
 
@@ -143,6 +154,8 @@ def _read(path: Path, device: torch.device) -> list[DynamicFrame]:
         parts = torch.arange(len(table), device=device).split([note[layer] for note in notes])
         return [table[rows] for rows in parts]
 
+    pictures, places = tensors.get("smoke.values", ()), tensors.get("smoke.overhead_m", ())
+    smokes = dict(enumerate(map(SmokePicture, map(Sky, pictures), places)))
     return [
         DynamicFrame(
             note["birth_s"],
@@ -154,11 +167,16 @@ def _read(path: Path, device: torch.device) -> list[DynamicFrame]:
             note["forgotten"],
             tuple(note.get("last_seen_s", ())),
             tuple(map(_emitter, note.get("solids", ()))),
+            smokes.get(note.get("smoke")),
+            mirrored or None,
         )
-        for note, flames, movers in zip(
+        for note, flames, movers, mirrored in zip(
             notes,
             tables("transients", Flames, keys.FLAMES),
             tables("movers", Movers, keys.MOVERS),
+            tables("mirrored", Mirrored, keys.MIRRORED)
+            if "mirrored.params" in tensors
+            else [None] * len(notes),
             strict=True,
         )
     ]

@@ -41,6 +41,7 @@ def summarised(dynamic_frames: Sequence[DynamicFrame]) -> DynamicFrame:
         flames=Flames(params, 0 * centres_m, zeros, zeros, zeros > 0),
         remembered=tuple(fires),
         forgotten=True,
+        smoke=dynamic_frames[-1].smoke,
     )
 
 

@@ -32,6 +32,7 @@ FLAMES = {
     "content": "content",
     "located": "depth_measured",
 }
+MIRRORED = {"params": "params", "mirrors": "mirrors"}
 EMITTER = {
     "position_m": "position_m",
     "extent_m": "extent_m",

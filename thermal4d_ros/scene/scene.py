@@ -13,17 +13,15 @@ from torch import Tensor
 from thermal4d_ros.core.gas import FlameSet
 from thermal4d_ros.core.scale import Basis
 from thermal4d_ros.core.sources import Emitter, Occluders, Walls
-from thermal4d_ros.core.splatting import NEAR_M
 from thermal4d_ros.errors import InputError
-from thermal4d_ros.render import Raster
 from thermal4d_ros.render.constants import constant
 from thermal4d_ros.render.geometry import Viewpoint
 from thermal4d_ros.scene import radiators
 from thermal4d_ros.scene.air import Air
 from thermal4d_ros.scene.calibration import Calibration, shaded
 from thermal4d_ros.scene.diffusion import Diffusion
+from thermal4d_ros.scene.drawing import KNOWN_ALPHA, draw
 from thermal4d_ros.scene.dynamic_frame import DynamicFrame
-from thermal4d_ros.scene.gaussians import Drawable
 from thermal4d_ros.scene.history import STAMP_SLACK_S, History
 from thermal4d_ros.scene.inactive_blocks import InactiveBlocks
 from thermal4d_ros.scene.movers import FormerSurfaces, Movers
@@ -37,8 +35,6 @@ from thermal4d_ros.sensing.frame import Camera
 
 Layer = TypeVar("Layer", bound=Solids)
 
-KNOWN_ALPHA = 0.5
-_REACH_SIGMAS = 5.0  # off the axis, a splat is stretched beyond its usual 3.3
 _GLOWING = 1.0  # a value; flame this bright is worth showing even before an unseen background
 
 
@@ -214,8 +210,7 @@ class Scene:
         if len(movers := self.movers_at(dynamic_frame, time_s)):
             solids.append(movers)
         layers = [self.seen(layer, viewpoint, time_s).drawable() for layer in solids]
-        flames = dynamic_frame.flames_shown(time_s)
-        values, moving, depth_m, covered = _draw(layers, flames, self.sky, viewpoint)
+        values, moving, depth_m, covered = draw(layers, dynamic_frame, time_s, self.sky, viewpoint)
         known = covered | ((values > _GLOWING) & (moving > 0))
         if dynamic_frame.forgotten:
             # Surfaces alone would show no fire where there may have been one.
@@ -337,52 +332,3 @@ class Scene:
         from thermal4d_ros.scene.storage import save_scene  # which imports this module
 
         save_scene(self, Path(folder))
-
-
-def _draw(
-    layers: list[Drawable], flames: Drawable, sky: Sky | None, viewpoint: Viewpoint
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """[H, W] the values and the moving share of everything, then `solid_depth` of the solids."""
-    solids = Drawable.join(layers)
-    raster = solids.draw(viewpoint, solids.depth_measured.float(), solids.moving.float())
-    planes = torch.cat([raster.colors[::2], raster.alpha[None]])
-    # Only where flame may show is everything drawn again, sorted together.
-    if window := _window_round(flames, viewpoint):
-        left, top, right, bottom = window
-        content, crop = Drawable.join([solids, flames]), (left, top, right - left, bottom - top)
-        raster_with = content.draw(viewpoint.cropped(*crop), content.moving.float())
-        planes[:, top:bottom, left:right] = torch.cat([raster_with.colors, raster_with.alpha[None]])
-    (values, moving, alpha), (depth_m, covered) = planes, _depth_of(raster)
-    if sky:
-        values, behind = sky.behind(values, alpha, viewpoint)
-        covered |= behind
-    return values, moving, depth_m, covered
-
-
-def _window_round(table: Drawable, viewpoint: Viewpoint) -> tuple[int, int, int, int] | None:
-    """Left, top, right and bottom of the pixels that Gaussians may reach, if there are any."""
-    camera = viewpoint.camera
-    if not table.params.is_cpu:
-        # To learn the window, the host would have to wait for the GPU to finish all else.
-        return (0, 0, camera.width, camera.height) if len(table) else None
-    pixels, depth_m = viewpoint.project(table.means_m)
-    if not (ahead := depth_m > NEAR_M).any():
-        return None
-    reach_px = (table.scales_m.amax(1) / depth_m * camera.fx * _REACH_SIGMAS + 4)[:, None]
-    ends = torch.stack([(pixels - reach_px)[ahead].amin(0), (pixels + reach_px)[ahead].amax(0)])
-    size = ends.new_tensor([camera.width, camera.height])
-    left, top, right, bottom = (
-        ends.nan_to_num(0.0).clamp(min=0).minimum(size).int().flatten().tolist()
-    )
-    return (left, top, right, bottom) if left < right and top < bottom else None
-
-
-def solid_depth(solids: Drawable, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
-    """[H, W] depth of solids, NaN where unknown or guessed, and where any solid is."""
-    return _depth_of(solids.draw(viewpoint, solids.depth_measured.float()))
-
-
-def _depth_of(raster: Raster) -> tuple[Tensor, Tensor]:
-    unknown = constant(torch.nan, raster.alpha.device)
-    depth_m = torch.where(raster.colors[1] >= KNOWN_ALPHA, raster.depth_m / raster.alpha, unknown)
-    return depth_m, raster.alpha >= KNOWN_ALPHA

@@ -32,29 +32,36 @@ class Sky:
         """Before any camera has looked."""
         return cls(torch.full((_ROWS, _COLUMNS), torch.nan, device=device))
 
-    def behind(self, values: Tensor, alpha: Tensor, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
-        """[H, W] a render's values with the sky showing through, and where the sky is known."""
-        rays = viewpoint.rays()
+    def towards(self, rays: Tensor) -> tuple[Tensor, Tensor]:
+        """[...] the values along rays [..., 3], and from 0 to 1 how much of them is known."""
         azimuths_rad = rays[..., 1].atan2(rays[..., 0]) + math.pi
         up_rad = elevations_rad(rays) - LOWEST_RAD
         cells = torch.stack([azimuths_rad / _COLUMN_RAD, up_rad / _ROW_RAD], -1) - 0.5
-        sums, shares = sample(
-            torch.stack([self.values.nan_to_num(0.0), self.values.isfinite()]), cells
+        planes = torch.stack([self.values.nan_to_num(0.0), self.values.isfinite()])
+        sums, shares = sample(planes, cells)
+        return sums / shares.clamp(min=1e-6), shares * (up_rad > 0)
+
+    def behind(self, values: Tensor, alpha: Tensor, viewpoint: Viewpoint) -> tuple[Tensor, Tensor]:
+        """[H, W] a render's values with the sky showing through, and where the sky is known."""
+        sky, shares = self.towards(viewpoint.rays())
+        return values + (1 - alpha) * sky * (shares > 0), shares > 0
+
+    def directions(self) -> Tensor:
+        """[rows, columns, 3] of its cells."""
+        rows, columns = (
+            torch.arange(n, device=self.values.device) + 0.5 for n in (_ROWS, _COLUMNS)
         )
-        known = (up_rad > 0) & (shares > 0)
-        return torch.where(known, values + (1 - alpha) * sums / shares, values), known
+        up, round_ = torch.meshgrid(
+            rows * _ROW_RAD + LOWEST_RAD, columns * _COLUMN_RAD - math.pi, indexing="ij"
+        )
+        return torch.stack([up.cos() * round_.cos(), up.cos() * round_.sin(), up.sin()], -1)
 
     def updated(self, viewpoint: Viewpoint, values: Tensor, is_sky: Tensor) -> "Sky":
         """With what an image [H, W] shows of it in some pixels [H, W].
 
         Behind a flame or a tree, it is taken to be as it is elsewhere at that elevation.
         """
-        rows, columns = (torch.arange(n, device=values.device) + 0.5 for n in self.values.shape)
-        up, round_ = torch.meshgrid(
-            rows * _ROW_RAD + LOWEST_RAD, columns * _COLUMN_RAD - math.pi, indexing="ij"
-        )
-        directions = torch.stack([up.cos() * round_.cos(), up.cos() * round_.sin(), up.sin()], -1)
-        pixels, _ = viewpoint.project(viewpoint.centre_m + directions)
+        pixels, _ = viewpoint.project(viewpoint.centre_m + self.directions())
         looked = viewpoint.contains(pixels)
         found, share = sample(torch.stack([values, is_sky]), pixels)
         found = torch.where(looked & (share > 0.99), found, torch.nan)

@@ -166,6 +166,8 @@ class Aligner:
 
     def _image(self, observation: Observation) -> ImagePyramid:
         fiery = dilate(observation.clipped | (observation.values >= self._flame_value))
+        if observation.smoky is not None:
+            fiery |= observation.smoky
         return ImagePyramid.of(
             observation.viewpoint.camera, observation.log_radiances, observation.valid & ~fiery
         )

@@ -16,6 +16,7 @@ from thermal4d_ros.scene.solids import Solids
 WRONG_DEPTH = 0.1  # relative: stereo alone may differ from a true surface by less
 _VEILING_SIGMAS = 6.0  # from so far, a Gaussian's visible part spans over 50 degrees
 _MOST_HIDDEN_PX = 0.5  # of flame: less is a neighbour's fringe
+_ON_FLOOR_M = 0.05  # within which training moves the floor's Gaussians
 _FLAME_DEPTH = 1.3  # times that of its centre: as far back as a flame may have reached
 _FLAME_REACH_PX, _SPLAT_REACH_PX = 4, 12  # round it: where it was, and where splats reach it from
 
@@ -39,7 +40,7 @@ def blinding(surfaces: Solids, viewpoint: Viewpoint) -> Tensor:
     return viewpoint.ranges_m(surfaces.means_m) < _VEILING_SIGMAS * surfaces.scales_m.amax(1)
 
 
-def contradicted(surfaces: Solids, fire: FlameViews) -> Tensor:
+def contradicted(surfaces: Solids, fire: FlameViews, floor_z_m: float | None) -> Tensor:
     """[N] those that would hide a flame, or that outshine it and so are flame of an older frame."""
     false = torch.zeros_like(surfaces.depth_measured)
     for segmentation, mask in fire.views:
@@ -58,6 +59,8 @@ def contradicted(surfaces: Solids, fire: FlameViews) -> Tensor:
         rows = rows[
             (depths_m[rows] < fire_m) & (~surfaces.depth_measured[rows] | fire.depth_measured)
         ]
+        if floor_z_m is not None:  # which mirrors what seems to lie under it
+            rows = rows[surfaces.means_m[rows, 2] > floor_z_m + _ON_FLOOR_M]
         params, inner = surfaces.params[rows], erode(mask)
         planes = torch.stack([inner, inner * erode(observation.log_radiances)])
         hidden_px, log_radiances = gather(params, viewpoint, planes)

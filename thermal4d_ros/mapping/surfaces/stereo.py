@@ -12,6 +12,7 @@ from thermal4d_ros.mapping.filters import blur, blur_weighted, dilate, erode, ne
 from thermal4d_ros.mapping.noise import SENSOR_LOG_RADIANCE
 from thermal4d_ros.mapping.observation import floor_depth_m
 from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
+from thermal4d_ros.mapping.surfaces.layout import Layout
 from thermal4d_ros.mapping.surfaces.sweep_kernels import (
     DETAIL_SHARE,
     add_costs,
@@ -20,15 +21,20 @@ from thermal4d_ros.mapping.surfaces.sweep_kernels import (
 )
 from thermal4d_ros.render.geometry import Viewpoint, sample
 from thermal4d_ros.render.kernels import array, fusable, spread
+from thermal4d_ros.scene.scale import log_radiance_of, values_of
 
 _PLANES, _RIVAL_PLANES = 48, 3  # swept, and how far from the best one a rival must lie
 _FAR_OVER_NEAR = 64.0  # ratio of depths: the farthest plane has next to no parallax
 # Costs, on the scale of a match: 0 for a perfect one, and 1 for none.
 _UNSEEN_COST = 0.5  # where no partner sees the place, which is neither for it nor against
-_SLOPE_COST, _JUMP_COST = 0.08, 1.2  # between neighbours, of one plane and of any more
+_SLOPE_COST, _JUMP_COST = 0.16, 1.2  # between neighbours, of one plane and of any more
 _FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3  # a plain floor matches at any depth
+_MAP_BONUS = 0.3  # instead, where a map vouches for it: less than a clear match elsewhere gains
 _TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42  # the least lead over a rival, and the worst match
 _WIDE_NEARNESS_COST = 0.4  # of the nearest plane, where a chance match would hide the most
+_LEAST_OFFSET = 0.06  # values, about 0.6 K. A room's own gradients shift a median by less
+_NOISY_PASSES = 9  # more of blur in the fine sweep of the noisy one, which doubles its width
+_QUIET_COST, _NOISY_COST = 0.3, 0.38  # the median match of a camera with 50 mK and with 300 mK
 _WIDE_RAD, _WIDE_FAR_BASELINES = 0.35, 4.0  # from this parallax, views converge on what is near
 GUESSED_RANGE_M = 4.0  # until any depth is measured: a room's
 
@@ -68,6 +74,14 @@ class _Partner:
         self.shift = to_pixels @ (target.centre_m - source.centre_m)
         """[3] what a unit of inverse depth adds to them."""
 
+    def level_with(self, log_radiances: Tensor, range_m: float) -> None:
+        """Take off what it reads over the target [P]. Most of an image is so plain that one depth
+        shows that."""
+        theirs = self.warp(torch.full_like(log_radiances, 1 / range_m)[None])[0, 0]
+        offset = (values_of(theirs) - values_of(log_radiances)).nanmedian()
+        levelled = log_radiance_of(values_of(self.features[0]) - offset)
+        self.features[0] = levelled.where(offset.abs() > _LEAST_OFFSET, self.features[0])
+
     def warp(self, inverse_depth: Tensor) -> Tensor:
         """[2, D, P] its features as the target would see them at inverse depths [D, P]."""
         x, y, z = self.rays[:, None] + inverse_depth * self.shift[:, None, None]
@@ -85,6 +99,8 @@ class _PlaneSweep:
             _Partner(_features(k, view), view, self.viewpoint)
             for k, view in zip(partners, views, strict=True)
         ]
+        for partner in self._partners:
+            partner.level_with(self.features[0].flatten(), keyframe.range_m)
         # A small shift changes a pixel in proportion to the contrast round it.
         log_radiances = self.features[0].nan_to_num(0.0)
         contrast = (dilate(log_radiances) - erode(log_radiances)).nan_to_num(0.0)
@@ -177,11 +193,11 @@ def estimate_depth(
     An image of more than `most_pixels` is swept at a lower resolution.
     """
     sensed_m, camera = keyframe.observation.sensor_depth_m, keyframe.viewpoint.camera
+    plan = keyframe.observation.plan
     if not partners and sensed_m is None:
-        guess_m = floor_depth_m(keyframe.viewpoint, floor_z_m).clamp(max=5 * keyframe.range_m)
-        return Depth(
-            guess_m, torch.zeros_like(keyframe.static_mask), torch.zeros_like(keyframe.static_mask)
-        )
+        guess_m, _, mapped = Layout.of(keyframe.viewpoint, floor_z_m, plan)
+        guess_m = guess_m.where(mapped, guess_m.clamp(max=5 * keyframe.range_m))
+        return Depth(guess_m, mapped, torch.zeros_like(mapped))
 
     # Planes are even in the root of inverse depth: even in disparity wastes them on what is near.
     near_m = keyframe.range_m / 5
@@ -206,11 +222,14 @@ def estimate_depth(
     matcher = _PlaneSweep(keyframe, partners, most_pixels)
     size = matcher.viewpoint.camera.width, matcher.viewpoint.camera.height
     matches, compared = matcher.costs(inverse_depth(numbers))
-    matches = blur(matches)
-    floor = plane_of(floor_depth_m(matcher.viewpoint, floor_z_m))
-    above = numbers - floor
-    costs = matches + _BELOW_FLOOR_COST * (-above - 0.5).clamp(0, 1)
-    costs -= _FLOOR_BONUS * (3 if wide else 1) * (1.25 - above.abs()).clamp(0, 1)
+    matches = blur(matches, 3)
+    layout = Layout.of(matcher.viewpoint, floor_z_m, plan)
+    expected = plane_of(layout.depth_m)
+    nearer = numbers - expected.clamp(max=_PLANES - 1)
+    below = plane_of(floor_depth_m(matcher.viewpoint, floor_z_m)) - numbers
+    costs = matches + _BELOW_FLOOR_COST * (below - 0.5).clamp(0, 1)
+    bonus = torch.where(layout.mapped, _MAP_BONUS, _FLOOR_BONUS)
+    costs -= bonus * layout.likely * (3 if wide else 1) * (1.25 - nearer.abs()).clamp(0, 1)
     if wide:
         # Wide-apart cameras share little, and plain walls match anywhere. A chance match close
         # by would hang a phantom in mid-air before the fire, so nearness must be earned.
@@ -226,16 +245,25 @@ def estimate_depth(
     index, planes, margin = _least(_smooth(costs, matcher.features[0]))
     match = matches.gather(0, index[None])[0]
     depth_measured = compared.gather(0, index[None])[0] > 0
-    depth_confident = depth_measured & (margin > _TRUSTED_MARGIN) & (match < _TRUSTED_COST)
+    # Noise makes every match worse, and is then averaged over more pixels.
+    usual = float(match.where(depth_measured, torch.nan).nanmedian().nan_to_num(0.0))
+    noise = min(max((usual - _QUIET_COST) / (_NOISY_COST - _QUIET_COST), 0), 1)
+    worst = _TRUSTED_COST + noise * (_NOISY_COST - _QUIET_COST)
+    depth_confident = depth_measured & (margin > _TRUSTED_MARGIN) & (match < worst)
 
     # A second, finer sweep follows the surface just found, so slopes match as well as walls.
     weights = depth_confident + 0.1
     planes = _relax(planes, weights, 4)
     offsets = torch.linspace(-1, 1, 9, device=planes.device)[:, None, None]
-    fine = blur(matcher.costs(inverse_depth(planes + offsets))[0], 3) + 0.01 * offsets**2
+    fine = (
+        blur(matcher.costs(inverse_depth(planes + offsets))[0], 3 + round(_NOISY_PASSES * noise))
+        + 0.01 * offsets**2
+    )
     planes = _relax(planes + (_least(fine)[1] - 4) / 4, weights, 2)
-    on_floor = ((planes - floor).abs() < 0.5) & (floor > 0)
-    planes = torch.where(on_floor, floor, planes.clamp(min=0))
+    on_floor = ((planes - expected).abs() < (1 + noise) / 2) & (expected > 0) & layout.likely
+    on_map = layout.mapped & ((planes - expected.clamp(max=_PLANES - 1)).abs() < 1.5)
+    planes = torch.where(on_floor | on_map, expected, planes.clamp(min=0))
+    depth_measured, depth_confident = depth_measured | on_floor | on_map, depth_confident | on_map
 
     def enlarged(x: Tensor, mode: str = "nearest-exact") -> Tensor:
         return resize(x, camera.width, camera.height, mode)
@@ -243,7 +271,7 @@ def estimate_depth(
     smooth = enlarged(dilate(planes) - erode(planes)) < 3
     depth_m = 1 / inverse_depth(torch.where(smooth, enlarged(planes, "bilinear"), enlarged(planes)))
     depth_measured, depth_confident = (
-        enlarged(depth_measured | on_floor) > 0,
+        enlarged(depth_measured) > 0,
         enlarged(depth_confident) > 0,
     )
     if sensed_m is None:

@@ -64,13 +64,17 @@ class SurfaceTrainer:
 
     def doubt(self, keyframes: list[Keyframe]) -> None:
         """Have depth measured again where it came from poses that have since been corrected."""
-        surfaces = self._scene.surfaces
+        surfaces, items = self._scene.surfaces, self.keyframes.items
         for keyframe in keyframes:
             keyframe.depth_m = None
-            # Where other keyframes hold the surfaces, training is enough.
-            if 2 * len(keyframes) > len(self.keyframes.items):
-                surfaces.depth_measured[keyframe.viewpoint.near_frustum(surfaces.means_m)] = False
-                self._swept.pop(keyframe.observation.name, None)
+        # Where other keyframes hold the surfaces, training is enough. What the cameras have left
+        # behind will not be measured again, and a depth that is a little off is better than none.
+        if 2 * len(keyframes) > len(items):
+            viewpoint = items[-1].viewpoint
+            surfaces.depth_measured[viewpoint.contains(viewpoint.project(surfaces.means_m)[0])] = (
+                False
+            )
+            self._swept.clear()
 
     def retract(self, observation: Observation, flickering: Tensor) -> None:
         """Unlearn flame that a camera's first image took for a surface. The mask is [H, W]."""
@@ -280,7 +284,8 @@ class SurfaceTrainer:
         if abs(time_s - self._made_way_s) < self._config.surfaces.keyframe_gap_s:
             return
         for fire in fires:
-            self._made_way_s, false = time_s, contradicted(self._scene.surfaces, fire)
+            self._made_way_s = time_s
+            false = contradicted(self._scene.surfaces, fire, self._scene.local_floor_z_m)
             if false.any():
                 self.optimiser.edit(~false)
 
