@@ -3,16 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from thermal4d_ros.core.depth_views import project
-from thermal4d_ros.core.kernels import Floats, Mask, kernel, reads, writes
 from thermal4d_ros.core.sources import Emitter, HeatSources, Vector
+from thermal4d_ros.frontend.flame_matching import by_matching
 from thermal4d_ros.frontend.flames import Placed, Silhouette
 from thermal4d_ros.frontend.masks import box_of
 from thermal4d_ros.frontend.parallax import NEAREST_M
@@ -20,36 +17,17 @@ from thermal4d_ros.frontend.ranging import LOCATED
 from thermal4d_ros.frontend.segmentation import Segmentation
 from thermal4d_ros.frontend.warping import (
     GUESSED_RANGE_M,
-    MASK,
-    MATRIX,
-    PLANE,
-    Warp,
-    bilinear,
-    inside,
-    nearest,
-    warp_between,
-    warped,
 )
 from thermal4d_ros.sensing.floor_plan import FloorPlan
 
-LEAST_PARALLAX_RAD = 0.004  # under a pixel: two views any closer give no depth
-_DEPTHS_M = np.geomspace(NEAREST_M, 200.0, 96)  # 7% apart, to beyond any rig's parallax
-_FINE = np.geomspace(1 / 1.07, 1.07, 17)  # times the best of those, 0.8% apart
-_NARROW_RAD = 0.2  # of parallax, up to which cameras show a flame's strips side by side alike
-_SAMPLES = 250  # pixels that are matched
-_LEAST_LIKENESS = 0.45  # overlap of two views, from which they show the same thing
-_SLIVER = 0.2  # of a whole view, added to the union so that a sliver which agrees cannot win
+_SAMPLES, _LEAST_SAMPLES = 250, 12  # rays that look for a mirror; fewer fit no face
 _LASTS_S = 1.0  # for which a flame's place outlasts a shutter freeze
 _MARGIN_PX = 3  # by which a flame may have moved off its last place
-_RANGED = 2.5  # farthest over nearest range, under which the middle beats what it stands on
+_RANGED = 3.0  # farthest over nearest range, under which the middle beats what it stands on
 _MOST_RANGED = 256  # places kept of the detector's: some ten seconds' worth
-_DIM = 20.0  # a value, about 130 K: what adds less, such as a passer-by, has little say
 _AT_FACE = 1.05  # times a flame's depth, within which an obstacle's face is where it shows
 _FACE_DEPTH = 0.25  # relative, across one face: a ray that goes farther has missed it
 _FOOT_M = 0.3  # up to a lidar's height, whatever is on a map is opaque
-_STRIPS = 12  # upright ones, between which a silhouette may be cut into two fires
-_APART = 1.25  # ratio of their depths: one fire is not so deep
-_BETTER = 0.1  # share of the mismatch that the cut must take away
 
 
 class Context(NamedTuple):
@@ -88,14 +66,14 @@ class FlameRanger:
         """A silhouette at its depth, or its parts if it is two fires that overlap."""
         time_s = flame.segmentation.image.time_s
         self._places = [place for place in self._places if abs(time_s - place[0]) < _LASTS_S]
-        if others and (parts := by_matching(flame, others)):
+        before_m = np.reshape([centre_m for _, centre_m in self._places], (-1, 3))
+        again_m = project(
+            flame.segmentation.image.view, before_m[flame.holds(before_m, _MARGIN_PX)]
+        )[:, 2]
+        parts = by_matching(flame, others, again_m) if others else []
+        if parts := parts or [Placed(flame, float(depth_m), True) for depth_m in again_m[-1:]]:
             self._places += [(time_s, part.silhouette.at(part.depth_m).mean(0)) for part in parts]
             return parts
-        before_m = np.reshape([centre_m for _, centre_m in self._places], (-1, 3))
-        if len(again := np.flatnonzero(flame.holds(before_m, _MARGIN_PX))):
-            depth_m = float(project(flame.segmentation.image.view, before_m)[again[-1], 2])
-            self._places.append((time_s, flame.at(depth_m).mean(0)))
-            return [Placed(flame, depth_m, True)]
         return [_in_mirror(self._by_detector(flame, context), context)]
 
     def _by_detector(self, flame: Silhouette, context: Context) -> Placed:
@@ -112,6 +90,7 @@ class FlameRanger:
             depth_m = float(depths_m[index])
             near_m, far_m = (scale * depth_m for scale in context.fires[index].scales)
             if far_m < _RANGED * near_m:
+                depth_m = 2 / (1 / near_m + 1 / far_m)  # the middle of its parallax
                 self._ranged.append(flame.at(depth_m).mean(0))
                 return Placed(flame, depth_m, far_m < LOCATED * near_m)
         # A fire that comes back into view is most likely the one that was ranged there.
@@ -135,7 +114,10 @@ def _in_mirror(placed: Placed, context: Context) -> Placed:
     view, every = flame.segmentation.image.view, len(flame.pixels) // _SAMPLES + 1
     eye_m, rays = view[:3, 3], flame.rays.T[::every][flame.excess[::every] >= flame.excess.mean()]
     walls_m = context.plan.cast(eye_m + origin_m, rays)
-    if len(rays) < _STRIPS or not (wall_m := float(np.median(walls_m))) < _AT_FACE * placed.depth_m:
+    if (
+        len(rays) < _LEAST_SAMPLES
+        or not (wall_m := float(np.median(walls_m))) < _AT_FACE * placed.depth_m
+    ):
         return placed
     if eye_m[2] + wall_m * flame.rays[2].min() > context.floor_z_m + _FOOT_M:
         return placed
@@ -163,90 +145,3 @@ def _guess_m(flame: Silhouette, floor_z_m: float | None) -> float:
     rise, height_m = float(flame.rays[2].min()), split.image.view[2, 3]
     floor_m = (floor_z_m - height_m) / rise if floor_z_m is not None and rise < 0 else 0.0
     return float(floor_m) if 0 < floor_m < 4 * GUESSED_RANGE_M else GUESSED_RANGE_M
-
-
-def _contrast(split: Segmentation) -> Floats:
-    excess = np.zeros_like(split.behind)
-    excess[split.moving] = np.arcsinh((split.image.values - split.behind)[split.moving] / _DIM)
-    return np.asarray(cv2.blur(excess, (3, 3)), np.float32)
-
-
-def by_matching(flame: Silhouette, others: Sequence[Segmentation]) -> list[Placed]:
-    """Where the other cameras show the same thing: nowhere, at one depth, or in two parts."""
-    view, every = flame.segmentation.image.view, len(flame.pixels) // _SAMPLES + 1
-    samples = np.column_stack([flame.pixels, flame.read(_contrast(flame.segmentation))])[::every]
-    views = [(warp_between(view, o.image.view), _contrast(o), o.image.valid) for o in others]
-    baseline_m = max(math.dist(other.image.view[:3, 3], view[:3, 3]) for other in others)
-
-    def overlaps(own: NDArray[np.float64], depths_m: NDArray) -> NDArray[np.float64]:
-        sums = np.zeros((len(depths_m), 2))
-        for other in views:
-            _add_overlap(*other, own.copy(), depths_m, sums)
-        return sums + np.array([0, _SLIVER * own[:, 2].sum()])
-
-    def refined(own: NDArray[np.float64], sums: NDArray[np.float64]) -> float | None:
-        best = int(np.divide(*sums.T).argmax())
-        depths_m = _DEPTHS_M[best] * _FINE
-        likeness = np.divide(*overlaps(own, depths_m).T)
-        depth_m = float(depths_m[likeness.argmax()])
-        found = likeness.max() >= _LEAST_LIKENESS and baseline_m / depth_m >= LEAST_PARALLAX_RAD
-        return depth_m if found else None
-
-    samples = samples[samples[:, 0].argsort(kind="stable")]
-    strips = np.array_split(samples, min(_STRIPS, len(samples)))
-    left = np.cumsum([overlaps(strip, _DEPTHS_M) for strip in strips], 0)
-    if (cut := _cut(left)) is not None and baseline_m < _NARROW_RAD * _DEPTHS_M[
-        np.divide(*left[-1].T).argmax()
-    ]:
-        on_left = np.arange(flame.mask.shape[1]) < strips[cut + 1][0, 0]
-        sides = (
-            (on_left, strips[: cut + 1], left[cut]),
-            (~on_left, strips[cut + 1 :], left[-1] - left[cut]),
-        )
-        parts = [
-            Placed(replace(flame, mask=flame.mask & side), depth_m, True)
-            for side, own, sums in sides
-            if (depth_m := refined(np.concatenate(own), sums)) and (flame.mask & side).any()
-        ]
-        if len(parts) == len(sides):
-            return sorted(parts, key=lambda part: -part.silhouette.excess.sum())
-    depth_m = refined(samples, left[-1])
-    return [Placed(flame, depth_m, True)] if depth_m else []
-
-
-def _cut(left: NDArray[np.float64]) -> int | None:
-    """The strip after which a silhouette lies at another depth, if there is one.
-
-    `left` [strips, depths, 2] holds the intersection and union of all strips up to each.
-    """
-    if len(left) < _STRIPS:
-        return None
-    sides = np.stack([left[1:-2], left[-1] - left[1:-2]])
-    depths = (sides[..., 0] / sides[..., 1]).argmax(2)
-    shared, union = np.take_along_axis(sides, depths[..., None, None], 2).sum(0)[:, 0].T
-    best, most = int((shared / union).argmax()), 1 / (1 + _SLIVER)
-    near_m, far_m = np.sort(_DEPTHS_M[depths[:, best]])
-    whole = np.divide(*left[-1].T).max()
-    better = (shared[best] / union[best] - whole) > _BETTER * (most - whole)
-    return best + 1 if better and far_m > _APART * near_m else None
-
-
-@kernel(MATRIX, PLANE, MASK, MATRIX, reads("float64", 1), writes("float64", 2))
-def _add_overlap(
-    warp: Warp,
-    contrast: Floats,  # [H, W] of the other camera
-    valid: Mask,  # [H, W]
-    samples: NDArray[np.float64],  # [N, 3] column, row and contrast
-    depths_m: NDArray[np.float64],  # [D]
-    sums: NDArray[np.float64],  # [D, 2] intersection and union
-) -> None:
-    for i in range(len(depths_m)):
-        depth_m, shared, union = depths_m[i], 0.0, 0.0
-        for k in range(len(samples)):
-            u, v, _ = warped(warp, samples[k, 0] * depth_m, samples[k, 1] * depth_m, depth_m)
-            if inside(valid, u, v) and valid[nearest(valid, u, v)]:
-                theirs = bilinear(contrast, u, v)
-                shared += min(theirs, samples[k, 2])
-                union += max(theirs, samples[k, 2])
-        sums[i, 0] += shared
-        sums[i, 1] += union

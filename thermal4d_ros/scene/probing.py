@@ -20,6 +20,7 @@ _POINTS_AT_ONCE = 16384  # each takes a copy of its neighbours' readings, so thi
 _SURFACE_REACH_PX = 5.0  # about the error of stereo depth, in pixels at that range
 _GAS_REACH_SIGMAS = 3.0  # where a Gaussian has faded to 1%
 _FLOW_REACH_SIGMAS = 8.0  # farther, since a flame carries the clear air round it along
+_FLOW_REACH_M = 0.3  # at least, however fine the Gaussians: a narrow rig ranges them no better
 
 
 class Probes(NamedTuple):
@@ -127,5 +128,6 @@ def probe_flames(dynamic_frame: DynamicFrame, points_m: Tensor, time_s: float) -
     values = (weights * table.content[rows]).sum(1)
     velocity_m_s = (weights[..., None] * table.velocity_m_s[rows]).sum(1)
     values = torch.where(nearest <= _GAS_REACH_SIGMAS, values, torch.nan)
-    velocity_m_s = torch.where(nearest[:, None] <= _FLOW_REACH_SIGMAS, velocity_m_s, torch.nan)
+    carried = (nearest <= _FLOW_REACH_SIGMAS) | (distances_m[:, 0] <= _FLOW_REACH_M)
+    velocity_m_s = torch.where(carried[:, None], velocity_m_s, torch.nan)
     return torch.column_stack([values, values, velocity_m_s])

@@ -54,7 +54,7 @@ class SurfaceTrainer:
         self._swept: dict[str, Keyframe] = {}
         self._grown_s: dict[str, float] = {}
         self._first: dict[str, Keyframe] = {}
-        self._sets_at_rest = 0
+        self._sets_at_rest, self._doubted = 0, False
         self._made_way_s = -math.inf
         self._wide_baseline = WideBaselineStereo(scene.local_floor_z_m)
 
@@ -64,16 +64,11 @@ class SurfaceTrainer:
 
     def doubt(self, keyframes: list[Keyframe]) -> None:
         """Have depth measured again where it came from poses that have since been corrected."""
-        surfaces, items = self._scene.surfaces, self.keyframes.items
         for keyframe in keyframes:
             keyframe.depth_m = None
-        # Where other keyframes hold the surfaces, training is enough. What the cameras have left
-        # behind will not be measured again, and a depth that is a little off is better than none.
-        if 2 * len(keyframes) > len(items):
-            viewpoint = items[-1].viewpoint
-            surfaces.depth_measured[viewpoint.contains(viewpoint.project(surfaces.means_m)[0])] = (
-                False
-            )
+        # Where other keyframes hold the surfaces, training is enough.
+        if 2 * len(keyframes) > len(self.keyframes.items):
+            self._doubted = True
             self._swept.clear()
 
     def retract(self, observation: Observation, flickering: Tensor) -> None:
@@ -163,6 +158,12 @@ class SurfaceTrainer:
     def _grow(self, keyframe: Keyframe, newest: list[Keyframe]) -> None:
         """Seed where the render is missing, wrong, guessed or coarse, replacing what was there."""
         viewpoint, static_mask = keyframe.viewpoint, keyframe.static_mask
+        if self._doubted:
+            # Only what is measured again at once: a depth that is a little off is better than none.
+            surfaces, self._doubted = self._scene.surfaces, False
+            pixels, _ = viewpoint.project(surfaces.means_m)
+            shown = viewpoint.contains(pixels) & (sample(static_mask, pixels, "nearest") > 0)
+            surfaces.depth_measured[shown] = False
         background = RenderedBackground.of(self._scene, keyframe.observation)
         observation = keyframe.observation
         errors = log_radiance_errors(
