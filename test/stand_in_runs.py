@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from thermal4d_ros.cli.main import app
 from thermal4d_ros.runtime import mapper_link, mapper_process
-from thermal4d_ros.sim import Robot, Simulation, Walker, write_bag
+from thermal4d_ros.sim import Robot, Simulation, Smoke, Walker, write_bag
 
 SIMULATION = Simulation(rig=Robot(start_x_m=1.5), duration_s=0.2, width=64, height=48)
 CAMERA, LAST_S = SIMULATION.cameras["left"], SIMULATION.times_s[-1]
@@ -96,8 +96,32 @@ def walker(device):
     return np.median(reconstructor.scene.newest.movers.velocity_m_s.cpu().numpy(), 0)
 
 
+def surroundings(device):
+    """Views [H, W] of a mapped room with smoke and a polished floor, and of ground under a sky."""
+    import test_real_rooms
+    import test_sky
+
+    from thermal4d_ros import Reconstructor
+
+    room = replace(SIMULATION, smoke=Smoke(), floor_reflectance=0.3, duration_s=0.35)
+    plan, outdoors = test_real_rooms.plan_with(), lambda *view: test_sky.outdoors(*view)[0]
+    views = []
+    for sets in (
+        [[replace(frame, plan=plan) for frame in room.frames(t_s)] for t_s in room.times_s],
+        [test_sky.frames_of(outdoors)[:1]],
+    ):
+        reconstructor = Reconstructor(room.config(device=device, threads=1))
+        for frames in sets:
+            reconstructor.add_frames(frames, 0)
+        scene = reconstructor.scene
+        assert scene.sky or (scene.newest.smoke and scene.newest.mirrored)
+        views.append(scene.render(frames[0].camera, frames[0].world_from_camera).image)
+    return views
+
+
 def everything(device, folder):
-    return {**commands(device, folder), "live": live(device), "walker": walker(device)}
+    parts = {"live": live(device), "walker": walker(device), "around": surroundings(device)}
+    return commands(device, folder) | parts
 
 
 def costs(simulation):

@@ -106,3 +106,8 @@ def test_a_walker_is_followed_as_on_the_cpu(device, cpu):
     theirs, ours = device["walker"], cpu["walker"]
     assert np.linalg.norm(ours) > 0.3
     assert theirs == pytest.approx(ours, abs=0.2)
+
+
+def test_smoke_mirrors_and_the_sky_are_drawn_as_on_the_cpu(device, cpu):
+    for theirs, ours in zip(device["around"], cpu["around"], strict=True):
+        assert_alike(theirs, ours, 1.0)

@@ -27,7 +27,7 @@ _RANGED = 3.0  # farthest over nearest range, under which the middle beats what 
 _MOST_RANGED = 256  # places kept of the detector's: some ten seconds' worth
 _AT_FACE = 1.05  # times a flame's depth, within which an obstacle's face is where it shows
 _FACE_DEPTH = 0.25  # relative, across one face: a ray that goes farther has missed it
-_FOOT_M = 0.3  # up to a lidar's height, whatever is on a map is opaque
+_FOOT_M = 0.1  # up to the lowest lidars, whatever is on a map is opaque
 
 
 class Context(NamedTuple):

@@ -313,6 +313,8 @@ class Refinement:
             view.usable = observation.valid & ~self._fire(observation)
             if open_air := find_open_air(observation, view.usable, scene):
                 view.usable &= ~open_air.sky
+            if (moment := scene.history.at(time_s)) and moment.smoke:
+                view.usable &= moment.smoke.seen_from(viewpoint)[1] == 0
             view.depth_m = solid_depth(self._online, viewpoint)[0]
         solids, static_mask = scene.seen(surfaces, viewpoint, time_s), view.usable
         if len(movers):
