@@ -23,7 +23,6 @@ _PROJECTIONS = 3  # onto flows without divergence, each pulled back to what was 
 _PADDING = 2  # coarse voxels of air round the flame, for it to draw on and push aside
 _GRAVITY_M_S2 = 9.81
 _LEAST_FROUDE = 0.43  # mean speed over √(g x length), of simulated pool fires. Real ones are faster
-_UPWARD = 0.3  # of the speed that a stream lacks, which tips it up: a slow one's heading is noise
 _RESOLVED_TURNOVER = 0.35  # share of an eddy's turnover between images, at half confidence
 
 
@@ -184,10 +183,12 @@ def at_buoyant_speed(
     length_m = float(12 * np.linalg.eigvalsh(offsets_m.T * weights @ offsets_m)[-1]) ** 0.5
     least_m_s = _LEAST_FROUDE * (_GRAVITY_M_S2 * length_m) ** 0.5
     lacking_m_s = max(least_m_s - float(np.linalg.norm(stream_m_s)), 0)
-    along = stream_m_s + np.array([0, 0, _UPWARD * lacking_m_s])
+    measured = 1 - lacking_m_s / max(least_m_s, 1e-9)
+    # The heading of a stream that is hardly there is noise, and it is then taken to rise.
+    along = stream_m_s + np.array([0, 0, lacking_m_s * (1 - measured) ** 3])
     along /= np.linalg.norm(along) + 1e-9
     sped_m_s = velocity_m_s + (lacking_m_s * along).astype(np.float32)
-    return sped_m_s, 1 - lacking_m_s / max(least_m_s, 1e-9)
+    return sped_m_s, measured
 
 
 def rate_confidence(interval_s: float, width_m: float) -> float:
