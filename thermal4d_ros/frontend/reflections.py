@@ -9,6 +9,7 @@ from thermal4d_ros.core.gas import Gas, Reflections
 from thermal4d_ros.frontend.flame_ranging import Context
 from thermal4d_ros.frontend.volumes import Volume
 
+_LEAST_SHARE = 0.01  # of a flame's glow: less is the lit floor or its pan, ranged too far
 _UNDER_M = 0.1  # the floor, from which gas is not just a flame's foot that is ranged too far
 
 
@@ -21,7 +22,8 @@ def split_reflections(
         gas, door = volume.gas, volume.flame.mirror
         floor_z_m = -np.inf if context.floor_z_m is None else context.floor_z_m
         is_image = (gas.means_m[:, 2] < floor_z_m - _UNDER_M) | (door is not None)
-        if not is_image.any():
+        glow = gas.opacities * gas.values
+        if glow[is_image].sum() <= _LEAST_SHARE * glow.sum():
             real.append(volume)
             continue
         if not is_image.all():
