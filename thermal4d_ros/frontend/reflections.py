@@ -9,7 +9,7 @@ from thermal4d_ros.core.gas import Gas, Reflections
 from thermal4d_ros.frontend.flame_ranging import Context
 from thermal4d_ros.frontend.volumes import Volume
 
-_LEAST_SHARE = 0.01  # of a flame's glow: less is the lit floor or its pan, ranged too far
+_LEAST_SHARE = 0.03  # of a flame's glow: less is the lit floor or its pan, ranged too far
 _UNDER_M = 0.1  # the floor, from which gas is not just a flame's foot that is ranged too far
 
 

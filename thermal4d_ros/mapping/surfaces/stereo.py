@@ -32,6 +32,7 @@ _FLOOR_BONUS, _BELOW_FLOOR_COST = 0.06, 0.3  # a plain floor matches at any dept
 _MAP_BONUS = 0.3  # instead, where a map vouches for it: less than a clear match elsewhere gains
 _TRUSTED_MARGIN, _TRUSTED_COST = 0.15, 0.42  # the least lead over a rival, and the worst match
 _WIDE_NEARNESS_COST = 0.4  # of the nearest plane, where a chance match would hide the most
+_PX_PER_PASS, _MOST_PASSES = 75, 3  # of blur over the costs: it fattens things in a small image
 _LEAST_OFFSET = 0.06  # values, about 0.6 K. A room's own gradients shift a median by less
 _NOISY_PASSES = 9  # more of blur in the fine sweep of the noisy one, which doubles its width
 _QUIET_COST, _NOISY_COST = 0.3, 0.38  # the median match of a camera with 50 mK and with 300 mK
@@ -222,7 +223,7 @@ def estimate_depth(
     matcher = _PlaneSweep(keyframe, partners, most_pixels)
     size = matcher.viewpoint.camera.width, matcher.viewpoint.camera.height
     matches, compared = matcher.costs(inverse_depth(numbers))
-    matches = blur(matches, 3)
+    matches = blur(matches, min(max(round(size[0] / _PX_PER_PASS), 1), _MOST_PASSES))
     layout = Layout.of(matcher.viewpoint, floor_z_m, plan)
     expected = plane_of(layout.depth_m)
     nearer = numbers - expected.clamp(max=_PLANES - 1)
