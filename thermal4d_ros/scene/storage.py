@@ -153,8 +153,8 @@ def _load(manifest: _Manifest, model: Path, device: torch.device) -> Scene:
     if "sky" in files:
         scene.sky = Sky(files["sky"][0]["values"])
     if "walls" in files:
-        cubes = keys.loaded(files["walls"][0], keys.WALLS)
-        scene.walls = Walls(**{name: cells.cpu().numpy() for name, cells in cubes.items()})
+        cubes = files["walls"][0].items()
+        scene.walls = Walls(**{keys.WALLS[key]: cells.cpu().numpy() for key, cells in cubes})
     if "plan" in files:
         cells, geometry = files["plan"]
         scene.plan = FloorPlan(cells["cells"].cpu().numpy(), **keys.loaded(geometry, keys.PLAN))
