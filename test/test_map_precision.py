@@ -26,6 +26,13 @@ def test_a_held_peak_keeps_its_power_and_loses_its_doubt():
     assert [lethal(hazard_map, *xy) for xy in ((2, 0), (9, 0), (5, 1.35))] == [False, False, True]
 
 
+def test_a_part_of_a_flame_leaves_a_held_peak_the_doubt_of_its_width():
+    hazard_map, size = HazardMap(CONFIG), {"extent": (1, 1, 1)}
+    watch(hazard_map, 0, 1.5, somewhere(1, 10, **size))
+    watch(hazard_map, 1.5, 4.5, flame(partial=True, **size))
+    assert [lethal(hazard_map, x, 0) for x in (2, 6.9, 9)] == [False, True, False]
+
+
 def test_the_map_adds_fires_as_the_flux_model_does():
     fires = [flame((5, 1.6, 0.5)), flame((5, -1.6, 0.5)), flame((7.5, 0, 0.5), 50e3)]
     places = np.array([(4.8, 0.1), (4, 0), (6.2, 0.3), (3, 1), (6.5, 2.5)])

@@ -56,12 +56,12 @@ def _was_reflection(
     return any(other.mirrors(tuple(eye_m), fire) for other in found if other.is_reflection)
 
 
-def _was_solid(fire: Emitter, solids: Sequence[Emitter]) -> bool:
-    """Whether a hot solid of about its size and power is now reported in its place."""
+def _was_solid(fire: Emitter, lasted: bool, solids: Sequence[Emitter]) -> bool:
+    """Whether a hot solid of its size now stands in its place; as strong too, if it lasted."""
     bodies = [body for body in group(solids) if max(body.whole.size_m) < ALIKE * max(fire.size_m)]
     # A face radiates a quarter of what a round body does that looks the same.
     return any(
-        gap < 1 and ALIKE * power * (4 if body.whole.normal.any() else 1) > 1
+        gap < 1 and (not lasted or ALIKE * power * (4 if body.whole.normal.any() else 1) > 1)
         for body, (gap, power) in zip(bodies, meet(EmitterGroup([fire]), bodies), strict=True)
     )
 
@@ -110,8 +110,8 @@ class FireMemory:
             if index is None:
                 merged = any(_same_fire(old, fire) and fire.power_w > old.power_w for fire in found)
                 merged |= _was_reflection(old, found, splits, self._origin_m)
-                merged |= visible and _was_solid(old, solids)
                 lasted = not last_s - first_s < LASTING_S
+                merged |= visible and _was_solid(old, lasted, solids)
                 if not merged and not (
                     visible
                     and any(

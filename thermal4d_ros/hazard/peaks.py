@@ -154,10 +154,13 @@ def narrow(peak: Peak, near: float, far: float) -> bool:
     return True
 
 
-def scales_beside(source: EmitterGroup, other: EmitterGroup) -> list[float]:
+def scales_beside(source: EmitterGroup, other: EmitterGroup) -> tuple[float, float]:
     """The two scales of a source at which it passes the ends of another's range."""
     near, far = source.scales
-    return sorted(near + along(end_m, *source.ends_m) * (far - near) for end_m in other.ends_m)
+    first, last = sorted(along(end_m, *source.ends_m) for end_m in other.ends_m)
+    # What shows of a flame that is cut may be its near side, or its far one.
+    slack = other.whole.partial * max(source.whole.size_m[:2]) / (source.doubt_m + 1e-9)
+    return near + (first - slack) * (far - near), near + (last + slack) * (far - near)
 
 
 def slack_m(source: EmitterGroup) -> float:
