@@ -97,10 +97,10 @@ def _on_worst_plane(shape: tuple[int, int], patches: list[_Patch]) -> NDArray[np
     placed = [(p.flux_w_m2, p.aims(), p.cells[0].start, p.cells[1].start) for p in patches]
     for step, patch in product((_add_aims, _add_faced), placed):
         step(*patch, sums)
-    faced = sums[:, :, _FACED:]
-    return np.asarray(
-        np.sqrt(np.einsum("hwnk,hwnk->hwn", faced, faced).max(2)) + sums[:, :, _REST, 0]
+    one, other = (
+        np.einsum("hwk,hwk->hw", *[sums[:, :, _FACED + n]] * 2) for n in (_NET, _STRONGEST)
     )
+    return np.asarray(np.sqrt(np.maximum(one, other)) + sums[:, :, _REST, 0])
 
 
 _PATCH = reads("float32", 2), reads("float32", 3), COUNT, COUNT, writes("float32", 4)

@@ -45,8 +45,9 @@ class Occlusion:
         points, ends = points_m / self._edge_m, np.array(emitter.ends_m) / self._edge_m
         size, home = emitter.extent_m / self._edge_m, emitter.position_m / self._edge_m
         half = emitter.scales[1] * size / 2
-        low = np.maximum(np.minimum(points.min(0), ends.min(0) - half), home - _REACH)
-        high = np.minimum(np.maximum(points.max(0), ends.max(0) + half), home + _REACH)
+        axes = np.ascontiguousarray(points.T)  # NumPy is ten times slower down three columns
+        low = np.maximum(np.minimum(axes.min(1), ends.min(0) - half), home - _REACH)
+        high = np.minimum(np.maximum(axes.max(1), ends.max(0) + half), home + _REACH)
         if not len(cubes := cubes[((cubes > low - 1) & (cubes < high)).all(1)]):
             return None
         corner = cubes.min(0)
