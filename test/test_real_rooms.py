@@ -14,9 +14,10 @@ from thermal4d_ros.frontend.velocity import at_buoyant_speed
 from thermal4d_ros.mapping.observation import Observation
 from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
 from thermal4d_ros.mapping.surfaces.stereo import estimate_depth
+from thermal4d_ros.scene.flames import Flames
 from thermal4d_ros.scene.scene import Scene
 from thermal4d_ros.sensing.floor_plan import FloorPlan
-from thermal4d_ros.sim import Fire, Robot, Simulation, Smoke, body_pose
+from thermal4d_ros.sim import Fire, Ring, Robot, Simulation, Smoke, body_pose
 from thermal4d_ros.sim.room import ROOM
 
 SMALL = Simulation(Robot(start_x_m=1.0), fire=None, width=96, height=72)
@@ -150,3 +151,23 @@ def test_gas_is_no_slower_than_buoyancy_makes_it_and_keeps_its_heading(seen_m_s,
     speed_m_s = max(np.linalg.norm(seen_m_s[0]), 0.43 * 9.81**0.5)
     assert found_m_s[0] == pytest.approx(speed_m_s * np.array(heading), abs=0.05)
     assert share == pytest.approx(np.linalg.norm(seen_m_s[0]) / speed_m_s, abs=0.05)
+
+
+def test_cameras_that_run_free_agree_on_a_flame_in_the_wind():
+    gale = Simulation(
+        Ring(3, arc_deg=150), Fire(wind_m_s=(1.2, 1.2)), rate_hz=30, width=96, height=72
+    )
+    late = [[gale.frames(t_s + 0.015 * n)[n] for n in range(3)] for t_s in gale.times_s[:4]]
+    as_one = [[replace(frame, stamp_ns=frames[0].stamp_ns) for frame in frames] for frames in late]
+    errors = []
+    for sets in (late, as_one):
+        result, first = measured(sets, gale), late[-1][0]
+        scene = Scene(result.flames.basis, torch.device("cpu"))
+        flames = Flames.of(result.flames.gas, scene.device)
+        drawn = (
+            flames.draw(scene.viewpoint(first.camera, first.world_from_camera)).colors[0].numpy()
+        )
+        seen = scene.basis.scale.values(first.image) * result.masks[0].moving
+        assert drawn.sum() == pytest.approx(seen.sum(), rel=0.15)
+        errors.append(np.square(drawn - seen).mean())
+    assert errors[0] < 0.9 * errors[1]

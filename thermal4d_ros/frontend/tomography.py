@@ -133,6 +133,7 @@ def extinction_per_m(
     source_value: float,
     plausible: Floats,  # [N]
     expected: Floats,  # [N]
+    thickness: float,  # from 0 to 1
 ) -> Floats:
     """[N] that gives each camera its optical depths.
 
@@ -161,7 +162,7 @@ def extinction_per_m(
             extinction = _corrected(extinction, depths, drawn, projector.clear)
             fitted.append(extinction)
     # Cool soot shades a thick flame on one side, so its cameras disagree. None has the last word.
-    return np.asarray(np.mean(fitted, 0))
+    return np.asarray(extinction + np.float32(thickness) * (np.mean(fitted, 0) - extinction))
 
 
 @kernel(_VECTOR, _VECTOR, _VECTOR, reads("boolean", 1))

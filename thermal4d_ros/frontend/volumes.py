@@ -28,6 +28,7 @@ _NEGLIGIBLE_SHARE = 0.002  # of a flame's emission, in its faintest voxels
 _MEMORY_S = 0.25  # about a puff: an older volume says nothing about this one
 _FLOW_SIDE_PX, _FINE_GAUSSIANS = 200, 16_000  # with fewer Gaussians, the flow is coarser too
 _SAME_SIDE_COSINE = 0.98  # cameras within 11° of one another see the same flow
+_THICK = 0.8  # emissivity of its brightest pixel, from which a flame begins to shade itself
 _UNMOVED_EDGES = 0.2  # of a voxel: a smaller shift is lost in the blur of its Gaussian
 _LATTICE = 0.7548777, 0.5698403  # powers of the plastic number, which spread points evenly
 
@@ -97,7 +98,10 @@ class VolumeEstimator:
         origins_m, expected = hull.points_m - elapsed_s * seen_m_s, np.zeros_like(confidence)
         for grid, volume in earlier:
             expected += trilinear(volume, grid.indices(origins_m))[0]
-        extinction = extinction_per_m(hull, projectors, source_value, plausible, expected)
+        thickness = min(max((peak / gas_value - _THICK) / (1 - _THICK), 0), 1) * scale.radiometric
+        extinction = extinction_per_m(
+            hull, projectors, source_value, plausible, expected, thickness
+        )
         self._last.append((hull.grid, hull.volume(extinction[None])))
         velocity_m_s = gas_velocity(hull, projectors, extinction, seen_m_s)
 

@@ -1,6 +1,5 @@
 """A box of voxels round one flame, carved by every camera's silhouette."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from thermal4d_ros.core.box_filter import MEAN, sweep
 from thermal4d_ros.core.kernels import COUNT, FLAG, NUMBER, Floats, Mask, kernel, reads, writes
 from thermal4d_ros.core.sources import Vector
-from thermal4d_ros.frontend.flames import Flame
+from thermal4d_ros.frontend.flames import Flame, Silhouette
 from thermal4d_ros.frontend.masks import dilate
 from thermal4d_ros.frontend.segmentation import Segmentation
 from thermal4d_ros.frontend.warping import (
@@ -28,7 +27,6 @@ from thermal4d_ros.frontend.warping import (
 _COARSE_VOXELS = 20_000  # enough to find the flame's box
 _LEAST_EDGE_PX = 1.3  # finer voxels would hold nothing that the images show
 _DEPTH_SIGMAS = 4.0  # how far a flame may reach along the rays, if it is as deep as it is wide
-_LEAN_SIGMAS = 3.0  # of its length, from its centre to its tip
 _MOST_STRETCH = 2.0  # of a voxel along the rays: past it, a view from the side is grainy
 _HIDDEN_DEPTH = 1.15  # times a surface's depth, from where a voxel is surely behind it
 
@@ -170,6 +168,15 @@ def _axes_of(flame: Flame) -> _Axes:
     return _Axes(rotation, min(1 / sine, _MOST_STRETCH))
 
 
+def _across_m(own: Silhouette, flame: Flame) -> float:
+    """The standard deviation of a flame's glow from left to right in one image."""
+    if not own.excess.any():
+        return 0.0
+    view = own.segmentation.image.view
+    spread_px = float(np.cov(own.pixels[:, 0], aweights=own.excess, ddof=0)) ** 0.5
+    return spread_px * float(np.linalg.norm(flame.centre_m - view[:3, 3]) / view[3, 0])
+
+
 def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[Hull, Floats] | None:
     """Carve a rough box, then a fine one round what is left. None if the cameras disagree.
 
@@ -182,12 +189,12 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
         flame.depth_m / view[3, 0],
         first.pixels - weights @ first.pixels / weights.sum(),
     )
-    narrow_px2, long_px2 = np.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())
-    axes = _axes_of(flame)
-    sigma_m = pixel_m * max(float(narrow_px2), 1.0) ** 0.5
-    # A flame may lean towards the camera by its whole length, which only crossing rays can tell.
-    lean_m = _LEAN_SIGMAS * pixel_m * float(long_px2) ** 0.5 * (axes.most_stretch < _MOST_STRETCH)
-    half_m = min(max(_DEPTH_SIGMAS * sigma_m, lean_m), 0.7 * flame.depth_m)
+    narrowest_px2 = np.linalg.eigvalsh(offsets.T * weights @ offsets / weights.sum())[0]
+    sigma_m, axes = pixel_m * max(float(narrowest_px2), 1.0) ** 0.5, _axes_of(flame)
+    if axes.most_stretch < _MOST_STRETCH:
+        # A flame may lean towards the first camera, by as much as it reaches across the others.
+        sigma_m = max(sigma_m, *(_across_m(own, flame) for own in flame.views))
+    half_m = min(_DEPTH_SIGMAS * sigma_m, 0.7 * flame.depth_m)
     ends_m = flame.depth_m - half_m, flame.depth_m + half_m
     warps = [projection(own.segmentation.image.view) for own in flame.views]
 
@@ -210,7 +217,7 @@ def carve(flame: Flame, most_voxels: int, occlusions_m: list[Floats]) -> tuple[H
     if not len(hull.rows):
         return None
     depths_m = hull.points_m @ warps[0][2, :3].astype("f4") + float(warps[0][2, 3])
-    off = (depths_m - flame.depth_m) / math.hypot(sigma_m, lean_m / _LEAN_SIGMAS / 2)
+    off = (depths_m - flame.depth_m) / float(sigma_m)
     student = 1 / (1 + off * off / 5)  # of 5 degrees of freedom, whose tails allow a flame to lean
     return hull, student * student * student
 
