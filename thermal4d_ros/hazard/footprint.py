@@ -35,6 +35,10 @@ def reach_m(emitter: Emitter, flux_w_m2: float) -> float:
 def ground_warmed(source: EmitterGroup, ahead_m: Sides, hazard: HazardConfig) -> Box:
     """Where a source's footprint lies, but for the margin."""
     faint_m = reach_m(source.whole, _FAINTEST * hazard.caution_w_m2)
+    if source.whole.normal[2] == -1:
+        # From afar a smoke layer is seen edge-on: its flux falls with its height over the distance
+        # too. That height is under a quarter of its width.
+        faint_m = min(faint_m, (faint_m**2 * max(source.whole.size_m) / 4) ** (1 / 3))
     warmed = ground_under(source.whole, min(faint_m, _MAX_REACH_M / source.scales[1]))
     swept = union(map(ground_under, source.parts)).grown(
         0, carried_m(source.whole, hazard.horizon_s)
