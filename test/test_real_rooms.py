@@ -13,9 +13,12 @@ from thermal4d_ros.frontend.frontend import Frontend
 from thermal4d_ros.frontend.velocity import at_buoyant_speed
 from thermal4d_ros.mapping.observation import Observation
 from thermal4d_ros.mapping.surfaces.keyframes import Keyframe
+from thermal4d_ros.mapping.surfaces.pruning import seen_through
 from thermal4d_ros.mapping.surfaces.stereo import estimate_depth
 from thermal4d_ros.scene.flames import Flames
+from thermal4d_ros.scene.gaussians import spheres
 from thermal4d_ros.scene.scene import Scene
+from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.sensing.floor_plan import FloorPlan
 from thermal4d_ros.sim import Fire, Ring, Robot, Simulation, Smoke, body_pose
 from thermal4d_ros.sim.room import ROOM
@@ -171,3 +174,21 @@ def test_cameras_that_run_free_agree_on_a_flame_in_the_wind():
         assert drawn.sum() == pytest.approx(seen.sum(), rel=0.15)
         errors.append(np.square(drawn - seen).mean())
     assert errors[0] < 0.9 * errors[1]
+
+
+def test_a_seed_is_refused_where_two_earlier_images_saw_through_it():
+    frames = SMALL.frames(0)
+    scene = Scene(Basis.of(frames, SMALL.config()), torch.device("cpu"))
+    views = [Keyframe(o := Observation.of(frame, scene), o.valid, 5.0) for frame in frames]
+    for view, frame in zip(views, frames, strict=True):
+        view.depth_m = torch.tensor(
+            SMALL.truth.depth_m(frame.camera, frame.world_from_camera)
+        ).float()
+    # Hot things, in mid-air and on the far wall.
+    means_m = views[0].viewpoint.unproject(views[0].depth_m * torch.tensor([0.5, 1])[:, None, None])
+    ones = torch.ones(2)
+    seeds = Solids.seeded(
+        spheres(means_m[:, 20, 48], 0.05, ones / 2, 9 * ones), ones, ones > 0, 0.0
+    )
+    assert seen_through(seeds, views).tolist() == [True, False]
+    assert not seen_through(seeds, views[:1]).any()

@@ -1,5 +1,7 @@
 """Which surface Gaussians an image proves wrong."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from thermal4d_ros.scene.gaussians import LOG_RADIANCE
 from thermal4d_ros.scene.solids import Solids
 
 WRONG_DEPTH = 0.1  # relative: stereo alone may differ from a true surface by less
+_WITNESSES = 2  # keyframes: one sweep may be as wrong as the one that it would overrule
 _VEILING_SIGMAS = 6.0  # from so far, a Gaussian's visible part spans over 50 degrees
 _MOST_HIDDEN_PX = 0.5  # of flame: less is a neighbour's fringe
 _ON_FLOOR_M = 0.05  # within which training moves the floor's Gaussians
@@ -33,6 +36,22 @@ def outdated(surfaces: Solids, keyframe: Keyframe, depth: Depth, again: Tensor) 
     behind = surfaces.depth_measured & (depth_m > surface_m * (1 + WRONG_DEPTH))
     floating = (sigmas.abs() > SIGNIFICANT) & (depth_m < clear_m * (1 - WRONG_DEPTH))
     return keyframe.viewpoint.contains(pixels) & (((replaced > 0) & ~behind) | floating)
+
+
+def seen_through(seeds: Solids, keyframes: Sequence[Keyframe]) -> Tensor:
+    """[N] those before which several earlier images saw something else, at a trusted depth."""
+    votes = torch.zeros_like(seeds.pixel_m)
+    for keyframe in keyframes:
+        if keyframe.depth_m is not None:
+            pixels, depth_m = keyframe.viewpoint.project(seeds.means_m)
+            clear_m = sample(erode(keyframe.depth_m.nan_to_num(0.0)), pixels, "nearest")
+            image = keyframe.observation.log_radiances
+            unlike = (
+                SURFACE.sigmas(seeds.params[:, LOG_RADIANCE], image, pixels).abs() > SIGNIFICANT
+            )
+            before = depth_m < clear_m * (1 - 2 * WRONG_DEPTH)
+            votes += keyframe.viewpoint.contains(pixels) & unlike & before
+    return votes >= _WITNESSES
 
 
 def blinding(surfaces: Solids, viewpoint: Viewpoint) -> Tensor:

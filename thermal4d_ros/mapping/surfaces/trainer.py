@@ -17,7 +17,13 @@ from thermal4d_ros.mapping.surfaces.keyframes import Keyframe, Keyframes
 from thermal4d_ros.mapping.surfaces.monocular import MonocularDepth, fill_depth
 from thermal4d_ros.mapping.surfaces.open_air import find_open_air
 from thermal4d_ros.mapping.surfaces.optimiser import SurfaceOptimiser
-from thermal4d_ros.mapping.surfaces.pruning import WRONG_DEPTH, blinding, contradicted, outdated
+from thermal4d_ros.mapping.surfaces.pruning import (
+    WRONG_DEPTH,
+    blinding,
+    contradicted,
+    outdated,
+    seen_through,
+)
 from thermal4d_ros.mapping.surfaces.seeding import seed_surfaces
 from thermal4d_ros.mapping.surfaces.stereo import GUESSED_RANGE_M, Depth, estimate_depth
 from thermal4d_ros.mapping.surfaces.wide_baseline import WideBaselineStereo
@@ -36,6 +42,7 @@ _WORTH_SWEEPING = 0.03  # share of the image: a sweep costs as much for less
 _SWEEP_STEP, _SWEEP_INTERVAL_S = 0.07, 1.0  # of the range, or the wait: sooner, it finds the same
 _ALOFT_SHARE = 0.9  # of an image's rays that meet the floor, if it was taken from the air
 _SPLITS_AT_REST = 12  # keyframes from one place, after which it shows no more detail
+_RECALLED = 12  # keyframes that may object to a seed: a few seconds, in which little is moved
 _REVISE_EVERY = 2  # draws of a keyframe: revising its readings takes a render of its own
 _HARRIS_DRAWS = 16  # of a keyframe, over which the weight of its corners fades out
 
@@ -196,9 +203,10 @@ class SurfaceTrainer:
         old = self._scene.surfaces
         self._drop_outdated(keyframe, depth, again)
         uncovered = RenderedBackground.of(self._scene, keyframe.observation).alpha < 0.7
-        self.optimiser.edit(
-            None, self._seeds(keyframe, depth, again | (static_mask & uncovered), old)
-        )
+        seeds = self._seeds(keyframe, depth, again | (static_mask & uncovered), old)
+        # A chance match hangs in mid-air, and no later keyframe may come to see through it.
+        earlier = [k for k in self.keyframes.items[-_RECALLED:] if k.shares_visit(keyframe)]
+        self.optimiser.edit(None, seeds[~seen_through(seeds, earlier)])
 
     def _grow_together(self, newest: list[Keyframe]) -> None:
         """Seed a wide rig's set, each surface once, from the surest and finest view of it."""
