@@ -1,5 +1,6 @@
 """The scene as the hazard sees it: what radiates, and what casts shade."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from thermal4d_ros.scene.dynamic_frame import DynamicFrame
 from thermal4d_ros.scene.gaussians import LOG_SCALE
 from thermal4d_ros.scene.solids import Solids
 from thermal4d_ros.scene.surfaces import Surfaces
+from thermal4d_ros.sensing.floor_plan import OCCUPIED, FloorPlan
 
 SENT_EMITTERS = 48
 """The most pieces of hot surface that a message carries."""
@@ -175,3 +177,14 @@ def occluders(
     ranges_m = torch.cdist(centres_m, centres_m.new_tensor(near_m - origin_m)).amin(1)
     nearest = ranges_m.argsort(stable=True)[:_MOST_OCCLUDERS]
     return Occluders(centres_m[nearest].double().cpu().numpy() + origin_m, CUBE_M)
+
+
+def unmapped(cubes: Occluders, plan: FloorPlan | None) -> Occluders:
+    """Without those on a plan's obstacles: the model takes these for walls, kerbs included."""
+    if plan is None:
+        return cubes
+    # In steps that miss no cell of the plan, out to the next cubes.
+    steps_m = np.linspace(-CUBE_M, CUBE_M, 2 * math.ceil(CUBE_M / plan.resolution_m) + 1)
+    across_m = np.concatenate([np.outer(steps_m, axis) for axis in ((1, 0), (0, 1))])
+    is_mapped = (plan.at(cubes.centres_m[:, None, :2] + across_m) == OCCUPIED).any(1)
+    return Occluders(cubes.centres_m[~is_mapped], cubes.edge_m)
