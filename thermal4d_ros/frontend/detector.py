@@ -100,8 +100,11 @@ class Detector:
             return []
         range_m = sum(parts[0][1]) / 2
         gain = brightest_side(blob, views, range_m)
+        # What stands apart from the rest overlaps it, and so shows only in part.
         emitters = [
-            e for part, interval in parts for e in emitters_of(part, flame, interval, config)
+            replace(emitter, partial=blob.partial or index > 0)
+            for index, (part, interval) in enumerate(parts)
+            for emitter in emitters_of(part, flame, interval, config)
         ]
         emitters = _as_modelled(emitters, blob, modelled, gain)
 
@@ -143,7 +146,6 @@ def _as_modelled(
             power_w=gain * e.power_w,
             velocity_m_s=velocity_m_s,
             normal=normal,
-            partial=blob.partial,
         )
         for e in emitters
     ]
