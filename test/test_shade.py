@@ -102,9 +102,12 @@ def test_nor_one_behind_which_the_place_was_later_seen_bare():
 
 def test_the_models_height_of_a_mapped_obstacle_may_be_a_guess_and_does_not_shade():
     plan = plan_of((3.0, -3.0, 3.1, 3.0))
-    assert len(unmapped(cubes((2.8, -2, 0), (3.2, 2, 2)), plan).centres_m) == 0
-    elsewhere = cubes((1.0, -2, 0), (1.2, 2, 2))
-    assert len(unmapped(elsewhere, plan).centres_m) == len(elsewhere.centres_m)
+    wall, elsewhere = cubes((2.8, -2, 0), (3.2, 2, 2)), cubes((1.0, -2, 0), (1.2, 2, 2))
+    unchecked = np.zeros((0, 3), int)
+    assert len(unmapped(wall, plan, unchecked).centres_m) == 0
+    assert len(unmapped(elsewhere, plan, unchecked).centres_m) == len(elsewhere.centres_m)
+    kept_m = unmapped(wall, plan, cubes((3.0, 0, 0), (3.2, 0.2, 2)).cells).centres_m
+    assert 0.4 < abs(kept_m[:, 1]).max() < 0.8
 
 
 def test_the_models_wall_gives_way_where_the_camera_sees_the_fire_through_it():

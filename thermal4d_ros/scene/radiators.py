@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,6 +29,7 @@ QUERIED_EMITTERS = 1024
 """The most for a query. With fewer, a building's hot spots would be smeared over whole rooms."""
 
 _CELL_M = 0.4
+_CHECKED_M = 0.6  # from a part of a wall, over which its height is taken to hold
 _FLAT = 0.7  # length of the mean normal from which a cube holds one face
 _PIECES_ACROSS = 1.5
 _MOST_OCCLUDERS = 4096
@@ -179,12 +181,17 @@ def occluders(
     return Occluders(centres_m[nearest].double().cpu().numpy() + origin_m, CUBE_M)
 
 
-def unmapped(cubes: Occluders, plan: FloorPlan | None) -> Occluders:
-    """Without those on a plan's obstacles: the model takes these for walls, kerbs included."""
+def unmapped(cubes: Occluders, plan: FloorPlan | None, checked: NDArray[np.int64]) -> Occluders:
+    """Without those on a plan's obstacles: the model takes these for walls, kerbs included.
+
+    Beside the [N, 3] cubes that were seen to hide a flame, it is believed.
+    """
     if plan is None:
         return cubes
     # In steps that miss no cell of the plan, out to the next cubes.
     steps_m = np.linspace(-CUBE_M, CUBE_M, 2 * math.ceil(CUBE_M / plan.resolution_m) + 1)
     across_m = np.concatenate([np.outer(steps_m, axis) for axis in ((1, 0), (0, 1))])
     is_mapped = (plan.at(cubes.centres_m[:, None, :2] + across_m) == OCCUPIED).any(1)
+    if len(checked):
+        is_mapped &= KDTree(checked).query(cubes.cells)[0] * CUBE_M > _CHECKED_M
     return Occluders(cubes.centres_m[~is_mapped], cubes.edge_m)

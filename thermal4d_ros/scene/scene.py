@@ -315,7 +315,7 @@ class Scene:
         emitters = self.newest.emitters + self.newest.remembered + hot
         near_m = np.array([emitter.position_m for emitter in emitters]).reshape(-1, 3)
         shade = radiators.occluders(surfaces, near_m, self.origin_m)
-        return hot, self.walls.among(radiators.unmapped(shade, self.plan))
+        return hot, self.walls.among(radiators.unmapped(shade, self.plan, self.walls.solid))
 
     def flame_gaussians(self, stamp_ns: int | None = None) -> FlameGaussians:
         """The Gaussians of gas at a stamp, or now."""
