@@ -87,7 +87,8 @@ class MapperLink:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
         self._reply: object = settings
-        self._deadline_s: float | None = None
+        self._silent_since_s: float | None = None
+        self._has_spoken = False
         self._ended, self._timed_out = threading.Event(), False
         threading.Thread(target=self._watch, name="mapper's watchdog", daemon=True).start()
 
@@ -97,11 +98,11 @@ class MapperLink:
         Raises:
             RuntimeError: if the process dies or hangs.
         """
-        timeout_s, asked, reply = START_TIMEOUT_S, True, self._reply
+        asked, reply = True, self._reply
         with self.process, self._connection:
             try:
                 while reply is not StopIteration:
-                    self._deadline_s = time.monotonic() + timeout_s
+                    self._silent_since_s = time.monotonic()
                     try:
                         if asked:
                             send(self._connection, reply)
@@ -109,17 +110,22 @@ class MapperLink:
                     except (EOFError, OSError):
                         self.process.kill()
                         fate = f"ended with status {self.process.wait()}"
-                        fate = f"gave no answer in {timeout_s:g} s" if self._timed_out else fate
+                        fate = f"gave no answer in {self._timeout_s:g} s" if self._timed_out else fate
                         raise RuntimeError(f"its process {fate}") from None
-                    self._deadline_s = None
-                    reply, timeout_s = getattr(handlers, name)(*arguments), TIMEOUT_S
+                    self._silent_since_s, self._has_spoken = None, True
+                    reply = getattr(handlers, name)(*arguments)
             finally:
                 self._ended.set()
                 self.process.kill()
 
+    @property
+    def _timeout_s(self) -> float:
+        return TIMEOUT_S if self._has_spoken else START_TIMEOUT_S
+
     def _watch(self) -> None:
         """A kill ends a blocked send as well as a blocked receive."""
         while not self._ended.wait(0.1):
-            if (deadline_s := self._deadline_s) is not None and time.monotonic() > deadline_s:
+            since_s = self._silent_since_s
+            if since_s is not None and time.monotonic() - since_s > self._timeout_s:
                 self._timed_out = True
                 self.process.kill()
