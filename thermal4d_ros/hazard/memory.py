@@ -47,6 +47,7 @@ MAX_FIRES = 4096
 """Separate sources kept for one sender. Past it the weakest is forgotten."""
 
 _AS_STRONG = 0.8  # of a power: the margin covers so small a difference
+_BETTER = 1.2  # times narrower than a held range: less is jitter
 _MAX_PEAKS = 24  # of one fire, each with a footprint to draw: ten for each second that one is held
 
 
@@ -356,7 +357,8 @@ class Memory:
             if not is_same:
                 continue
             # A part of a fire is ranged less surely, and overrules only what was far vaguer.
-            is_better = not whole.partial or is_vaguer(held.source, source)
+            is_better = not whole.partial and held.source.doubt_m > _BETTER * source.doubt_m
+            is_better = is_better or is_vaguer(held.source, source)
             if is_better and narrow(held, *scales_beside(held.source, source)):
                 self._refit(own, held)
             if not whole.partial:
