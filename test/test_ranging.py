@@ -101,6 +101,19 @@ def test_a_clipped_thing_that_leaves_the_floor_dark_is_no_thick_flame():
     assert power_w(293.0) < power_w(305.0) / 2
 
 
+def test_a_resting_detector_reports_a_new_or_growing_fire_at_once():
+    detector, first, second = Detector(CONFIG, "robot", True), ball((4, 1, 0.6)), ball((4, -1, 0.6))
+
+    def power_w(t_s, *balls):
+        return sum(e.power_w for e in detector.screen(stereo(balls, t_s=t_s)).emitters)
+
+    one_w = power_w(0, first)
+    assert power_w(0.02, ball((4, 1, 0.6), emissivity=0.27)) == one_w
+    assert power_w(0.04, first, second) == pytest.approx(2 * one_w, rel=0.1)
+    assert power_w(0.06, first, ball((4, -1, 0.6), emissivity=0.45)) > 2.3 * one_w
+    assert power_w(0.2, first, second) == pytest.approx(2 * one_w, rel=0.1)
+
+
 def test_a_steady_even_plate_is_a_solid_however_hot_even_while_someone_passes():
     detector, door = Detector(CONFIG, "robot"), ball((4, 0, 0.6), 0.3, 1.0, 700.0)
     kinds = []

@@ -22,6 +22,8 @@ from thermal4d_ros.frontend.walls import WallFinder
 from thermal4d_ros.sensing.frame import Frame
 
 _PUFF = 1.3  # times a fire's recent strongest: more is growth
+_REST_NS = 110_000_000  # a third of a puff, which is three frames of a fast camera
+_GROWTH = 1.1  # of a blob's signal, which moves a lethal zone's rim by 5%
 _FLAT = 0.7  # length of the mean normal from which a surface has one face
 _GRAZING = 0.4  # cosine under which a face's area cannot be told from its outline
 
@@ -29,8 +31,10 @@ _GRAZING = 0.4  # cosine under which a face's area cannot be told from its outli
 class Detector:
     """Turns each set of frames into heat sources."""
 
-    def __init__(self, config: Config, sender: str) -> None:
-        self._config = config
+    def __init__(self, config: Config, sender: str, rests: bool = False) -> None:
+        """If it `rests`, it repeats its last report for a moment while nothing is new or grows."""
+        self._config, self._rests = config, rests
+        self._measured: tuple[int, dict[Track, float], list[Emitter]] = 0, {}, []
         self._sender = sender
         self._smoke = SmokeFinder(config)
         self._walls = WallFinder(config)
@@ -57,6 +61,21 @@ class Detector:
             for f, (blobs, _) in scans
             for track in self._tracker.follow(f, self._splitter.split_flame_from_surface(f, blobs))
         ]
+        then_ns, signals_sr, emitters = self._measured
+        is_resting = (
+            self._rests and 0 < stamp_ns - then_ns < _REST_NS and set(tracks) == {*signals_sr}
+        )
+        if not is_resting or any(t.blob.signal_sr > _GROWTH * signals_sr[t] for t in tracks):
+            emitters = self._measure_all(tracks, sights, model)
+            self._measured = stamp_ns, {t: t.blob.signal_sr for t in tracks}, emitters
+        every, seen, layer = (*emitters, *smoke), tuple(sights.values()), self._smoke.layer
+        sources = HeatSources(self._sender, stamp_ns, every, model.occluders, seen, smoke=layer)
+        return self._walls.add_to(sources, frames)
+
+    def _measure_all(
+        self, tracks: list[Track], sights: dict[str, DepthView], model: HeatSources
+    ) -> list[Emitter]:
+        frames = dict.fromkeys(track.blob.frame for track in tracks)
         # Each source is measured in the image that shows most of it, and is not clipped.
         waiting = sorted(
             tracks, key=lambda t: (t.blob.partial, t.blob.saturated, -t.blob.signal_sr)
@@ -66,7 +85,7 @@ class Detector:
         while waiting:
             track = waiting.pop(0)
             blob = track.blob
-            others = [f for f, (blobs, _) in scans if blobs and f is not blob.frame]
+            others = [frame for frame in frames if frame is not blob.frame]
             matches = list(filter(None, (match(blob, f, track.is_flame) for f in others)))
             views = [same_in(each, track, waiting) for each in matches]
             waiting = [other for other in waiting if not any(other in same for same in views)]
@@ -78,9 +97,7 @@ class Detector:
                 kept += [track.whole] if track.whole else []
         for track in tracks:
             track.keep_frame()
-        every, seen, layer = (*emitters, *smoke), tuple(sights.values()), self._smoke.layer
-        sources = HeatSources(self._sender, stamp_ns, every, model.occluders, seen, smoke=layer)
-        return self._walls.add_to(sources, frames)
+        return emitters
 
     def _measure(
         self,

@@ -13,8 +13,11 @@ from thermal4d_ros.sensing.frame import Frame
 class DetectorStage:
     """The detector, from one reset to the next."""
 
-    def __init__(self, config: Config, sink: Sink, stopwatch: Stopwatch) -> None:
-        self._detector = Detector(config, sender_name(DETECTOR, config.hazard.robot))
+    def __init__(
+        self, config: Config, sink: Sink, stopwatch: Stopwatch, live: bool = False
+    ) -> None:
+        rests = live and config.training.lean is not False
+        self._detector = Detector(config, sender_name(DETECTOR, config.hazard.robot), rests)
         self.config = config
         self._sink = sink
         self.latest: HeatSources | None = None

@@ -184,7 +184,7 @@ class LivePipeline:
                 )
                 if detector_stage is None or changed or job.epoch is not epoch:
                     detector_stage, epoch = (
-                        DetectorStage(self._config, self._sink, self._stopwatch),
+                        DetectorStage(self._config, self._sink, self._stopwatch, live=True),
                         job.epoch,
                     )
                 screened = detector_stage.screen(job.frames, job.epoch.model_sources.copy())

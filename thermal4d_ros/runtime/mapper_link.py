@@ -110,7 +110,9 @@ class MapperLink:
                     except (EOFError, OSError):
                         self.process.kill()
                         fate = f"ended with status {self.process.wait()}"
-                        fate = f"gave no answer in {self._timeout_s:g} s" if self._timed_out else fate
+                        fate = (
+                            f"gave no answer in {self._timeout_s:g} s" if self._timed_out else fate
+                        )
                         raise RuntimeError(f"its process {fate}") from None
                     self._silent_since_s, self._has_spoken = None, True
                     reply = getattr(handlers, name)(*arguments)
