@@ -325,7 +325,7 @@ class HazardMap:
             peak
             for fire in memory.within(around(*place_m[:2], 2 * self._config.hazard.max_range_m))
             for peak in fire.peaks
-            if peak.drawn_s < before_s and not peak.superseded
+            if peak.drawn_s < before_s
             if any(footprint.can_be_shaded for footprint in peak.footprints.values())
         ]
         if not stale:
