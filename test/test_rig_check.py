@@ -120,9 +120,9 @@ def test_a_pair_that_stays_put_keeps_the_doubt_in_its_yaw(yaw_deg, told_speed):
     assert doubt_deg(sets[-1]) > 0.4
 
 
-def test_gain_and_offset_meet_at_the_cameras_mean():
+def test_gain_and_offset_follow_the_first_camera():
     def fault(name, _, kelvin):
-        return 292 + 0.99 * (kelvin - 293) if name == "left" else 294 + 1.01 * (kelvin - 293)
+        return kelvin if name == "left" else 295 + 1.02 * (kelvin - 293)
 
     (_, right), truth = play(recording(fault=fault))[0][-1], play(recording())[0][-1][1].image
     assert np.median(abs(right.image - truth)) < 0.1
@@ -134,7 +134,7 @@ def test_a_first_camera_that_reads_low_cannot_talk_the_other_down():
         return 285 + (kelvin - 293) if name == "left" else kelvin
 
     (sets, stats), truth = play(recording(fault=fault)), play(recording())[0][-1][1].image
-    assert np.median(truth - sets[-1][1].image) == pytest.approx(2.5, abs=0.1)
+    assert np.median(truth - sets[-1][1].image) == pytest.approx(5, abs=0.1)
     assert "+8.0 K" in stats.problems["right level"]
 
 

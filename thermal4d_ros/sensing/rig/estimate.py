@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from thermal4d_ros.sensing.rig.belief import Array, Belief, Evidence, Pair
-from thermal4d_ros.sensing.rig.findings import Finding, capped
+from thermal4d_ros.sensing.rig.findings import Finding
 from thermal4d_ros.sensing.rig.geometry import MOUNT_DRIFT, MOUNT_SIGMAS
 from thermal4d_ros.sensing.rig.levels import LEVEL_DRIFT, LEVEL_SIGMAS
 from thermal4d_ros.sensing.transforms import Pose
@@ -59,8 +59,6 @@ class RigEstimate:
         if (reference := self._references.get(camera)) is None:
             return Finding(overlaps=overlaps, mount_error_rad=error_rad)
         mean, covariance = self._rotation(reference, camera)
-        linked = [other for other, first in self._references.items() if first == reference]
-        offset_k, gain_share = self._readings[camera].tolist()
         return Finding(
             self._names[reference],
             overlaps,
@@ -68,9 +66,7 @@ class RigEstimate:
             _two_sigma(covariance),
             tuple(self._turns_rad[camera].tolist()),
             error_rad,
-            offset_k,
-            gain_share,
-            tuple(capped(self._readings[linked]).mean(0).tolist()),
+            *self._readings[camera].tolist(),
         )
 
     def _baseline_doubt_rad(self, pair: Pair) -> float:

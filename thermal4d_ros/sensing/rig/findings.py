@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from thermal4d_ros.sensing.frame import Frame
 
@@ -17,12 +16,6 @@ MOST_OFFSET_K, MOST_GAIN_SHARE = 5.0, 0.05
 """What data sheets allow. Beyond it the first camera may be the broken one, and must not be able
 to talk the others' fires down."""
 _NOTABLE_RAD = math.radians(0.3)  # moves a fire at 5 m by over a tenth, for a pair 20 cm apart
-
-
-def capped(readings: NDArray[np.float64]) -> NDArray[np.float64]:
-    """[..., 2] as much of an offset and a gain's share as is corrected."""
-    most = np.array([MOST_OFFSET_K, MOST_GAIN_SHARE])
-    return np.asarray(readings.clip(-most, most))
 
 
 @dataclass(frozen=True)
@@ -45,8 +38,6 @@ class Finding:
     """By which it reads higher than the reference at `ROOM_K`, as far as that is sure."""
     gain_share: float = 0.0
     """By which it also reads higher, for each kelvin above that."""
-    target: tuple[float, float] = (0.0, 0.0)
-    """The same two for the mean of the linked cameras, since none is known to be right."""
 
     @property
     def mount_problem(self) -> str:
@@ -70,17 +61,15 @@ class Finding:
         )
 
     def corrected(self, frame: Frame) -> Frame:
-        """The frame with the reference's pointing, and the kelvin of the cameras' mean."""
+        """The frame as the reference would have taken it."""
         pose, image = frame.world_from_camera, frame.image
         if any(self.applied_rad):
             pose = pose.copy()
             pose[:3, :3] = pose[:3, :3] @ cv2.Rodrigues(np.array(self.applied_rad))[0]
-        offset_k, gain_share = (
-            capped(np.array([self.offset_k, self.gain_share])) - self.target
-        ).tolist()
-        if offset_k or gain_share:
+        if self.offset_k or self.gain_share:
             # A gain acts on radiance. This line is within 1% of that, and needs no exponentials.
-            gain = 1 + gain_share
+            gain = 1 + min(max(self.gain_share, -MOST_GAIN_SHARE), MOST_GAIN_SHARE)
+            offset_k = min(max(self.offset_k, -MOST_OFFSET_K), MOST_OFFSET_K)
             image = image * np.float32(1 / gain)
             image += np.float32(ROOM_K - (ROOM_K + offset_k) / gain)
             if frame.clipped is not None:  # a ceiling is the camera's own, and stays a bound
